@@ -1,0 +1,127 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// Reads to the end rather than by size, so that pipes work. Returns 0 or an errno value.
+static int read_stream(FILE *stream, size_t limit, char **data, size_t *size) {
+    for (size_t capacity = 1 << 16;; capacity *= 2) {
+        char *grown = realloc(*data, capacity + 1);
+        if (!grown) {
+            return ENOMEM;
+        }
+        *data = grown;
+        *size += fread(grown + *size, 1, capacity - *size, stream);
+        grown[*size] = '\0';
+        if (ferror(stream)) {
+            return errno;
+        }
+        if (*size > limit) {
+            return EFBIG;
+        }
+        if (feof(stream)) {
+            return 0;
+        }
+    }
+}
+
+bool file_read(const char *path, size_t limit, char **data, size_t *size, Error *error) {
+    *data = NULL;
+    *size = 0;
+    FILE *stream = fopen(path, "rbe");
+    if (!stream) {
+        return FAIL(error, "cannot read %s: %s", path, strerror(errno));
+    }
+    int cause = read_stream(stream, limit, data, size);
+    fclose(stream);
+    if (!cause) {
+        return true;
+    }
+    free(*data);
+    *data = NULL;
+    if (cause == EFBIG) {
+        return FAIL(error, "cannot read %s: it is larger than the limit of %zu bytes", path, limit);
+    }
+    return FAIL(error, "cannot read %s: %s", path, strerror(cause));
+}
+
+static bool abandon(OutputFile *file, Error *error) {
+    error_set(error, "cannot write %s: %s", file->path, strerror(errno ? errno : EIO));
+    output_discard(file);
+    return false;
+}
+
+static FILE *create_temporary(OutputFile *file) {
+    for (int attempt = 0;; attempt++) {
+        char *name;
+        if (asprintf(&name, "%s.%d-%d.partial", file->target, (int)getpid(), attempt) < 0) {
+            return NULL;
+        }
+        FILE *stream = fopen(name, "wbxe");
+        if (stream) {
+            file->temporary = name;
+            return stream;
+        }
+        int cause = errno;
+        free(name);
+        errno = cause;
+        if (cause != EEXIST) {
+            return NULL;
+        }
+    }
+}
+
+bool output_open(OutputFile *file, const char *path, Error *error) {
+    *file = (OutputFile){.path = path};
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode)) {
+        file->stream = fopen(path, "wbe");
+    } else {
+        // Renaming onto a symbolic link would replace the link instead of its file.
+        file->target = exists ? realpath(path, NULL) : strdup(path);
+        file->stream = file->target ? create_temporary(file) : NULL;
+    }
+    return file->stream || abandon(file, error);
+}
+
+bool output_commit(OutputFile *file, Error *error) {
+    if (fflush(file->stream) != 0 || ferror(file->stream)) {
+        return abandon(file, error);
+    }
+    if (file->temporary) {
+        if (fsync(fileno(file->stream)) != 0 || rename(file->temporary, file->target) != 0) {
+            return abandon(file, error);
+        }
+        free(file->temporary);
+        file->temporary = NULL;
+    }
+    output_discard(file);
+    return true;
+}
+
+void output_discard(OutputFile *file) {
+    if (file->stream) {
+        fclose(file->stream);
+    }
+    if (file->temporary) {
+        unlink(file->temporary);
+    }
+    free(file->temporary);
+    free(file->target);
+    *file = (OutputFile){0};
+}
+
+bool file_write(const char *path, const void *data, size_t size, Error *error) {
+    OutputFile file;
+    if (!output_open(&file, path, error)) {
+        return false;
+    }
+    if (fwrite(data, 1, size, file.stream) != size) {
+        return abandon(&file, error);
+    }
+    return output_commit(&file, error);
+}

@@ -1,0 +1,26 @@
+// Reading whole files, and writing them so that a reader never sees half of one.
+// Every error names the file and the cause.
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdio.h>
+
+// Reads a file of at most `limit` bytes into memory that the caller frees. A NUL follows the data.
+bool file_read(const char *path, size_t limit, char **data, size_t *size, Error *error);
+
+// A file being written under a temporary name. A device or pipe is written directly.
+typedef struct {
+    FILE *stream;
+    const char *path;
+    char *target, *temporary;
+} OutputFile;
+
+// After success, end with output_commit or output_discard. `path` must live until then.
+bool output_open(OutputFile *file, const char *path, Error *error);
+// Syncs and renames. It reports any earlier failed write, and then leaves the old file in place.
+bool output_commit(OutputFile *file, Error *error);
+void output_discard(OutputFile *file);
+
+bool file_write(const char *path, const void *data, size_t size, Error *error);

@@ -1,0 +1,114 @@
+// The words that the compiler and the runtime share: what a variable is for, which launch lists a
+// step has, and the variables through which host and device talk. The numbers are stored in
+// step.bin.
+#pragma once
+
+// A variable is a tensor that outlives a launch list. Variables of one role lie together in memory.
+#define ROLES(X)                                                                                 \
+    X(BATCH, "batch")     /* an input with rows, or VARIABLE_ROWS: sent with each micro-batch */ \
+    X(INPUT, "input")     /* an input that stays set */                                          \
+    X(CONTROL, "control") /* a scalar that only the host writes */                               \
+    X(PARAMETER, "param") /* in f32 */                                                           \
+    X(STATE, "state")     /* forward state, as the last applied window left it */                \
+    X(WORKING, "working") /* its owner, a state, as the open window has changed it */            \
+    X(OPTIMIZER, "optimizer") /* optimizer state of its owner */                                 \
+    X(COPY, "copy")           /* its owner, a parameter, rounded to 16 bits */                   \
+    X(GRADIENT, "gradient")   /* accumulates its owner's scaled gradient over a window */        \
+    X(TOTAL, "total")         /* accumulates an f64 sum over a window */                         \
+    X(STEP, "step")           /* the updates applied so far */                                   \
+    X(SCALE, "scale")         /* the loss scale */                                               \
+    X(COUNTER, "counter")     /* bookkeeping that goes on through a skip */                      \
+    X(REPORT, "report")       /* an f64 scalar that describes the window just closed */          \
+    X(RESULT, "result")       /* an f64 scalar that evaluation adds to, and the host zeroes */   \
+    X(OUTPUT, "output")       /* written by evaluation */
+
+typedef enum {
+#define X(id, name) ROLE_##id,
+    ROLES(X)
+#undef X
+} Role;
+
+enum {
+    ROLE_COUNT = ROLE_OUTPUT + 1
+};
+
+// A list may be empty.
+#define LISTS(X)                                                                                  \
+    X(INITIALISE, "initialise") /* first values; the controls are set, and `refresh` follows */   \
+    X(DERIVE, "derive")         /* after loading weights: first values that read other tensors */ \
+    X(REFRESH, "refresh")       /* after a parameter or state was written: the copies of them */  \
+    X(FIRST, "first")       /* a window's first micro-batch, which overwrites the accumulators */ \
+    X(NEXT, "next")         /* each later one, which adds to them */                              \
+    X(CLOSE, "close")       /* the update and the report */                                       \
+    X(EVALUATE, "evaluate") /* adds to the results, and writes the outputs */                     \
+    X(INFER, "infer")       /* writes the outputs, and of the results only a bad index */
+
+typedef enum {
+#define X(id, name) LIST_##id,
+    LISTS(X)
+#undef X
+} ListKind;
+
+enum {
+    LIST_COUNT = LIST_INFER + 1
+};
+
+typedef enum {
+    OUTCOME_APPLIED,
+    OUTCOME_OVERFLOW,
+    OUTCOME_NONFINITE_LOSS,
+    OUTCOME_EMPTY,
+    OUTCOME_BAD_INDEX,
+} Outcome;
+
+typedef enum {
+    DIVERGENCE_NONE,
+    DIVERGENCE_SKIPS,     // `max_skips` windows went by without an update.
+    DIVERGENCE_PARAMETER, // An update wrote a value that is not finite.
+} Divergence;
+
+// Names with this prefix are the compiler's, never a model's.
+#define RESERVED_PREFIX "ampc."
+
+// What the host writes. Every program has these four.
+#define VARIABLE_ROWS "ampc.rows"               // i32: the real rows of this micro-batch
+#define VARIABLE_SEED "ampc.seed"               // i64
+#define VARIABLE_TOTAL_STEPS "ampc.total_steps" // i32
+#define VARIABLE_LR_FACTOR "ampc.lr_factor"     // f32
+// + NAME: a bool control, 0 at first, which the host sets when it loads that tensor from a file.
+// Only tensors whose first value reads another have one.
+#define LOADED_PREFIX "ampc.loaded."
+
+// What the device keeps. Every program has the first two.
+#define VARIABLE_STEP "ampc.step"          // i32
+#define VARIABLE_MICRO "ampc.micro"        // i64: the micro-batches trained so far
+#define VARIABLE_SCALE "ampc.scale"        // f32
+#define OPTIMIZER_PREFIX "ampc.optimizer." // + PARAMETER.STATE
+// + NAME, since an output may share its name with an input or a parameter.
+#define OUTPUT_PREFIX "ampc.output."
+
+// What the host reads after `close`. A value that is not defined is NaN.
+#define REPORT_PREFIX "ampc.report."
+#define REPORT_WINDOW REPORT_PREFIX "window"
+#define REPORT_STEP REPORT_PREFIX "step"
+#define REPORT_OUTCOME REPORT_PREFIX "outcome"
+#define REPORT_LOSS REPORT_PREFIX "loss"
+#define REPORT_GRAD_NORM REPORT_PREFIX "grad_norm"
+#define REPORT_LR REPORT_PREFIX "lr"
+#define REPORT_LOSS_SCALE REPORT_PREFIX "loss_scale"
+#define REPORT_DIVERGENCE REPORT_PREFIX "divergence"
+// The number of the parameter that overflowed or diverged, among all variables; or -1.
+#define REPORT_CULPRIT REPORT_PREFIX "culprit"
+#define REPORT_METRIC_PREFIX REPORT_PREFIX "metric." // + NAME
+
+// What the host reads after `evaluate`: this prefix, "loss" or "metric.NAME", and a suffix.
+#define RESULT_PREFIX "ampc.result."
+#define SUM_SUFFIX ".sum"
+#define WEIGHT_SUFFIX ".weight"
+
+// The first index that was out of range, under REPORT_PREFIX and under RESULT_PREFIX.
+// A program that checks no index has none of these.
+#define FAULT_SITE "fault.site"         // which check, counting from 1; 0 while all is well
+#define FAULT_POSITION "fault.position" // which element of the checked tensor
+#define FAULT_VALUE "fault.value"
+#define FAULT_MICRO "fault.micro" // VARIABLE_MICRO at that time

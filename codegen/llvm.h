@@ -1,0 +1,40 @@
+// Every use of LLVM that differs between its versions or its targets: setting up a module,
+// optimising it, and turning it into code.
+#pragma once
+
+#include "base/error.h"
+#include "base/text.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
+
+// One module under construction. It owns its LLVM objects until unit_close.
+typedef struct {
+    LLVMContextRef context;
+    LLVMModuleRef module;
+    LLVMBuilderRef builder;
+    LLVMTargetMachineRef machine;
+    bool is_gpu;
+} Unit;
+
+// `cpu` is LLVM's name for an x86-64 CPU, or "native"; an unknown or too old one is an error.
+bool unit_open_cpu(Unit *unit, const char *cpu, Error *error);
+// `capability` is 75 or 80.
+bool unit_open_gpu(Unit *unit, int capability, Error *error);
+void unit_close(Unit *unit);
+
+// Adds an externally visible function that returns nothing, and starts its first block. On the GPU
+// it is a kernel for blocks of `threads` threads.
+LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameters, unsigned count,
+                            int threads);
+// Calls an intrinsic, such as "llvm.fma", that is overloaded on `types`.
+LLVMValueRef unit_intrinsic(Unit *unit, const char *name, LLVMTypeRef *types, unsigned type_count,
+                            LLVMValueRef *arguments, unsigned count);
+// Makes the threads of a GPU block wait for each other.
+void unit_barrier(Unit *unit);
+
+// Verifies the module, and runs the few passes that code which is already vectorised needs.
+bool unit_optimise(Unit *unit, Error *error);
+void unit_print(const Unit *unit, Text *text);
+// Appends PTX, or an ELF object.
+bool unit_emit(Unit *unit, Text *code, Error *error);

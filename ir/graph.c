@@ -1,0 +1,61 @@
+#include "ir/graph.h"
+
+bool node_passes_gradient(const Graph *graph, const Node *node, int position) {
+    const Node *operand = &graph->items[node->operands[position]];
+    if (!dtype_is_real(node->type.dtype) || !dtype_is_real(operand->type.dtype)) {
+        return false;
+    }
+    if (node->op == OP_CUSTOM) {
+        return position >= 2 && position % 2 == 0;
+    }
+    return node->op != OP_DETACH;
+}
+
+bool *graph_gradient_reach(Arena *arena, const Graph *graph, NodeId from) {
+    bool *reached = NEW(arena, bool, graph->count);
+    reached[from] = true;
+    for (NodeId id = from; id >= 0; id--) {
+        const Node *node = &graph->items[id];
+        for (int i = 0; reached[id] && i < node->operand_count; i++) {
+            reached[node->operands[i]] |= node_passes_gradient(graph, node, i);
+        }
+    }
+    return reached;
+}
+
+int32_t *graph_count_uses(Arena *arena, const Graph *graph) {
+    int32_t *uses = NEW(arena, int32_t, graph->count);
+    for (NodeId id = 0; id < graph->count; id++) {
+        for (int i = 0; i < graph->items[id].operand_count; i++) {
+            uses[graph->items[id].operands[i]]++;
+        }
+    }
+    return uses;
+}
+
+void graph_prune(Arena *arena, Graph *graph) {
+    bool *needed = NEW(arena, bool, graph->count);
+    for (NodeId id = graph->count - 1; id >= 0; id--) {
+        const Node *node = &graph->items[id];
+        needed[id] |= op_is_effect(node->op);
+        for (int i = 0; needed[id] && i < node->operand_count; i++) {
+            needed[node->operands[i]] = true;
+        }
+    }
+    NodeId *moved = NEW(arena, NodeId, graph->count);
+    int32_t kept = 0;
+    for (NodeId id = 0; id < graph->count; id++) {
+        if (!needed[id]) {
+            continue;
+        }
+        Node node = graph->items[id];
+        NodeId *operands = NEW(arena, NodeId, node.operand_count);
+        for (int i = 0; i < node.operand_count; i++) {
+            operands[i] = moved[node.operands[i]];
+        }
+        node.operands = operands;
+        moved[id] = kept;
+        graph->items[kept++] = node;
+    }
+    graph->count = kept;
+}

@@ -1,0 +1,34 @@
+// The one graph type, from the expander to the plan: flat SSA with static shapes.
+// A node's id is its position, operands come before their users, and effects happen in order.
+#pragma once
+
+#include "base/scalar.h"
+#include "base/table.h"
+#include "ir/op.h"
+#include "ir/source.h"
+
+typedef int32_t NodeId;
+typedef int32_t VariableId;
+
+typedef struct {
+    Op op;
+    Type type; // Of the result; unused by an effect.
+    int32_t operand_count;
+    const NodeId *operands;
+    int64_t attributes[MAX_RANK]; // As the op table names them; the rest are 0.
+    Scalar constant;              // Of `constant`.
+    VariableId variable;          // Of an op that names one.
+    const char *label;            // Printed instead of the id, as in %ok; may be NULL or repeat.
+    const Origin *origin;         // May be NULL where a pass made the node out of nothing.
+} Node;
+
+typedef ARRAY(Node) Graph;
+
+// Whether a gradient flows from the node to its operand at that position.
+bool node_passes_gradient(const Graph *graph, const Node *node, int position);
+// For each node, whether a gradient flows to it from `from`.
+bool *graph_gradient_reach(Arena *arena, const Graph *graph, NodeId from);
+// For each node, how many operands refer to it.
+int32_t *graph_count_uses(Arena *arena, const Graph *graph);
+// Removes the nodes that no effect needs, and renumbers the rest.
+void graph_prune(Arena *arena, Graph *graph);

@@ -1,0 +1,11 @@
+// A program as text, at any stage. What is printed reads back as the same program.
+#pragma once
+
+#include "base/text.h"
+#include "ir/program.h"
+
+void lowered_print(const Program *program, Text *text);
+// Whether a file holds such text, rather than a model.
+bool lowered_recognise(const Source *source);
+// Gives each node its line as its origin. Returns NULL after an error. The result is not verified.
+Program *lowered_read(Arena *arena, const Source *source, Error *error);

@@ -1,0 +1,46 @@
+#include "ir/op.h"
+
+#include <assert.h>
+#include <string.h>
+
+static const OpInfo ops[] = {
+#define X(id, name, form, fewest, most, attributes) {name, FORM_##form, fewest, most, attributes},
+    OPS(X)
+#undef X
+};
+
+static_assert(sizeof ops / sizeof *ops == OP_COUNT, "OP_COUNT must follow the table's last row");
+
+const OpInfo *op_info(Op op) {
+    return &ops[op];
+}
+
+bool op_from_name(const char *name, size_t length, Op *op) {
+    for (int i = 0; i < OP_COUNT; i++) {
+        if (strlen(ops[i].name) == length && memcmp(ops[i].name, name, length) == 0) {
+            *op = (Op)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool op_is_elementwise(Op op) {
+    return ops[op].form <= FORM_CHOICE;
+}
+
+bool op_is_effect(Op op) {
+    return ops[op].form == FORM_EFFECT;
+}
+
+bool op_names_variable(Op op) {
+    return ops[op].form == FORM_VARIABLE || ops[op].form == FORM_EFFECT;
+}
+
+Op op_combiner(Op reduction) {
+    assert(ops[reduction].form == FORM_REDUCTION);
+    if (reduction == OP_SUM) {
+        return OP_ADD;
+    }
+    return reduction == OP_MAX ? OP_MAXIMUM : OP_MINIMUM;
+}

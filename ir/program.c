@@ -1,0 +1,44 @@
+#include "ir/program.h"
+
+#include <assert.h>
+#include <string.h>
+
+Program *program_create(Arena *arena) {
+    Program *program = NEW(arena, Program, 1);
+    program->arena = arena;
+    return program;
+}
+
+VariableId program_add_variable(Program *program, const char *name, Role role, Type type) {
+    assert(program_find(program, name) == NONE);
+    VariableId id = program->variables.count;
+    PUSH(program->arena, program->variables,
+         (Variable){.name = name, .role = role, .type = type, .owner = NONE});
+    table_set(program->arena, &program->variable_names, name, strlen(name), id);
+    return id;
+}
+
+VariableId program_find(const Program *program, const char *name) {
+    return table_get(&program->variable_names, name, strlen(name));
+}
+
+bool program_trains(const Program *program) {
+    return program->regions[REGION_CLOSE].count > 0;
+}
+
+const char *region_name(Region region) {
+    static const char *const names[REGION_COUNT] = {"init", "micro", "close", "eval"};
+    return names[region];
+}
+
+#define X(id, name) name,
+
+const char *role_name(Role role) {
+    static const char *const names[ROLE_COUNT] = {ROLES(X)};
+    return names[role];
+}
+
+const char *stage_name(Stage stage) {
+    static const char *const names[STAGE_COUNT] = {STAGES(X)};
+    return names[stage];
+}

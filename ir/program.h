@@ -1,0 +1,114 @@
+// A training step: its settings, its variables, and a graph for each region.
+// Regions share nothing but variables. Everything lives in the program's arena.
+#pragma once
+
+#include "base/protocol.h"
+#include "ir/graph.h"
+
+typedef enum {
+    REGION_INIT,  // Once, for first values.
+    REGION_MICRO, // For each micro-batch of training.
+    REGION_CLOSE, // When a window closes.
+    REGION_EVAL,  // For each micro-batch of evaluation.
+} Region;
+
+enum {
+    REGION_COUNT = REGION_EVAL + 1
+};
+
+// How far a program has been lowered: each stage is named after the pass that reaches it.
+#define STAGES(X)                     \
+    X(EXPAND, "expand")               \
+    X(MASK_ROWS, "mask_rows")         \
+    X(CHECK_INDICES, "check_indices") \
+    X(AUTOCAST, "autocast")           \
+    X(AUTODIFF, "autodiff")           \
+    X(LOSS_SCALE, "loss_scale")       \
+    X(ACCUMULATE, "accumulate")       \
+    X(UNSCALE, "unscale")             \
+    X(CLIP, "clip")                   \
+    X(SKIP, "skip")                   \
+    X(SCALER, "scaler")               \
+    X(NARROW_COPIES, "narrow_copies") \
+    X(SIMPLIFY, "simplify")
+
+typedef enum {
+#define X(id, name) STAGE_##id,
+    STAGES(X)
+#undef X
+} Stage;
+
+enum {
+    STAGE_COUNT = STAGE_SIMPLIFY + 1
+};
+
+typedef struct {
+    const char *name;
+    Role role;
+    Type type;
+    VariableId owner; // For the roles that have one; else NONE.
+    bool trained;     // A parameter that has a gradient and an update.
+    const Origin *origin;
+} Variable;
+
+typedef struct {
+    bool dynamic; // Otherwise the scale stays at `init`.
+    double init, growth, backoff, min, max;
+    int64_t interval, hysteresis;
+} LossScale;
+
+typedef enum {
+    CLIP_NONE,
+    CLIP_BY_NORM,
+    CLIP_BY_MAX_NORM,
+    CLIP_BY_VALUE,
+    CLIP_BY_RATIO,
+} ClipKind;
+
+typedef struct {
+    ClipKind kind;
+    double limit, eps;
+} Clip;
+
+typedef struct {
+    DType precision;
+    int64_t batch; // The rows of a micro-batch; 1 where no input has rows.
+    int64_t accumulate;
+    int64_t max_skips;
+    LossScale loss_scale;
+    Clip clip;
+} Settings;
+
+// A `check_index`, as an error describes it.
+typedef struct {
+    const char *input;    // The input that the index comes from, or "".
+    const char *location; // "model.ir:12"
+    int64_t limit;
+    int64_t row_size; // Position / row_size is the row, modulo the batch; 0 where that is unknown.
+} IndexSite;
+
+typedef struct {
+    Arena *arena;
+    Stage stage;
+    Settings settings;
+    // Why a micro-batch must have all its rows, or NULL where it may be short.
+    const char *needs_full_rows;
+    ARRAY(Variable) variables;
+    Table variable_names;
+    ARRAY(IndexSite) sites;
+    Graph regions[REGION_COUNT];
+    Strings warnings;
+} Program;
+
+// With no variables and no nodes.
+Program *program_create(Arena *arena);
+// The name must be new.
+VariableId program_add_variable(Program *program, const char *name, Role role, Type type);
+// Returns NONE where there is no such variable.
+VariableId program_find(const Program *program, const char *name);
+// False for an inference program.
+bool program_trains(const Program *program);
+
+const char *region_name(Region region);
+const char *role_name(Role role);
+const char *stage_name(Stage stage);

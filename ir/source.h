@@ -1,0 +1,50 @@
+// Source files, places in them, and messages that point at a place.
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+typedef struct {
+    const char *name; // Relative to the model's folder, so that step.bin does not depend on where.
+    const char *path; // As messages show it.
+    const char *text; // As the file has it, with a NUL after it.
+    size_t size;
+    bool is_library; // Compiled into ampc.
+} Source;
+
+// The files of one program: the model first, then its imports as they are met.
+typedef struct {
+    ARRAY(const Source *) files;
+    bool sealed; // The files came out of a step.bin, and the disk is not to be read.
+} SourceSet;
+
+// Where a node or a message comes from. Nodes share origins, which never change.
+typedef struct Origin {
+    const Source *source;
+    int32_t offset;              // In bytes.
+    const char *function;        // The function that holds this place, or NULL.
+    const char *scope;           // The parameter scope, such as "h.0.mlp", or NULL.
+    const struct Origin *caller; // The call of `function`.
+} Origin;
+
+// Reads a file from disk and adds it to the set.
+const Source *source_read(Arena *arena, SourceSet *set, const char *path, const char *name,
+                          Error *error);
+// Adds a copy of text that is in memory.
+const Source *source_add(Arena *arena, SourceSet *set, const char *name, const char *text,
+                         size_t size);
+
+// The innermost place in the user's own files, where there is one.
+const Origin *origin_in_model(const Origin *origin);
+// Counts from 1.
+int origin_line(const Origin *origin);
+
+// "FILE:LINE:COLUMN: error: MESSAGE", the line with a caret, and the calls that led there.
+// It points into the user's files rather than the library. The origin may be NULL.
+__attribute__((format(printf, 3, 4))) void error_at(Error *error, const Origin *origin,
+                                                    const char *format, ...);
+// Adds a message of the same form to a list.
+__attribute__((format(printf, 4, 5))) void warn_at(Arena *arena, Strings *warnings,
+                                                   const Origin *origin, const char *format, ...);
+
+#define FAIL_AT(error, origin, ...) (error_at(error, origin, __VA_ARGS__), false)

@@ -1,0 +1,75 @@
+// The plan for one target: kernels, buffers at fixed offsets in one block of memory, and the
+// launch lists that run the kernels on the buffers.
+#pragma once
+
+#include "ir/program.h"
+#include "passes/kernel.h"
+
+typedef int32_t BufferId;
+typedef int32_t KernelId;
+
+typedef struct {
+    int64_t offset, bytes;
+} Buffer;
+
+// What a call gives for a kernel's slot.
+typedef struct {
+    BufferId buffer; // NONE for a number.
+    int64_t number;
+} Argument;
+
+typedef struct {
+    KernelId kernel;
+    int64_t rows;
+    Argument *arguments; // One for each slot.
+    int64_t bytes;       // Read and written, counting each element once.
+    int64_t work;        // A rough count of scalar operations.
+} Call;
+
+// A matrix, or a batch of them, inside a buffer. All four numbers count elements.
+typedef struct {
+    BufferId buffer;
+    DType dtype;
+    bool transposed; // Whether it is stored column by column.
+    int64_t start, leading, batch_stride;
+} Matrix;
+
+// result = left * right, or result += left * right, by the target's library.
+typedef struct {
+    int64_t batch, m, n, k;
+    Matrix left, right, result; // The result is dense and not transposed.
+    bool accumulates;
+    int64_t bytes;
+} Gemm;
+
+// Work that may run in any order or all at once. Its calls are one launch, so that the update costs
+// the same launches for any number of tensors.
+typedef struct {
+    ARRAY(Call) calls;
+    ARRAY(Gemm) gemms;
+} Wave;
+
+typedef ARRAY(Wave) LaunchList;
+
+typedef struct {
+    bool fuse;          // Otherwise each op is a kernel, and each kernel a wave.
+    bool library_gemms; // Products become Gemms instead of kernels.
+} PlanOptions;
+
+typedef struct {
+    const Program *program;
+    PlanOptions options;
+    ARRAY(const Kernel *) kernels;
+    Table kernel_texts;
+    // The variables' buffers come first, under their VariableIds, and have the same offsets in
+    // every plan of the program. Temporaries do not outlive their list.
+    ARRAY(Buffer) buffers;
+    LaunchList lists[LIST_COUNT];
+    uint32_t *readers; // For each variable, a bit for each list that reads it.
+    int64_t memory_bytes;
+} Plan;
+
+// The program is at its last stage.
+Plan *plan_create(const Program *program, PlanOptions options);
+// The kernels and the lists; with `offsets`, also the place of each buffer.
+void plan_print(const Plan *plan, bool offsets, Text *text);

@@ -1,0 +1,259 @@
+/* libampc: trains and evaluates a step.bin that `ampc` compiled.
+ *
+ * There is no call to scale, unscale, clip or clear gradients. The step holds all of that, in the
+ * right order, and the device decides by itself whether a window is applied or skipped.
+ *
+ * Errors: a call that fails returns a status other than AMPC_OK, and ampc_last_error() says why.
+ * Threads: trainers are independent, and one thread at a time may use each.
+ * Memory: every call copies what it needs before it returns. Strings and arrays that the library
+ * hands out belong to the trainer. After ampc_open, training and evaluation allocate nothing.
+ * Structs: each begins with its size and only ever grows. Start from its _INIT value.
+ *
+ * The library never prints, exits or installs a signal handler, and it leaves the floating-point
+ * mode and the current CUDA device as it found them. A step.bin holds machine code: open only files
+ * that you would run as a program.
+ */
+#ifndef AMPC_H
+#define AMPC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define AMPC_API __attribute__((visibility("default")))
+#else
+#define AMPC_API
+#endif
+
+typedef enum ampc_status {
+    AMPC_OK = 0,
+    AMPC_NO_REPORT = 1,        /* No window has finished since the last report. Not an error. */
+    AMPC_INVALID_ARGUMENT = 2, /* The call was refused, and changed nothing. */
+    AMPC_BAD_FILE = 3,         /* A file is missing, damaged, unwritable or does not fit. */
+    AMPC_OTHER_VERSION = 4,    /* The step.bin must be recompiled: ampc step.bin -o new.bin */
+    AMPC_NO_DEVICE = 5,        /* The device is missing, or cannot run this step.bin. */
+    AMPC_OUT_OF_MEMORY = 6,
+    AMPC_DEVICE_FAILED = 7, /* The trainer can only be closed. */
+    AMPC_BAD_INDEX = 8, /* An index was out of range. Its window was skipped; training may go on. */
+    AMPC_DIVERGED = 9   /* Training has stopped for good. Tensors can still be read. */
+} ampc_status;
+
+/* The release, such as "0.1.0". */
+AMPC_API const char *ampc_version(void);
+/* The message of this thread's last failed call, valid until its next one. */
+AMPC_API const char *ampc_last_error(void);
+
+/* Opening */
+
+typedef struct ampc_trainer ampc_trainer;
+
+typedef struct ampc_options {
+    size_t size;
+    const char *device;  /* "auto", "cpu", "cuda" or "cuda:N" */
+    uint64_t seed;       /* For first values and all other random numbers. */
+    int64_t total_steps; /* The model's `total_steps`. A model that uses it cannot train with 0. */
+    int64_t threads;     /* On the CPU; 0 for as many as the process may use. */
+} ampc_options;
+
+/* clang-format off */
+#define AMPC_OPTIONS_INIT {sizeof(ampc_options), "auto", 0, 0, 0}
+/* clang-format on */
+
+/* `options` may be NULL. On failure *trainer is NULL. */
+AMPC_API ampc_status ampc_open(const char *path, const ampc_options *options,
+                               ampc_trainer **trainer);
+AMPC_API ampc_status ampc_open_memory(const void *step, size_t bytes, const ampc_options *options,
+                                      ampc_trainer **trainer);
+/* Waits for queued work, and frees everything. NULL is allowed. */
+AMPC_API void ampc_close(ampc_trainer *trainer);
+
+/* What a step holds */
+
+typedef struct ampc_info {
+    size_t size;
+    const char *device;          /* "cpu" or "cuda:N" */
+    const char *description;     /* The device in words, and why "auto" passed over a GPU. */
+    int64_t batch;               /* The rows of a full micro-batch. */
+    int64_t accumulate;          /* The micro-batches of a full window. */
+    int64_t trains;              /* 0 for an inference program. */
+    const char *needs_full_rows; /* Why a micro-batch may not be short, or NULL where it may. */
+    size_t tensor_count;
+    size_t metric_count;
+    const char *const *metric_names;
+} ampc_info;
+
+/* clang-format off */
+#define AMPC_INFO_INIT {sizeof(ampc_info), NULL, NULL, 0, 0, 0, NULL, 0, 0, NULL}
+/* clang-format on */
+
+AMPC_API ampc_status ampc_get_info(const ampc_trainer *trainer, ampc_info *info);
+
+typedef enum ampc_type {
+    AMPC_BOOL = 0, /* One byte. */
+    AMPC_U8 = 1,
+    AMPC_I32 = 2,
+    AMPC_I64 = 3,
+    AMPC_F16 = 4,
+    AMPC_BF16 = 5,
+    AMPC_F32 = 6,
+    AMPC_F64 = 7
+} ampc_type;
+
+typedef enum ampc_kind {
+    AMPC_INPUT = 0,
+    AMPC_OUTPUT = 1,
+    AMPC_PARAM = 2,
+    AMPC_STATE = 3,
+    AMPC_OPTIMIZER_STATE = 4 /* Named ampc.optimizer.PARAM.STATE */
+} ampc_kind;
+
+/* The bits of ampc_tensor.flags. */
+enum {
+    AMPC_HAS_ROWS = 1,           /* An input whose axis 0 counts rows. */
+    AMPC_TRAINED = 2,            /* A parameter that the optimizer updates. */
+    AMPC_NEEDED_TO_TRAIN = 4,    /* An input that ampc_train reads. */
+    AMPC_NEEDED_FOR_LOSS = 8,    /* An input that ampc_eval reads for AMPC_EVAL_LOSS. */
+    AMPC_NEEDED_FOR_OUTPUTS = 16 /* An input that ampc_eval reads for AMPC_EVAL_OUTPUTS. */
+};
+
+typedef struct ampc_tensor {
+    size_t size;
+    const char *name;
+    ampc_kind kind;
+    ampc_type type;
+    uint32_t flags;
+    int32_t rank;
+    int64_t shape[8];
+    size_t bytes;
+} ampc_tensor;
+
+/* clang-format off */
+#define AMPC_TENSOR_INIT {sizeof(ampc_tensor), NULL, AMPC_INPUT, AMPC_BOOL, 0, 0, {0}, 0}
+/* clang-format on */
+
+/* Describes tensor `index` of ampc_info.tensor_count. */
+AMPC_API ampc_status ampc_get_tensor(const ampc_trainer *trainer, size_t index,
+                                     ampc_tensor *tensor);
+
+/* Training */
+
+/* An input with rows takes one or more whole rows, and must be set anew for each micro-batch.
+ * Any other input takes all its bytes, and stays set. */
+AMPC_API ampc_status ampc_set_input(ampc_trainer *trainer, const char *name, const void *data,
+                                    size_t bytes);
+/* Queues one micro-batch, and closes the window if that fills it. It waits only when the device is
+ * a fixed number of windows behind. AMPC_BAD_INDEX and AMPC_DIVERGED tell of an earlier window, at
+ * a call that does not depend on timing; after AMPC_BAD_INDEX this micro-batch is still queued. */
+AMPC_API ampc_status ampc_train(ampc_trainer *trainer, size_t rows);
+/* Closes a part-filled window. Does nothing where none is open. */
+AMPC_API ampc_status ampc_flush(ampc_trainer *trainer);
+/* Waits for all queued work, and returns any error that it met. */
+AMPC_API ampc_status ampc_wait(ampc_trainer *trainer);
+/* Multiplies `lr` in the windows that close from now on. */
+AMPC_API ampc_status ampc_set_lr_factor(ampc_trainer *trainer, double factor);
+/* Replaces ampc_options.total_steps. */
+AMPC_API ampc_status ampc_set_total_steps(ampc_trainer *trainer, int64_t total_steps);
+
+typedef enum ampc_outcome {
+    AMPC_OUTCOME_APPLIED = 0,
+    AMPC_OUTCOME_OVERFLOW = 1,
+    AMPC_OUTCOME_NONFINITE_LOSS = 2,
+    AMPC_OUTCOME_EMPTY = 3,
+    AMPC_OUTCOME_BAD_INDEX = 4
+} ampc_outcome;
+
+/* As the log spells it: "applied", "overflow" and so on. */
+AMPC_API const char *ampc_outcome_name(ampc_outcome outcome);
+
+/* One closed window. A value that is not defined is NaN. */
+typedef struct ampc_report {
+    size_t size;
+    int64_t window; /* Counts from 1. */
+    int64_t step;   /* The updates applied, with this window's. */
+    ampc_outcome outcome;
+    double loss;
+    double grad_norm;      /* The unscaled 2-norm, before clipping. */
+    double lr, loss_scale; /* As the window used them. */
+    const char *culprit;   /* The parameter that overflowed or diverged, or NULL. */
+    size_t metric_count;
+    const double
+        *metrics; /* In the order of ampc_info.metric_names; valid until the next report. */
+    /* For AMPC_OUTCOME_BAD_INDEX: the micro-batch, counted from 0 over the run, and its row. Else,
+     * or where it is not known, -1. */
+    int64_t bad_micro_batch, bad_row;
+} ampc_report;
+
+/* clang-format off */
+#define AMPC_REPORT_INIT \
+    {sizeof(ampc_report), 0, 0, AMPC_OUTCOME_APPLIED, 0, 0, 0, 0, NULL, 0, NULL, -1, -1}
+/* clang-format on */
+
+/* Takes the oldest report not yet read, or returns AMPC_NO_REPORT. It never blocks.
+ * The last 1024 reports are kept; a caller who reads none still gets every error. */
+AMPC_API ampc_status ampc_next_report(ampc_trainer *trainer, ampc_report *report);
+
+/* Evaluation, which disturbs nothing in an open window */
+
+enum {
+    AMPC_EVAL_LOSS = 1,   /* Adds the loss and the metrics to the evaluation's totals. */
+    AMPC_EVAL_OUTPUTS = 2 /* Computes the outputs. */
+};
+
+/* Queues one micro-batch. `wanted` holds one or both of the bits above. */
+AMPC_API ampc_status ampc_eval(ampc_trainer *trainer, size_t rows, unsigned wanted);
+
+typedef struct ampc_evaluation {
+    size_t size;
+    int64_t rows;
+    double loss;
+    size_t metric_count;
+    const double *metrics; /* Valid until the next ampc_finish_eval. */
+} ampc_evaluation;
+
+/* clang-format off */
+#define AMPC_EVALUATION_INIT {sizeof(ampc_evaluation), 0, 0, 0, NULL}
+/* clang-format on */
+
+/* Waits, gives the means over the micro-batches since the last such call, and starts afresh. */
+AMPC_API ampc_status ampc_finish_eval(ampc_trainer *trainer, ampc_evaluation *evaluation);
+/* Waits, and copies the first `bytes` of an output of the last ampc_eval. */
+AMPC_API ampc_status ampc_read_output(ampc_trainer *trainer, const char *name, void *data,
+                                      size_t bytes);
+
+/* Weights. These calls wait for queued work, and those that write refuse an open window. */
+
+/* A parameter, a state or an optimizer state, whole and in its own type. */
+AMPC_API ampc_status ampc_read_tensor(ampc_trainer *trainer, const char *name, void *data,
+                                      size_t bytes);
+AMPC_API ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const void *data,
+                                       size_t bytes);
+
+typedef struct ampc_weights {
+    size_t size;
+    const char *const *paths; /* safetensors files; of two that hold a name, the later counts. */
+    size_t path_count;
+    const char *const *fresh; /* Globs of tensors that keep their first values. */
+    size_t fresh_count;
+    const char *const *renames; /* "OLD=NEW" replaces a prefix of the files' names. */
+    size_t rename_count;
+    const char *warning; /* Set by the call: which of the files' names went unused, or NULL. */
+} ampc_weights;
+
+/* clang-format off */
+#define AMPC_WEIGHTS_INIT {sizeof(ampc_weights), NULL, 0, NULL, 0, NULL, 0, NULL}
+/* clang-format on */
+
+/* Loads every parameter and state that is not fresh, or else changes nothing. */
+AMPC_API ampc_status ampc_load_weights(ampc_trainer *trainer, ampc_weights *weights);
+/* Writes every parameter and state as safetensors, reals as F32. */
+AMPC_API ampc_status ampc_export(ampc_trainer *trainer, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

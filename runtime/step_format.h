@@ -1,0 +1,163 @@
+// The layout of step.bin. Numbers are little-endian, and structs have no hidden padding.
+//
+// A file is a StepHeader and then sections: each a StepSection, its bytes, and zeros up to a
+// multiple of 8. The header, the framing of sections and SECTION_SOURCE never change, so that any
+// release can recompile any file. All the rest belongs to one STEP_VERSION.
+#pragma once
+
+#include "base/protocol.h"
+#include "base/type.h"
+
+#define STEP_MAGIC "ampcstep"
+
+enum {
+    STEP_VERSION = 1
+};
+
+typedef struct {
+    char magic[8];
+    uint32_t checksum; // CRC-32, as zlib's, of every byte after this field.
+    uint32_t version;
+    uint64_t size; // Of the whole file.
+} StepHeader;
+
+typedef enum {
+    SECTION_SOURCE = 1, // StepSourceEntry records.
+    SECTION_STRINGS,    // NUL-terminated strings. A StepString is an offset here, and 0 is "".
+    SECTION_PROGRAM,    // One StepProgram.
+    SECTION_VARIABLES,  // StepVariable[]
+    SECTION_SITES,      // StepSite[]
+    // These come once for each target.
+    SECTION_TARGET,    // One StepTarget.
+    SECTION_CODE,      // CPU code that runs at any page boundary, or PTX and a NUL.
+    SECTION_KERNELS,   // StepKernel[]
+    SECTION_LAUNCHES,  // StepLaunch[]
+    SECTION_ARGUMENTS, // StepArgument[]
+    SECTION_GEMMS,     // StepGemm[]
+    SECTION_TABLES,    // Constant bytes, to be copied to StepTarget.tables_offset.
+} SectionTag;
+
+typedef struct {
+    uint32_t tag;
+    uint32_t target; // Which target, counting from 0, or 0 where the tag has none.
+    uint64_t size;
+} StepSection;
+
+typedef enum {
+    SOURCE_FILE = 1, // A file's name and text. The first is the model.
+    SOURCE_DEFINE,   // No name, and "NAME=EXPR".
+    SOURCE_OPTION,   // "target" with "cpu", "cuda" or "cpu,cuda"; "cpu" with a name; "no-fuse".
+} SourceKind;
+
+// Followed by the name, a NUL, the text, a NUL, and zeros up to a multiple of 8.
+typedef struct {
+    uint32_t kind;
+    uint32_t name_size;
+    uint64_t text_size;
+} StepSourceEntry;
+
+typedef uint32_t StepString;
+
+typedef struct {
+    int64_t batch, accumulate, max_skips;
+    uint32_t precision;         // A DType.
+    uint32_t trains;            // 0 for an inference program.
+    uint32_t fused;             // 0 asks for plain launches instead of CUDA Graphs.
+    StepString needs_full_rows; // Why a micro-batch may not be short, or "".
+} StepProgram;
+
+// Every target keeps a variable at the same offset of its one block of memory.
+typedef struct {
+    StepString name;
+    uint32_t role;
+    uint32_t trained;
+    uint32_t readers; // A bit for each ListKind that reads it.
+    Type type;
+    int64_t offset;
+} StepVariable;
+
+// A place where an index is checked, as FAULT_SITE numbers them.
+typedef struct {
+    StepString input; // The input that the index comes from, or "".
+    StepString location;
+    int64_t limit;
+    int64_t row_size; // Position / row_size is the row, modulo the batch; 0 where that is unknown.
+} StepSite;
+
+typedef enum {
+    TARGET_CPU,
+    TARGET_CUDA,
+} TargetKind;
+
+typedef struct {
+    uint32_t first, count; // Among the target's launches.
+    int64_t bytes_moved;
+} StepList;
+
+// The words of CPUID in which a CPU target names the features that its code needs.
+enum {
+    CPUID_1_ECX,
+    CPUID_7_EBX,
+    CPUID_7_ECX,
+    CPUID_7_EDX,
+    CPUID_7_1_EAX,
+    CPUID_80000001_ECX,
+    CPUID_WORDS
+};
+
+typedef struct {
+    uint32_t kind;
+    StepString name;             // "x86-64-v3", "sm_75"
+    uint32_t compute_capability; // CUDA: the least, as in 75. The highest that a GPU has is used.
+    uint32_t scratch_bytes;      // CPU: for each thread.
+    uint32_t cpuid[CPUID_WORDS]; // CPU: the bits that must be set.
+    int64_t memory_bytes;        // With the tables. The block is aligned to 256 bytes.
+    int64_t tables_offset;
+    StepList lists[LIST_COUNT];
+} StepTarget;
+
+typedef struct {
+    StepString name;      // CUDA: its entry in the PTX.
+    uint32_t code_offset; // CPU: where its CpuKernel begins.
+} StepKernel;
+
+// Runs units begin..end of a launch. Units are independent, so no result depends on the thread
+// count. `arguments` holds an address or a number for each StepArgument. `scratch` is the thread's
+// own, aligned to 64 bytes.
+typedef void CpuKernel(const int64_t *arguments, int64_t begin, int64_t end, void *scratch);
+
+typedef enum {
+    LAUNCH_KERNEL,
+    LAUNCH_GEMM,
+} LaunchKind;
+
+typedef struct {
+    uint32_t kind;
+    uint32_t index; // Among the target's kernels, or among its GEMMs.
+    uint32_t first_argument, argument_count;
+    uint32_t threads;       // CUDA: in a block.
+    uint32_t with_previous; // CPU: it may run at the same time as the launches before it, back to
+                            // and including the last one without this mark.
+    int64_t units;          // CUDA: blocks. CPU: pieces of work.
+    int64_t work;           // CPU: a rough count of the scalar operations in all its units.
+} StepLaunch;
+
+// One 64-bit parameter of a kernel.
+typedef struct {
+    int64_t is_address; // Whether `value` is an offset into the block, to be passed as an address.
+    int64_t value;
+} StepArgument;
+
+typedef struct {
+    uint32_t dtype;
+    uint32_t transposed;           // Stored column by column instead of row by row.
+    int64_t offset;                // In bytes.
+    int64_t leading, batch_stride; // In elements.
+} StepMatrix;
+
+// result[m, n] = left[m, k] * right[k, n], summed in f32. The result is never transposed.
+typedef struct {
+    int64_t batch, m, n, k;
+    int64_t accumulates; // Whether it adds to the result.
+    StepMatrix left, right, result;
+} StepGemm;

@@ -1,0 +1,29 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
+if(NOT CRITERION_FOUND)
+  message(WARNING "Criterion was not found, so the tests are left out")
+  return()
+endif()
+
+# ampc_test(NAME [GPUSIM] SOURCES ... LIBRARIES ...) adds the Criterion program test_NAME.
+# With GPUSIM it runs against the simulated CUDA libraries, where those are built.
+function(ampc_test name)
+  cmake_parse_arguments(TEST "GPUSIM" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(test_${name} ${TEST_SOURCES})
+  target_link_libraries(test_${name} PRIVATE ${TEST_LIBRARIES} PkgConfig::CRITERION)
+  target_compile_definitions(test_${name} PRIVATE
+    SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
+    HAVE_GPUSIM=$<BOOL:${CUDAToolkit_FOUND}>)
+  if(TEST_GPUSIM AND CUDAToolkit_FOUND)
+    set(launcher ${PROJECT_BINARY_DIR}/gpusim)
+  endif()
+  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:test_${name}>)
+  # Criterion exits with 0 after a leak unless the sanitizer aborts.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=abort_on_error=1)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

@@ -4,6 +4,10 @@
 #include "base/arena.h"
 #include "base/error.h"
 
+enum {
+    MAX_SOURCE_BYTES = 1 << 26
+};
+
 typedef struct {
     const char *name; // Relative to the model's folder, so that step.bin does not depend on where.
     const char *path; // As messages show it.
@@ -33,6 +37,8 @@ const Source *source_read(Arena *arena, SourceSet *set, const char *path, const 
 // Adds a copy of text that is in memory.
 const Source *source_add(Arena *arena, SourceSet *set, const char *name, const char *text,
                          size_t size);
+// The offset of the first character, which follows the byte-order mark if there is one.
+int32_t source_start(const Source *source);
 
 // The innermost place in the user's own files, where there is one.
 const Origin *origin_in_model(const Origin *origin);

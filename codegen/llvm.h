@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "codegen/x86.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
@@ -15,9 +16,10 @@ typedef struct {
     LLVMBuilderRef builder;
     LLVMTargetMachineRef machine;
     bool is_gpu;
+    X86 x86; // Unless it is for a GPU.
 } Unit;
 
-// `cpu` is LLVM's name for an x86-64 CPU, or "native"; an unknown or too old one is an error.
+// `cpu` is as for x86_describe. A unit that fails to open holds nothing, and may still be closed.
 bool unit_open_cpu(Unit *unit, const char *cpu, Error *error);
 // `capability` is 75 or 80.
 bool unit_open_gpu(Unit *unit, int capability, Error *error);

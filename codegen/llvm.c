@@ -1,0 +1,232 @@
+// Sets up LLVM modules, optimises them and turns them into code. Different threads may each work on
+// a unit of their own.
+#include "codegen/llvm.h"
+
+#include "base/integer.h"
+
+#include <assert.h>
+#include <llvm-c/Analysis.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+// Kernels arrive vectorised and unrolled, so what is left is to keep variables in registers, share
+// and hoist what repeats, and tidy up. No pass here makes a call to memset or memcpy, which the
+// code could not link, or changes how a real is rounded.
+static const char pipeline[] = "always-inline,function(sroa,early-cse,simplifycfg,"
+                               "instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
+                               "early-cse<memssa>,simplifycfg)";
+
+static void register_targets(void) {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+}
+
+static bool open_unit(Unit *unit, const char *triple, const char *cpu, const char *features,
+                      Error *error) {
+    // LLVM's registry of targets belongs to the process.
+    static pthread_once_t registered = PTHREAD_ONCE_INIT;
+    pthread_once(&registered, register_targets);
+
+    LLVMTargetRef target = NULL;
+    char *message = NULL;
+    if (LLVMGetTargetFromTriple(triple, &target, &message)) {
+        error_set(error, "LLVM has no target %s: %s", triple, message);
+        LLVMDisposeMessage(message);
+        return false;
+    }
+    unit->machine = LLVMCreateTargetMachine(target, triple, cpu, features, LLVMCodeGenLevelDefault,
+                                            LLVMRelocPIC, LLVMCodeModelSmall);
+    unit->context = LLVMContextCreate();
+    unit->module = LLVMModuleCreateWithNameInContext("ampc", unit->context);
+    unit->builder = LLVMCreateBuilderInContext(unit->context);
+    LLVMSetTarget(unit->module, triple);
+    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(unit->machine);
+    LLVMSetModuleDataLayout(unit->module, layout);
+    LLVMDisposeTargetData(layout);
+    return true;
+}
+
+bool unit_open_cpu(Unit *unit, const char *cpu, Error *error) {
+    *unit = (Unit){0};
+    return x86_describe(cpu, &unit->x86, error) &&
+           open_unit(unit, "x86_64-unknown-linux-gnu", unit->x86.level, "", error);
+}
+
+bool unit_open_gpu(Unit *unit, int capability, Error *error) {
+    assert(capability == 75 || capability == 80);
+    *unit = (Unit){.is_gpu = true};
+    return open_unit(unit, "nvptx64-nvidia-cuda", capability == 75 ? "sm_75" : "sm_80", "+ptx70",
+                     error);
+}
+
+void unit_close(Unit *unit) {
+    if (unit->context) {
+        LLVMDisposeBuilder(unit->builder);
+        LLVMDisposeModule(unit->module);
+        LLVMContextDispose(unit->context);
+        LLVMDisposeTargetMachine(unit->machine);
+    }
+    *unit = (Unit){0};
+}
+
+static void set_attribute(const Unit *unit, LLVMValueRef function, const char *key,
+                          const char *value) {
+    LLVMAttributeRef attribute = LLVMCreateStringAttribute(
+        unit->context, key, (unsigned)strlen(key), value, (unsigned)strlen(value));
+    LLVMAddAttributeAtIndex(function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex, attribute);
+}
+
+static void set_flag(const Unit *unit, LLVMValueRef function, const char *name) {
+    unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));
+    LLVMAddAttributeAtIndex(function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
+                            LLVMCreateEnumAttribute(unit->context, kind, 0));
+}
+
+// LLVM 19 reads the annotation and LLVM 22 the attribute. Each ignores the other.
+static void limit_threads(const Unit *unit, LLVMValueRef kernel, int threads) {
+    LLVMValueRef count = LLVMConstInt(LLVMInt32TypeInContext(unit->context), (unsigned)threads, 0);
+    LLVMMetadataRef parts[] = {
+        LLVMValueAsMetadata(kernel),
+        LLVMMDStringInContext2(unit->context, "maxntidx", strlen("maxntidx")),
+        LLVMValueAsMetadata(count),
+    };
+    LLVMMetadataRef annotation = LLVMMDNodeInContext2(unit->context, parts, COUNT_OF(parts));
+    LLVMAddNamedMetadataOperand(unit->module, "nvvm.annotations",
+                                LLVMMetadataAsValue(unit->context, annotation));
+    char digits[16];
+    snprintf(digits, sizeof digits, "%d", threads);
+    set_attribute(unit, kernel, "nvvm.maxntid", digits);
+}
+
+LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameters, unsigned count,
+                            int threads) {
+    LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(unit->context), parameters, count, 0);
+    LLVMValueRef function = LLVMAddFunction(unit->module, name, type);
+    if (unit->is_gpu) {
+        LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
+        limit_threads(unit, function, threads);
+    }
+    LLVMPositionBuilderAtEnd(unit->builder,
+                             LLVMAppendBasicBlockInContext(unit->context, function, "entry"));
+    return function;
+}
+
+static unsigned intrinsic_id(const char *name) {
+    return LLVMLookupIntrinsicID(name, strlen(name));
+}
+
+LLVMValueRef unit_intrinsic(Unit *unit, const char *name, LLVMTypeRef *types, unsigned type_count,
+                            LLVMValueRef *arguments, unsigned count) {
+    unsigned id = intrinsic_id(name);
+    assert(id);
+    LLVMValueRef function = LLVMGetIntrinsicDeclaration(unit->module, id, types, type_count);
+    return LLVMBuildCall2(unit->builder, LLVMGlobalGetValueType(function), function, arguments,
+                          count, "");
+}
+
+void unit_barrier(Unit *unit) {
+    const char *older = "llvm.nvvm.barrier0";
+    if (intrinsic_id(older)) {
+        unit_intrinsic(unit, older, NULL, 0, NULL, 0);
+        return;
+    }
+    LLVMValueRef number = LLVMConstNull(LLVMInt32TypeInContext(unit->context));
+    unit_intrinsic(unit, "llvm.nvvm.barrier.cta.sync.aligned.all", NULL, 0, &number, 1);
+}
+
+static void configure_function(const Unit *unit, LLVMValueRef function) {
+    set_flag(unit, function, "nounwind");
+    set_attribute(unit, function, "no-builtins", "");
+    set_attribute(unit, function, "no-jump-tables", "true");
+    if (!unit->is_gpu) {
+        // Without the widths, LLVM splits 512-bit vectors in two for most Intel CPUs.
+        const char *width = unit->x86.lanes == 16 ? "512" : "256";
+        set_attribute(unit, function, "min-legal-vector-width", width);
+        set_attribute(unit, function, "prefer-vector-width", width);
+        set_attribute(unit, function, "tune-cpu", unit->x86.name);
+    }
+}
+
+typedef struct {
+    Error *error;
+    bool failed;
+} Listener;
+
+static void report(Listener *listener, const char *message) {
+    if (!listener->failed) {
+        error_set(listener->error, "internal error in code generation: %s", message);
+    }
+    listener->failed = true;
+}
+
+// Without a handler LLVM prints its diagnostics, and exits on an error.
+static void hear_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *listener) {
+    if (LLVMGetDiagInfoSeverity(diagnostic) == LLVMDSError) {
+        char *message = LLVMGetDiagInfoDescription(diagnostic);
+        report(listener, message);
+        LLVMDisposeMessage(message);
+    }
+}
+
+static void run_passes(Unit *unit, Listener *listener) {
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    LLVMContextSetDiagnosticHandler(unit->context, hear_diagnostic, listener);
+    LLVMErrorRef failure = LLVMRunPasses(unit->module, pipeline, unit->machine, options);
+    LLVMContextSetDiagnosticHandler(unit->context, NULL, NULL);
+    LLVMDisposePassBuilderOptions(options);
+    if (failure) {
+        char *message = LLVMGetErrorMessage(failure);
+        report(listener, message);
+        LLVMDisposeErrorMessage(message);
+    }
+}
+
+bool unit_optimise(Unit *unit, Error *error) {
+    for (LLVMValueRef function = LLVMGetFirstFunction(unit->module); function;
+         function = LLVMGetNextFunction(function)) {
+        if (!LLVMIsDeclaration(function)) {
+            configure_function(unit, function);
+        }
+    }
+    Listener listener = {.error = error};
+    char *message = NULL;
+    if (LLVMVerifyModule(unit->module, LLVMReturnStatusAction, &message)) {
+        report(&listener, message);
+    } else {
+        run_passes(unit, &listener);
+    }
+    LLVMDisposeMessage(message);
+    return !listener.failed;
+}
+
+void unit_print(const Unit *unit, Text *text) {
+    char *printed = LLVMPrintModuleToString(unit->module);
+    text_append(text, printed, strlen(printed));
+    LLVMDisposeMessage(printed);
+}
+
+bool unit_emit(Unit *unit, Text *code, Error *error) {
+    Listener listener = {.error = error};
+    LLVMCodeGenFileType kind = unit->is_gpu ? LLVMAssemblyFile : LLVMObjectFile;
+    LLVMMemoryBufferRef buffer = NULL;
+    char *message = NULL;
+    LLVMContextSetDiagnosticHandler(unit->context, hear_diagnostic, &listener);
+    if (LLVMTargetMachineEmitToMemoryBuffer(unit->machine, unit->module, kind, &message, &buffer)) {
+        report(&listener, message);
+    }
+    LLVMContextSetDiagnosticHandler(unit->context, NULL, NULL);
+    if (!listener.failed) {
+        text_append(code, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
+    }
+    LLVMDisposeMessage(message);
+    LLVMDisposeMemoryBuffer(buffer);
+    return !listener.failed;
+}

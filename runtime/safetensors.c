@@ -1,0 +1,259 @@
+// The safetensors reader and writer.
+#include "runtime/safetensors.h"
+
+#include "base/integer.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define METADATA_KEY "__metadata__"
+
+enum {
+    PREFIX_BYTES = sizeof(uint64_t),
+    // Room for over 100,000 tensors. Parsed, a header can take 40 times its size.
+    MAX_HEADER_BYTES = 16 << 20,
+};
+
+// What people hand over by mistake.
+static const struct {
+    const char *magic, *explanation;
+} other_formats[] = {
+    {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
+    {"PK\3\4", "a zip archive, such as a PyTorch .pt file; save its tensors with "
+               "safetensors.torch.save_file"},
+    {"\x80", "a Python pickle, such as an old PyTorch file; save its tensors with "
+             "safetensors.torch.save_file"},
+    {"\x93NUMPY", "a NumPy .npy file"},
+    {"\x1f\x8b", "compressed with gzip"},
+    {"GGUF", "a GGUF file"},
+};
+
+static bool refuse_format(const MappedFile *file, Error *error) {
+    for (int i = 0; i < COUNT_OF(other_formats); i++) {
+        size_t length = strlen(other_formats[i].magic);
+        if (file->size >= length && memcmp(file->data, other_formats[i].magic, length) == 0) {
+            return FAIL(error, "it is not safetensors, but %s", other_formats[i].explanation);
+        }
+    }
+    return FAIL(error, file->size ? "it is not a safetensors file" : "it is empty");
+}
+
+static bool parse_type(const json_t *entry, StoredTensor *tensor, Error *error) {
+    const char *name = json_string_value(json_object_get(entry, "dtype"));
+    if (!name) {
+        return FAIL(error, "it has no dtype");
+    }
+    for (int type = 0; type < STORED_TYPE_COUNT; type++) {
+        if (strcmp(name, stored_type_name((StoredType)type)) == 0) {
+            tensor->type = (StoredType)type;
+            return true;
+        }
+    }
+    return FAIL(error, "its dtype %s is not supported", name);
+}
+
+// Returns -1 for anything but an integer of 0 or more.
+static int64_t size_at(const json_t *array, size_t index) {
+    const json_t *item = json_array_get(array, index);
+    return json_is_integer(item) ? max_of(json_integer_value(item), -1) : -1;
+}
+
+static bool parse_shape(const json_t *entry, StoredTensor *tensor, Error *error) {
+    const json_t *shape = json_object_get(entry, "shape");
+    if (!json_is_array(shape) || json_array_size(shape) > MAX_RANK) {
+        return FAIL(error, "its shape is not a list of at most %d sizes", MAX_RANK);
+    }
+    tensor->rank = (int32_t)json_array_size(shape);
+    tensor->elements = 1;
+    // Leaves out sizes of 0, so that the product of any of the sizes is safe too.
+    int64_t bound = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t size = size_at(shape, (size_t)axis);
+        if (size < 0) {
+            return FAIL(error, "its shape holds something other than a size");
+        }
+        if (!checked_multiply(bound, max_of(size, 1), &bound) || bound > MAX_ELEMENTS) {
+            return FAIL(error, "its shape is larger than the limit of 2^40 elements");
+        }
+        tensor->sizes[axis] = size;
+        tensor->elements *= size;
+    }
+    return true;
+}
+
+static bool parse_place(const json_t *entry, const char *data, int64_t data_size,
+                        StoredTensor *tensor, Error *error) {
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    int64_t begin = size_at(offsets, 0);
+    int64_t end = size_at(offsets, 1);
+    if (json_array_size(offsets) != 2 || begin < 0 || end < begin) {
+        return FAIL(error, "its data_offsets are not a begin and an end");
+    }
+    int64_t bytes = tensor->elements * stored_type_size(tensor->type);
+    if (end - begin != bytes) {
+        return FAIL(error, "%s takes %" PRId64 " bytes, but its data_offsets span %" PRId64,
+                    stored_tensor_type_name(tensor).text, bytes, end - begin);
+    }
+    if (end > data_size) {
+        return FAIL(error, "the file is cut short, by %" PRId64 " bytes or more", end - data_size);
+    }
+    tensor->data = data + begin;
+    return true;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
+}
+
+static bool parse_tensors(Safetensors *file, size_t data_start, Error *error) {
+    file->tensors = calloc(json_object_size(file->header) + 1, sizeof *file->tensors);
+    if (!file->tensors) {
+        return FAIL(error, "out of memory");
+    }
+    const char *data = file->file.data + data_start;
+    int64_t data_size = (int64_t)(file->file.size - data_start);
+    const char *name;
+    json_t *entry;
+    json_object_foreach(file->header, name, entry) {
+        if (strcmp(name, METADATA_KEY) == 0) {
+            continue;
+        }
+        StoredTensor *tensor = &file->tensors[file->count++];
+        tensor->name = name;
+        if (!parse_type(entry, tensor, error) || !parse_shape(entry, tensor, error) ||
+            !parse_place(entry, data, data_size, tensor, error)) {
+            error_context(error, "tensor `%s`", name);
+            return false;
+        }
+    }
+    qsort(file->tensors, file->count, sizeof *file->tensors, compare_names);
+    return true;
+}
+
+static bool parse(Safetensors *file, Error *error) {
+    const MappedFile *bytes = &file->file;
+    if (bytes->size <= PREFIX_BYTES || bytes->data[PREFIX_BYTES] != '{') {
+        return refuse_format(bytes, error);
+    }
+    uint64_t header_size;
+    memcpy(&header_size, bytes->data, sizeof header_size);
+    if (header_size > MAX_HEADER_BYTES) {
+        return FAIL(error, "its header claims %" PRIu64 " bytes, and the limit is %d", header_size,
+                    MAX_HEADER_BYTES);
+    }
+    if (header_size > bytes->size - PREFIX_BYTES) {
+        return FAIL(error, "the file is cut short inside its header");
+    }
+    json_error_t cause;
+    file->header =
+        json_loadb(bytes->data + PREFIX_BYTES, header_size, JSON_REJECT_DUPLICATES, &cause);
+    if (!file->header) {
+        return FAIL(error, "its header is not valid JSON: %s", cause.text);
+    }
+    return parse_tensors(file, PREFIX_BYTES + header_size, error);
+}
+
+bool safetensors_open(Safetensors *file, const char *path, Error *error) {
+    *file = (Safetensors){0};
+    if (!mapped_file_open(&file->file, path, error)) {
+        return false;
+    }
+    if (!parse(file, error)) {
+        error_context(error, "%s", path);
+        safetensors_close(file);
+        return false;
+    }
+    return true;
+}
+
+void safetensors_close(Safetensors *file) {
+    free(file->tensors);
+    json_decref(file->header);
+    mapped_file_close(&file->file);
+    *file = (Safetensors){0};
+}
+
+const StoredTensor *safetensors_find(const Safetensors *file, const char *name) {
+    StoredTensor key = {.name = name};
+    return bsearch(&key, file->tensors, file->count, sizeof key, compare_names);
+}
+
+// Returns NULL where memory runs out.
+static json_t *describe_tensor(Type type, int64_t begin) {
+    json_t *shape = json_array();
+    for (int axis = 0; axis < type.rank; axis++) {
+        if (json_array_append_new(shape, json_integer(type.sizes[axis])) != 0) {
+            json_decref(shape);
+            return NULL;
+        }
+    }
+    int64_t end = begin + type_bytes(type);
+    return json_pack("{ss so s[II]}", "dtype", stored_type_name((StoredType)type.dtype), "shape",
+                     shape, "data_offsets", (json_int_t)begin, (json_int_t)end);
+}
+
+// The caller frees the text.
+static char *make_header(const NamedType *tensors, size_t count, int64_t *bytes, Error *error) {
+    // Hugging Face's loaders ask for this mark, which says that the layouts are PyTorch's.
+    json_t *header = json_pack("{s{ss}}", METADATA_KEY, "format", "pt");
+    for (size_t i = 0; i < count; i++) {
+        const char *name = tensors[i].name;
+        if (json_object_get(header, name) ||
+            json_object_set_new(header, name, describe_tensor(tensors[i].type, *bytes)) != 0) {
+            error_set(error, "the name `%s` is taken or not UTF-8, or memory ran out", name);
+            json_decref(header);
+            return NULL;
+        }
+        *bytes += type_bytes(tensors[i].type);
+    }
+    char *text = json_dumps(header, JSON_COMPACT);
+    json_decref(header);
+    if (!text) {
+        error_set(error, "out of memory");
+    }
+    return text;
+}
+
+bool safetensors_begin(SafetensorsWriter *writer, const char *path, const NamedType *tensors,
+                       size_t count, Error *error) {
+    *writer = (SafetensorsWriter){0};
+    char *header = make_header(tensors, count, &writer->bytes_left, error);
+    if (!header) {
+        error_context(error, "cannot write %s", path);
+        return false;
+    }
+    // Spaces after the header align the data.
+    int64_t length = (int64_t)strlen(header);
+    int64_t size = round_up(length, PREFIX_BYTES);
+    writer->bytes_left += PREFIX_BYTES + size;
+    bool written = output_open(&writer->output, path, error) &&
+                   safetensors_write(writer, &size, sizeof size, error) &&
+                   safetensors_write(writer, header, (size_t)length, error) &&
+                   safetensors_write(writer, "       ", (size_t)(size - length), error);
+    free(header);
+    return written;
+}
+
+bool safetensors_write(SafetensorsWriter *writer, const void *data, size_t size, Error *error) {
+    assert((int64_t)size <= writer->bytes_left);
+    writer->bytes_left -= (int64_t)size;
+    if (fwrite(data, 1, size, writer->output.stream) != size) {
+        error_set(error, "cannot write %s: %s", writer->output.path, strerror(errno));
+        safetensors_discard(writer);
+        return false;
+    }
+    return true;
+}
+
+bool safetensors_commit(SafetensorsWriter *writer, Error *error) {
+    assert(writer->bytes_left == 0);
+    return output_commit(&writer->output, error);
+}
+
+void safetensors_discard(SafetensorsWriter *writer) {
+    output_discard(&writer->output);
+}

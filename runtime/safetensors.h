@@ -1,0 +1,42 @@
+// Reads and writes safetensors: 8 bytes that give the size of a JSON header, the header, and the
+// tensors' bytes. Every error names the file and the cause.
+#pragma once
+
+#include "base/file.h"
+#include "runtime/mapped_file.h"
+#include "runtime/stored_tensor.h"
+
+typedef struct {
+    StoredTensor *tensors; // Sorted by name. Names and data live until safetensors_close.
+    size_t count;
+    MappedFile file;
+    struct json_t *header;
+} Safetensors;
+
+// After a failure there is nothing to close.
+bool safetensors_open(Safetensors *file, const char *path, Error *error);
+// A zeroed Safetensors is allowed.
+void safetensors_close(Safetensors *file);
+// Returns NULL where the file has no such tensor.
+const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
+
+typedef struct {
+    const char *name;
+    Type type;
+} NamedType;
+
+// Writes under a temporary name, a piece at a time, so that no tensor need be in memory whole.
+typedef struct {
+    OutputFile output;
+    int64_t bytes_left;
+} SafetensorsWriter;
+
+// Writes the header. The names differ, and `path` lives as long as the writer.
+// A call that fails has discarded the file; otherwise end with _commit or _discard.
+bool safetensors_begin(SafetensorsWriter *writer, const char *path, const NamedType *tensors,
+                       size_t count, Error *error);
+// Appends the next bytes of the tensors, which come in the order that _begin was given.
+bool safetensors_write(SafetensorsWriter *writer, const void *data, size_t size, Error *error);
+bool safetensors_commit(SafetensorsWriter *writer, Error *error);
+// Does nothing to a writer that has ended.
+void safetensors_discard(SafetensorsWriter *writer);

@@ -1,0 +1,52 @@
+// A tensor as a file holds it, and its conversion to the types that a program has.
+#pragma once
+
+#include "base/error.h"
+#include "base/type.h"
+
+// The first eight are the DTypes, in the same order. The names are those of safetensors.
+#define STORED_TYPES(X) \
+    X(BOOL, 1)          \
+    X(U8, 1)            \
+    X(I32, 4)           \
+    X(I64, 8)           \
+    X(F16, 2)           \
+    X(BF16, 2)          \
+    X(F32, 4)           \
+    X(F64, 8)           \
+    X(I8, 1)            \
+    X(I16, 2)           \
+    X(U16, 2)           \
+    X(U32, 4)           \
+    X(U64, 8)
+
+typedef enum {
+#define X(id, size) STORED_##id,
+    STORED_TYPES(X)
+#undef X
+} StoredType;
+
+enum {
+    STORED_TYPE_COUNT = STORED_U64 + 1
+};
+
+const char *stored_type_name(StoredType type);
+int64_t stored_type_size(StoredType type);
+
+typedef struct {
+    const char *name;
+    StoredType type;
+    int32_t rank;
+    int64_t sizes[MAX_RANK]; // A size may be 0.
+    int64_t elements;
+    const void *data; // Little-endian, in row-major order, at any alignment.
+} StoredTensor;
+
+// As in "F32[256,784]".
+TypeName stored_tensor_type_name(const StoredTensor *tensor);
+
+// Converts `count` elements from `first` on; with a NULL `result` it only checks them.
+// A real is rounded to a narrower real. Any other value that would change is an error, which names
+// the tensor, the element and the value.
+bool stored_tensor_convert(const StoredTensor *tensor, int64_t first, int64_t count, DType dtype,
+                           void *result, Error *error);

@@ -1,0 +1,4 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+if(sources)
+  ampc_test(codegen SOURCES ${sources} LIBRARIES ampc_codegen ampc_runtime)
+endif()

@@ -11,12 +11,12 @@
 #include <stdio.h>
 #include <string.h>
 
-// Kernels arrive vectorised and unrolled, so what is left is to keep variables in registers, share
-// and hoist what repeats, and tidy up. No pass here makes a call to memset or memcpy, which the
-// code could not link, or changes how a real is rounded.
-static const char pipeline[] = "always-inline,function(sroa,early-cse,simplifycfg,"
-                               "instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
-                               "early-cse<memssa>,simplifycfg)";
+// Kernels arrive vectorised and unrolled, so what is left is to share and hoist what repeats, and
+// to tidy up. No pass here makes a call to memset or memcpy, which the code could not link.
+// Instcombine is left out: it turns f32 operations on widened f16 into f16 ones, which x86 does
+// lane by lane.
+static const char pipeline[] = "function(sroa,early-cse,simplifycfg,loop-mssa(licm),"
+                               "early-cse<memssa>,instsimplify,adce,simplifycfg)";
 
 static void register_targets(void) {
     LLVMInitializeX86TargetInfo();

@@ -1,0 +1,15 @@
+// Functions of f32 scalars or vectors, as inline LLVM IR without branches. They are within 2 ulp of
+// the true value, and treat infinities, NaN, zeros and subnormals as C's functions do.
+#pragma once
+
+#include "codegen/llvm.h"
+
+LLVMValueRef emit_exp(Unit *unit, LLVMValueRef x);
+LLVMValueRef emit_log(Unit *unit, LLVMValueRef x);
+LLVMValueRef emit_tanh(Unit *unit, LLVMValueRef x);
+LLVMValueRef emit_erf(Unit *unit, LLVMValueRef x);
+LLVMValueRef emit_sin(Unit *unit, LLVMValueRef x);
+LLVMValueRef emit_cos(Unit *unit, LLVMValueRef x);
+LLVMValueRef emit_power(Unit *unit, LLVMValueRef x, LLVMValueRef y);
+// The remainder that has the sign of y, correctly rounded.
+LLVMValueRef emit_modulo(Unit *unit, LLVMValueRef x, LLVMValueRef y);

@@ -1,0 +1,525 @@
+// Emits the CPU's matrix product, with the sizes that cpu_tiling.h names:
+//
+//   for each block of columns, in each row of units that the call has a part of
+//     for each block of k
+//       pack the block of the right side, which stays in the second-level cache
+//       for each slab of rows
+//         pack the slab of the left side, which stays in the first-level cache
+//         for each tile: multiply in registers, and keep the sums in scratch memory
+//         after the last block of k: run the kernel's map over the slab's sums
+//
+// Packing and the map go through the emitter, so they apply any index map and any epilogue. Edges
+// have code of their own, and nothing outside a tensor is read or written.
+#include "codegen/cpu_product.h"
+
+#include "base/integer.h"
+#include "codegen/cpu_tiling.h"
+#include "codegen/instructions.h"
+#include "codegen/shuffle.h"
+
+#include <assert.h>
+
+enum {
+    MOST_SUMS = 32
+};
+
+typedef struct {
+    LLVMValueRef begin, end;
+} Range;
+
+typedef struct {
+    Emitter *emitter;
+    Unit *unit;
+    const Product *product;
+    Tiling tiling;
+    LLVMValueRef scratch;
+    // Where the loops around the code being emitted are.
+    LLVMValueRef matrix;              // Within the batch.
+    Range rows, slab, columns, depth; // Of the unit, the slab, the block and the block.
+} Multiplier;
+
+int64_t cpu_product_units(const Kernel *kernel, const X86 *x86) {
+    Tiling tiling = tiling_choose(&kernel->product, x86);
+    return kernel->product.batch * tiling.units_down * tiling.units_across;
+}
+
+int64_t cpu_product_scratch(const Kernel *kernel, const X86 *x86) {
+    return tiling_choose(&kernel->product, x86).scratch_elements * dtype_size(DTYPE_F32);
+}
+
+// ---- Ranges and loops ----
+
+static LLVMValueRef smaller(Unit *unit, LLVMValueRef a, LLVMValueRef b) {
+    return overloaded(unit, "llvm.umin", (LLVMValueRef[]){a, b}, 2);
+}
+
+static LLVMValueRef larger(Unit *unit, LLVMValueRef a, LLVMValueRef b) {
+    return overloaded(unit, "llvm.umax", (LLVMValueRef[]){a, b}, 2);
+}
+
+static LLVMValueRef within(Unit *unit, Range range, LLVMValueRef at) {
+    return LLVMBuildNUWSub(unit->builder, at, range.begin, "");
+}
+
+static Range whole_axis(const Emitter *emitter, int64_t extent) {
+    return (Range){emit_number(emitter, 0), emit_number(emitter, extent)};
+}
+
+// Loops over the parts of `size` in a range of an axis, and sets `part` to the one at hand.
+static CountedLoop parts_begin(Emitter *emitter, Range range, int64_t extent, int64_t size,
+                               Range *part) {
+    if (size >= extent) {
+        *part = range;
+        Range once = whole_axis(emitter, 1);
+        return loop_begin(emitter, once.begin, once.end, 1, NOTHING_CARRIED);
+    }
+    CountedLoop loop = loop_begin(emitter, range.begin, range.end, size, NOTHING_CARRIED);
+    LLVMValueRef end = emit_offset(emitter, loop.counter, size);
+    *part = (Range){loop.counter, smaller(emitter->unit, end, range.end)};
+    return loop;
+}
+
+// Walks a range of an axis in steps, with a body for whole steps and another for the short one at
+// the axis's end: `for (Walk walk = walk_over(...); walk_next(emitter, &walk);) { emit a body }`.
+// The range begins at a multiple of the step, and ends at one or with the axis.
+typedef struct {
+    LLVMValueRef at;
+    int count; // The size of the step that this body takes; 0 before the first.
+
+    Range range;
+    int64_t extent, step;
+    Carried carried;
+    CountedLoop loop;
+    Branch branch;
+} Walk;
+
+static Walk walk_over(Range range, int64_t extent, int64_t step) {
+    return (Walk){.range = range, .extent = extent, .step = step};
+}
+
+static bool walk_next(Emitter *emitter, Walk *walk) {
+    int rest = (int)(walk->extent % walk->step);
+    LLVMValueRef edge = emit_number(emitter, walk->extent - rest);
+    if (!walk->count && walk->extent >= walk->step) {
+        LLVMValueRef end = rest ? smaller(emitter->unit, walk->range.end, edge) : walk->range.end;
+        walk->loop = loop_begin(emitter, walk->range.begin, end, walk->step, walk->carried);
+        walk->at = walk->loop.counter;
+        walk->count = (int)walk->step;
+        return true;
+    }
+    if (walk->count == walk->step) {
+        loop_end(emitter, &walk->loop);
+    } else if (walk->count) {
+        branch_end(emitter, &walk->branch);
+        return false;
+    }
+    if (rest) {
+        LLVMValueRef at_edge = emit_equals(emitter, walk->range.end, walk->extent);
+        walk->branch = branch_begin(emitter, at_edge, walk->carried);
+        walk->at = edge;
+        walk->count = rest;
+    }
+    return rest != 0;
+}
+
+static CountedLoop each_in(Emitter *emitter, Range range, Carried carried) {
+    return loop_begin(emitter, range.begin, range.end, 1, carried);
+}
+
+// ---- Scratch memory ----
+
+static LLVMValueRef advance(const Multiplier *self, LLVMValueRef address, LLVMValueRef elements) {
+    LLVMTypeRef single = register_type(self->unit, DTYPE_F32, 1);
+    return LLVMBuildInBoundsGEP2(self->unit->builder, single, address, &elements, 1, "");
+}
+
+static LLVMValueRef beyond(const Multiplier *self, LLVMValueRef address, int64_t elements) {
+    return advance(self, address, emit_number(self->emitter, elements));
+}
+
+static LLVMValueRef element_at(const Multiplier *self, ScratchMatrix matrix, LLVMValueRef row,
+                               LLVMValueRef column) {
+    LLVMValueRef index = emit_multiply_add(self->emitter, row, matrix.stride, column);
+    return advance(self, beyond(self, self->scratch, matrix.start), index);
+}
+
+static LLVMValueRef load(const Multiplier *self, LLVMValueRef address, int lanes) {
+    LLVMTypeRef type = register_type(self->unit, DTYPE_F32, lanes);
+    LLVMValueRef value = LLVMBuildLoad2(self->unit->builder, type, address, "");
+    LLVMSetAlignment(value, sizeof(float));
+    return value;
+}
+
+static void store(const Multiplier *self, LLVMValueRef address, LLVMValueRef value) {
+    LLVMSetAlignment(LLVMBuildStore(self->unit->builder, value, address), sizeof(float));
+}
+
+// These three take positions in the product, which are within the slab and the blocks at hand.
+static LLVMValueRef left_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef depth) {
+    row = within(self->unit, self->slab, row);
+    depth = within(self->unit, self->depth, depth);
+    return self->product->left.transposed ? element_at(self, self->tiling.left, depth, row)
+                                          : element_at(self, self->tiling.left, row, depth);
+}
+
+static LLVMValueRef right_at(const Multiplier *self, LLVMValueRef depth, LLVMValueRef column) {
+    int64_t width = self->tiling.tile_columns;
+    column = within(self->unit, self->columns, column);
+    depth = within(self->unit, self->depth, depth);
+    LLVMValueRef panel = emit_quotient(self->emitter, column, width);
+    LLVMValueRef inside = emit_remainder(self->emitter, column, width);
+    return element_at(self, self->tiling.right, panel,
+                      emit_multiply_add(self->emitter, depth, width, inside));
+}
+
+static bool has_one_block(const Multiplier *self) {
+    return self->product->k <= self->tiling.block_depth;
+}
+
+static LLVMValueRef sum_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef column) {
+    row = within(self->unit, has_one_block(self) ? self->slab : self->rows, row);
+    return element_at(self, self->tiling.sums, row, within(self->unit, self->columns, column));
+}
+
+// ---- Reading the factors ----
+
+static DType factor_type(const Multiplier *self, const Factor *factor) {
+    return self->emitter->kernel->values.items[factor->value].dtype;
+}
+
+// Goes to a row of the matrix at hand, as the factor is walked.
+static void seek_row(Multiplier *self, const Factor *factor, LLVMValueRef row) {
+    const Product *product = self->product;
+    int64_t rows = factor == &product->left ? (factor->transposed ? product->k : product->m)
+                                            : (factor->transposed ? product->n : product->k);
+    emitter_set_row(self->emitter, emit_multiply_add(self->emitter, self->matrix, rows, row));
+}
+
+// `count` elements of that row, and then zeros up to `lanes`, of which the column is a multiple.
+static LLVMValueRef read_raw(Multiplier *self, const Factor *factor, LLVMValueRef column, int count,
+                             int lanes) {
+    emitter_set_column(self->emitter, column, count, lanes);
+    return shuffle_slice(self->unit, emit_lanes(self->emitter, factor->value), 0, lanes);
+}
+
+static LLVMValueRef widen(Multiplier *self, const Factor *factor, LLVMValueRef raw) {
+    return emit_elementwise(self->unit, OP_CAST, &raw, factor_type(self, factor), DTYPE_F32);
+}
+
+// As a whole vector of f32. Of `count`, it takes as many as fit.
+static LLVMValueRef read_vector(Multiplier *self, const Factor *factor, LLVMValueRef column,
+                                int count) {
+    int lanes = self->tiling.lanes;
+    return widen(self, factor, read_raw(self, factor, column, (int)min_of(count, lanes), lanes));
+}
+
+// ---- Packing ----
+
+static void pack_left(Multiplier *self) {
+    Emitter *emitter = self->emitter;
+    const Factor *left = &self->product->left;
+    CountedLoop rows =
+        each_in(emitter, left->transposed ? self->depth : self->slab, NOTHING_CARRIED);
+    seek_row(self, left, rows.counter);
+    Walk walk = left->transposed ? walk_over(self->slab, self->product->m, self->tiling.slab_rows)
+                                 : walk_over(self->depth, self->product->k, self->tiling.lanes);
+    while (walk_next(emitter, &walk)) {
+        LLVMValueRef address = left->transposed ? left_at(self, walk.at, rows.counter)
+                                                : left_at(self, rows.counter, walk.at);
+        for (int i = 0; i < walk.count; i += self->tiling.lanes) {
+            int count = (int)min_of(walk.count - i, self->tiling.lanes);
+            emitter_set_column(emitter, emit_offset(emitter, walk.at, i), count,
+                               common_divisor(walk.step, i));
+            LLVMValueRef raw = emit_lanes(emitter, left->value);
+            raw = shuffle_slice(self->unit, raw, 0, self->tiling.lanes);
+            store(self, beyond(self, address, i), widen(self, left, raw));
+        }
+    }
+    loop_end(emitter, &rows);
+}
+
+static void pack_right_as_it_lies(Multiplier *self) {
+    Emitter *emitter = self->emitter;
+    const Factor *right = &self->product->right;
+    CountedLoop rows = each_in(emitter, self->depth, NOTHING_CARRIED);
+    seek_row(self, right, rows.counter);
+    Walk walk = walk_over(self->columns, self->product->n, self->tiling.tile_columns);
+    while (walk_next(emitter, &walk)) {
+        LLVMValueRef address = right_at(self, rows.counter, walk.at);
+        for (int i = 0; i < walk.count; i += self->tiling.lanes) {
+            LLVMValueRef column = emit_offset(emitter, walk.at, i);
+            store(self, beyond(self, address, i), read_vector(self, right, column, walk.count - i));
+        }
+    }
+    loop_end(emitter, &rows);
+}
+
+// Transposes before widening, when there are fewer bytes to move.
+static void pack_right_square(Multiplier *self, const Walk *across, const Walk *along) {
+    const Factor *right = &self->product->right;
+    int granule = (int)along->step;
+    LLVMValueRef rows[MOST_LANES];
+    for (int i = 0; i < self->tiling.lanes; i++) {
+        rows[i] = LLVMConstNull(register_type(self->unit, factor_type(self, right), granule));
+        if (i < across->count) {
+            seek_row(self, right, emit_offset(self->emitter, across->at, i));
+            rows[i] = read_raw(self, right, along->at, along->count, granule);
+        }
+    }
+    shuffle_transpose(self->unit, rows, self->tiling.lanes);
+    LLVMValueRef address = right_at(self, along->at, across->at);
+    for (int i = 0; i < along->count; i++) {
+        LLVMValueRef place = beyond(self, address, i * self->tiling.tile_columns);
+        store(self, place, widen(self, right, rows[i]));
+    }
+}
+
+static void pack_right_transposed(Multiplier *self) {
+    int64_t granule = GRANULE_BYTES / dtype_size(factor_type(self, &self->product->right));
+    Walk across = walk_over(self->columns, self->product->n, self->tiling.lanes);
+    while (walk_next(self->emitter, &across)) {
+        Walk along = walk_over(self->depth, self->product->k, granule);
+        while (walk_next(self->emitter, &along)) {
+            pack_right_square(self, &across, &along);
+        }
+    }
+}
+
+// ---- Tiles ----
+
+// Sums in registers: `rows` rows of `width` vectors each.
+typedef struct {
+    LLVMValueRef row, column;
+    int rows, columns, width;
+    LLVMValueRef sums[MOST_SUMS];
+} Tile;
+
+static Carried carried_sums(Tile *tile) {
+    return (Carried){tile->sums, tile->rows * tile->width};
+}
+
+static Tile zero_tile(const Multiplier *self, const Walk *down, const Walk *across, int width) {
+    Tile tile = {down->at, across->at, down->count, across->count, width, {0}};
+    assert(tile.rows * width <= MOST_SUMS);
+    for (int i = 0; i < tile.rows * width; i++) {
+        tile.sums[i] = LLVMConstNull(register_type(self->unit, DTYPE_F32, self->tiling.lanes));
+    }
+    return tile;
+}
+
+// Adds the products of `right`, which has a vector for each of a row's sums, and the left side at
+// `depth`: one element of each row, or if `dotted` a vector.
+static void multiply_step(Multiplier *self, Tile *tile, LLVMValueRef depth,
+                          const LLVMValueRef *right) {
+    const Tiling *tiling = &self->tiling;
+    LLVMValueRef address = left_at(self, tile->row, depth);
+    int64_t stride = self->product->left.transposed ? 1 : tiling->left.stride;
+    int lanes = tiling->access == RIGHT_DOTTED ? tiling->lanes : 1;
+    for (int i = 0; i < tile->rows; i++) {
+        LLVMValueRef left = load(self, beyond(self, address, i * stride), lanes);
+        left = emit_splat(self->unit, left, tiling->lanes);
+        for (int j = 0; j < tile->width; j++) {
+            LLVMValueRef *sum = &tile->sums[i * tile->width + j];
+            *sum = fused(self->unit, left, right[j], *sum);
+        }
+    }
+}
+
+static Branch after_first_block(Multiplier *self, Carried carried) {
+    LLVMValueRef is_later = whole_is(self->unit, self->depth.begin, LLVMIntNE, 0);
+    return branch_begin(self->emitter, is_later, carried);
+}
+
+// Moves `count` registers of `lanes` for each row of the tile from or to the sums in memory.
+static void move_sums(Multiplier *self, Tile *tile, int lanes, bool storing) {
+    LLVMValueRef corner = sum_at(self, tile->row, tile->column);
+    for (int i = 0; i < tile->rows * tile->width; i++) {
+        int64_t offset = i / tile->width * self->tiling.sums.stride;
+        LLVMValueRef address = beyond(self, corner, offset + (int64_t)(i % tile->width) * lanes);
+        if (storing) {
+            store(self, address, tile->sums[i]);
+        } else {
+            tile->sums[i] = load(self, address, lanes);
+        }
+    }
+}
+
+static void outer_tile(Multiplier *self, const Walk *down, const Walk *across) {
+    Emitter *emitter = self->emitter;
+    int lanes = self->tiling.lanes;
+    Tile tile = zero_tile(self, down, across, (int)ceil_divide(across->count, lanes));
+    if (!has_one_block(self)) {
+        Branch later = after_first_block(self, carried_sums(&tile));
+        move_sums(self, &tile, lanes, false);
+        branch_end(emitter, &later);
+    }
+    CountedLoop depth = each_in(emitter, self->depth, carried_sums(&tile));
+    LLVMValueRef right[MOST_SUMS];
+    for (int j = 0; j < tile.width; j++) {
+        int first = j * lanes;
+        if (self->tiling.access == RIGHT_PACKED) {
+            LLVMValueRef panel = right_at(self, depth.counter, tile.column);
+            right[j] = load(self, beyond(self, panel, first), lanes);
+        } else {
+            LLVMValueRef column = emit_offset(emitter, tile.column, first);
+            seek_row(self, &self->product->right, depth.counter);
+            right[j] = read_vector(self, &self->product->right, column, tile.columns - first);
+        }
+    }
+    multiply_step(self, &tile, depth.counter, right);
+    loop_end(emitter, &depth);
+    move_sums(self, &tile, lanes, true);
+}
+
+// Replaces the tile's sums by one register for each row, with a lane for each column.
+static void total_tile(Multiplier *self, Tile *tile) {
+    int lanes = self->tiling.lanes;
+    Tile totals = *tile;
+    shuffle_totals(self->unit, totals.sums, tile->rows * tile->width);
+    for (int i = 0; i < tile->rows; i++) {
+        int first = i * tile->width;
+        LLVMValueRef row =
+            shuffle_slice(self->unit, totals.sums[first / lanes], first % lanes, tile->width);
+        tile->sums[i] = convert(self->unit, LLVMBitCast, row,
+                                register_type(self->unit, DTYPE_F32, tile->width));
+    }
+    tile->width = 1;
+}
+
+static void dotted_tile(Multiplier *self, const Walk *down, const Walk *across) {
+    Emitter *emitter = self->emitter;
+    Tile tile = zero_tile(self, down, across, across->count);
+    Walk depth = walk_over(self->depth, self->product->k, self->tiling.lanes);
+    depth.carried = carried_sums(&tile);
+    while (walk_next(emitter, &depth)) {
+        LLVMValueRef right[MOST_SUMS];
+        for (int j = 0; j < tile.width; j++) {
+            seek_row(self, &self->product->right, emit_offset(emitter, tile.column, j));
+            right[j] = read_vector(self, &self->product->right, depth.at, depth.count);
+        }
+        multiply_step(self, &tile, depth.at, right);
+    }
+    total_tile(self, &tile);
+    if (!has_one_block(self)) {
+        Branch later = after_first_block(self, carried_sums(&tile));
+        Tile earlier = tile;
+        move_sums(self, &earlier, tile.columns, false);
+        for (int i = 0; i < tile.rows; i++) {
+            tile.sums[i] = binary(self->unit, LLVMFAdd, earlier.sums[i], tile.sums[i]);
+        }
+        branch_end(emitter, &later);
+    }
+    move_sums(self, &tile, tile.columns, true);
+}
+
+static void multiply_slab(Multiplier *self) {
+    Walk across = walk_over(self->columns, self->product->n, self->tiling.tile_columns);
+    while (walk_next(self->emitter, &across)) {
+        Walk down = walk_over(self->slab, self->product->m, self->tiling.tile_rows);
+        while (walk_next(self->emitter, &down)) {
+            if (self->tiling.access == RIGHT_DOTTED) {
+                dotted_tile(self, &down, &across);
+            } else {
+                outer_tile(self, &down, &across);
+            }
+        }
+    }
+}
+
+// ---- The nest of loops ----
+
+static void map_slab(Multiplier *self) {
+    Emitter *emitter = self->emitter;
+    const Kernel *kernel = emitter->kernel;
+    CountedLoop rows = each_in(emitter, self->slab, NOTHING_CARRIED);
+    emitter_set_row(emitter,
+                    emit_multiply_add(emitter, self->matrix, self->product->m, rows.counter));
+    emit_invariants(emitter);
+    Walk walk = walk_over(self->columns, self->product->n, self->tiling.lanes);
+    while (walk_next(emitter, &walk)) {
+        emitter_set_column(emitter, walk.at, walk.count, walk.step);
+        LLVMValueRef sums = load(self, sum_at(self, rows.counter, walk.at), walk.count);
+        for (ValueId id = 0; id < kernel->values.count; id++) {
+            if (kernel->values.items[id].kind == VALUE_PRODUCT) {
+                emitter_define(emitter, id, sums);
+            }
+        }
+        emit_point(emitter);
+    }
+    loop_end(emitter, &rows);
+}
+
+static void emit_block_of_columns(Multiplier *self) {
+    Emitter *emitter = self->emitter;
+    const Product *product = self->product;
+    const Tiling *tiling = &self->tiling;
+    CountedLoop blocks = parts_begin(emitter, whole_axis(emitter, product->k), product->k,
+                                     tiling->block_depth, &self->depth);
+    if (tiling->access == RIGHT_PACKED) {
+        if (product->right.transposed) {
+            pack_right_transposed(self);
+        } else {
+            pack_right_as_it_lies(self);
+        }
+    }
+    CountedLoop slabs =
+        parts_begin(emitter, self->rows, product->m, tiling->slab_rows, &self->slab);
+    pack_left(self);
+    multiply_slab(self);
+    Branch last =
+        branch_begin(emitter, emit_equals(emitter, self->depth.end, product->k), NOTHING_CARRIED);
+    map_slab(self);
+    branch_end(emitter, &last);
+    loop_end(emitter, &slabs);
+    loop_end(emitter, &blocks);
+}
+
+// The part of an axis that units first..last of `size` each cover.
+static Range covered(Emitter *emitter, LLVMValueRef first, LLVMValueRef last, int64_t size,
+                     int64_t extent) {
+    if (size >= extent) {
+        return whole_axis(emitter, extent);
+    }
+    LLVMValueRef end = emit_multiply_add(emitter, last, size, NULL);
+    return (Range){emit_multiply_add(emitter, first, size, NULL),
+                   smaller(emitter->unit, end, emit_number(emitter, extent))};
+}
+
+// A call's units that lie side by side are done together, so that they share the packed left side.
+static void emit_row_of_units(Multiplier *self, LLVMValueRef line, Range units) {
+    Emitter *emitter = self->emitter;
+    const Product *product = self->product;
+    const Tiling *tiling = &self->tiling;
+    self->matrix = product->batch == 1 ? emit_number(emitter, 0)
+                                       : emit_quotient(emitter, line, tiling->units_down);
+    LLVMValueRef down = emit_remainder(emitter, line, tiling->units_down);
+    self->rows =
+        covered(emitter, down, emit_offset(emitter, down, 1), tiling->unit_rows, product->m);
+
+    Range own = {emit_multiply_add(emitter, line, tiling->units_across, NULL), NULL};
+    LLVMValueRef first = within(self->unit, own, larger(self->unit, units.begin, own.begin));
+    LLVMValueRef last = within(self->unit, own, units.end);
+    Range columns = covered(emitter, first, last, tiling->unit_columns, product->n);
+    CountedLoop blocks =
+        parts_begin(emitter, columns, product->n, tiling->block_columns, &self->columns);
+    emit_block_of_columns(self);
+    loop_end(emitter, &blocks);
+}
+
+void cpu_product_emit(Emitter *emitter, const X86 *x86, LLVMValueRef begin, LLVMValueRef end,
+                      LLVMValueRef scratch) {
+    const Product *product = &emitter->kernel->product;
+    Multiplier self = {.emitter = emitter,
+                       .unit = emitter->unit,
+                       .product = product,
+                       .tiling = tiling_choose(product, x86),
+                       .scratch = scratch};
+    int64_t across = self.tiling.units_across;
+    Branch any = branch_begin(emitter, emit_below(emitter, begin, end), NOTHING_CARRIED);
+    Range lines = {emit_quotient(emitter, begin, across),
+                   emit_quotient(emitter, emit_offset(emitter, end, across - 1), across)};
+    CountedLoop loop = each_in(emitter, lines, NOTHING_CARRIED);
+    emit_row_of_units(&self, loop.counter, (Range){begin, end});
+    loop_end(emitter, &loop);
+    branch_end(emitter, &any);
+}

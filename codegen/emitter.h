@@ -37,7 +37,6 @@ typedef struct {
     const Kernel *kernel;
     LLVMTypeRef index_type; // i32 on the GPU unless the kernel is wide; else i64.
     LLVMValueRef *slots;    // The driver sets each to a pointer, or to an i64 for a number.
-    int64_t masked_bytes;   // The smallest element for which the target has masked loads, or 0.
     Point point;
 
     // The rest is the emitter's own.

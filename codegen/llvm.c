@@ -132,6 +132,21 @@ LLVMValueRef unit_intrinsic(Unit *unit, const char *name, LLVMTypeRef *types, un
                           count, "");
 }
 
+LLVMValueRef unit_masked_load(Unit *unit, LLVMTypeRef type, LLVMValueRef address,
+                              LLVMValueRef mask) {
+    const char *name = "llvm.masked.load";
+    LLVMTypeRef types[] = {type, LLVMTypeOf(address)};
+    LLVMValueRef zero = LLVMConstNull(type);
+    // Not every version takes the alignment as an argument.
+    if (LLVMCountParamTypes(LLVMIntrinsicGetType(unit->context, intrinsic_id(name), types, 2)) ==
+        3) {
+        return unit_intrinsic(unit, name, types, 2, (LLVMValueRef[]){address, mask, zero}, 3);
+    }
+    LLVMValueRef alignment = LLVMConstInt(LLVMInt32TypeInContext(unit->context), 1, 0);
+    return unit_intrinsic(unit, name, types, 2, (LLVMValueRef[]){address, alignment, mask, zero},
+                          4);
+}
+
 void unit_barrier(Unit *unit) {
     const char *older = "llvm.nvvm.barrier0";
     if (intrinsic_id(older)) {

@@ -32,6 +32,9 @@ LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameter
 // Calls an intrinsic, such as "llvm.fma", that is overloaded on `types`.
 LLVMValueRef unit_intrinsic(Unit *unit, const char *name, LLVMTypeRef *types, unsigned type_count,
                             LLVMValueRef *arguments, unsigned count);
+// Reads the lanes of a vector where `mask` holds, and gives 0 in the others.
+LLVMValueRef unit_masked_load(Unit *unit, LLVMTypeRef type, LLVMValueRef address,
+                              LLVMValueRef mask);
 // Makes the threads of a GPU block wait for each other.
 void unit_barrier(Unit *unit);
 

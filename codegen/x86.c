@@ -44,7 +44,7 @@ static int find_cpu(const char *name) {
 }
 
 static X86 describe_level(Level level) {
-    X86 x86 = {.lanes = 8, .registers = 16, .level = "x86-64-v3"};
+    X86 x86 = {.lanes = 8, .registers = 16, .masked_bytes = 4, .level = "x86-64-v3"};
     x86.cpuid[CPUID_1_ECX] = bit_SSE3 | bit_SSSE3 | bit_FMA | bit_CMPXCHG16B | bit_SSE4_1 |
                              bit_SSE4_2 | bit_MOVBE | bit_POPCNT | bit_XSAVE | bit_OSXSAVE |
                              bit_AVX | bit_F16C;
@@ -53,6 +53,7 @@ static X86 describe_level(Level level) {
     if (level == LEVEL_V4) {
         x86.lanes = 16;
         x86.registers = 32;
+        x86.masked_bytes = 1;
         x86.level = "x86-64-v4";
         x86.cpuid[CPUID_7_EBX] |=
             bit_AVX512F | bit_AVX512DQ | bit_AVX512CD | bit_AVX512BW | bit_AVX512VL;

@@ -11,6 +11,7 @@
 typedef struct {
     int lanes;         // Of f32 in a vector register: 8 or 16.
     int registers;     // Vector registers: 16 or 32.
+    int masked_bytes;  // The smallest element that it can load under a mask.
     const char *name;  // As LLVM knows it, and never "native".
     const char *level; // "x86-64-v3" or "x86-64-v4"
     uint32_t cpuid[CPUID_WORDS];

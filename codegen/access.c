@@ -1,0 +1,318 @@
+// Works out indices, and reads and writes memory at them.
+#include "codegen/access.h"
+
+#include "base/integer.h"
+#include "codegen/instructions.h"
+#include "codegen/memo.h"
+
+#include <assert.h>
+#include <string.h>
+
+// An index in all of a point's lanes: first + stride * lane, unless `each` lists them.
+typedef struct {
+    LLVMValueRef first;
+    int64_t stride;
+    LLVMValueRef *each;
+} Place;
+
+bool is_vector(LLVMValueRef value) {
+    return LLVMGetTypeKind(LLVMTypeOf(value)) == LLVMVectorTypeKind;
+}
+
+static LLVMValueRef lane_number(const Emitter *emitter, int64_t lane) {
+    return LLVMConstInt(LLVMInt32TypeInContext(emitter->unit->context), (uint64_t)lane, 0);
+}
+
+LLVMValueRef emit_lane(Emitter *emitter, LLVMValueRef value, int lane) {
+    if (!is_vector(value)) {
+        return value;
+    }
+    return LLVMBuildExtractElement(emitter->unit->builder, value, lane_number(emitter, lane), "");
+}
+
+static LLVMValueRef join_lanes(Emitter *emitter, const LLVMValueRef *each) {
+    int lanes = emitter->point.lanes;
+    LLVMValueRef vector = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(each[0]), (unsigned)lanes));
+    for (int lane = 0; lane < lanes; lane++) {
+        vector = LLVMBuildInsertElement(emitter->unit->builder, vector, each[lane],
+                                        lane_number(emitter, lane), "");
+    }
+    return vector;
+}
+
+static LLVMValueRef *new_lanes(const Emitter *emitter) {
+    return NEW(emitter->arena, LLVMValueRef, emitter->point.lanes);
+}
+
+static LLVMValueRef resize(Emitter *emitter, LLVMValueRef integer, LLVMTypeRef type) {
+    return LLVMBuildIntCast2(emitter->unit->builder, integer, type, true, "");
+}
+
+// ---- Indices ----
+
+static Place place_of(Emitter *emitter, IndexId id);
+
+static bool is_uniform(Place place) {
+    return !place.each && !place.stride;
+}
+
+static LLVMValueRef place_in_lane(Emitter *emitter, Place place, int lane) {
+    return place.each ? place.each[lane] : emit_offset(emitter, place.first, place.stride * lane);
+}
+
+static int64_t known_multiple(const Emitter *emitter, IndexId id) {
+    const Point *point = &emitter->point;
+    return index_alignment(&emitter->kernel->indices, id,
+                           point->at[LOOP_COLUMN] ? point->multiple : 1);
+}
+
+// Where the dividend passes no multiple of the divisor within the point, a quotient is the same in
+// every lane and a remainder keeps the dividend's stride. So loads through a permutation of outer
+// axes stay whole vectors.
+static Place place_of_division(Emitter *emitter, const Term *term) {
+    bool is_quotient = term->kind == TERM_QUOTIENT;
+    LLVMValueRef (*divide)(Emitter *, LLVMValueRef, int64_t) =
+        is_quotient ? emit_quotient : emit_remainder;
+    Place dividend = place_of(emitter, term->operand);
+    if (is_uniform(dividend)) {
+        return (Place){.first = divide(emitter, dividend.first, term->size)};
+    }
+    int64_t run = common_divisor(known_multiple(emitter, term->operand), term->size);
+    if (dividend.stride > 0 && dividend.stride * (emitter->point.lanes - 1) < run) {
+        return (Place){.first = divide(emitter, dividend.first, term->size),
+                       .stride = is_quotient ? 0 : dividend.stride};
+    }
+    Place place = {.each = new_lanes(emitter)};
+    for (int lane = 0; lane < emitter->point.lanes; lane++) {
+        place.each[lane] = divide(emitter, place_in_lane(emitter, dividend, lane), term->size);
+    }
+    return place;
+}
+
+static Place place_of_value(Emitter *emitter, ValueId id) {
+    LLVMValueRef value = emit_value(emitter, id);
+    if (!is_vector(value)) {
+        return (Place){.first = resize(emitter, value, emitter->index_type)};
+    }
+    Place place = {.each = new_lanes(emitter)};
+    for (int lane = 0; lane < emitter->point.lanes; lane++) {
+        place.each[lane] = resize(emitter, emit_lane(emitter, value, lane), emitter->index_type);
+    }
+    return place;
+}
+
+// Without its coefficient.
+static Place place_of_term(Emitter *emitter, const Term *term) {
+    switch (term->kind) {
+    case TERM_LOOP:
+        assert(emitter->point.at[term->operand]);
+        return (Place){.first = emitter->point.at[term->operand],
+                       .stride = term->operand == LOOP_COLUMN && emitter->point.lanes > 1};
+    case TERM_QUOTIENT:
+    case TERM_REMAINDER:
+        return place_of_division(emitter, term);
+    case TERM_GUARDED:
+        return place_of(emitter, term->operand);
+    case TERM_VALUE:
+        break;
+    }
+    return place_of_value(emitter, term->operand);
+}
+
+static Place sum_terms(Emitter *emitter, const Index *index) {
+    Place regular = {0};
+    LLVMValueRef *each = NULL;
+    for (int32_t i = 0; i < index->term_count; i++) {
+        int64_t factor = index->terms[i].coefficient;
+        Place term = place_of_term(emitter, &index->terms[i]);
+        if (!term.each) {
+            regular.first = emit_multiply_add(emitter, term.first, factor, regular.first);
+            regular.stride += term.stride * factor;
+            continue;
+        }
+        each = each ? each : new_lanes(emitter);
+        for (int lane = 0; lane < emitter->point.lanes; lane++) {
+            each[lane] = emit_multiply_add(emitter, term.each[lane], factor, each[lane]);
+        }
+    }
+    regular.first = regular.first ? emit_offset(emitter, regular.first, index->constant)
+                                  : emit_number(emitter, index->constant);
+    if (!each) {
+        return regular;
+    }
+    for (int lane = 0; lane < emitter->point.lanes; lane++) {
+        LLVMValueRef rest = place_in_lane(emitter, regular, lane);
+        each[lane] = emit_multiply_add(emitter, each[lane], 1, rest);
+    }
+    return (Place){.each = each};
+}
+
+static Place place_of(Emitter *emitter, IndexId id) {
+    const Index *index = index_at(&emitter->kernel->indices, id);
+    int32_t key = emitter->kernel->values.count + id;
+    Place *place = memo_recall(emitter, key, index->depends);
+    if (!place) {
+        place = NEW(emitter->arena, Place, 1);
+        *place = sum_terms(emitter, index);
+        memo_keep(emitter, key, place);
+    }
+    return *place;
+}
+
+LLVMValueRef emit_index_value(Emitter *emitter, const Value *value) {
+    Unit *unit = emitter->unit;
+    LLVMTypeRef type = register_type(unit, value->dtype, 1);
+    Place place = place_of(emitter, value->index);
+    if (is_uniform(place)) {
+        return resize(emitter, place.first, type);
+    }
+    LLVMValueRef *each = new_lanes(emitter);
+    for (int lane = 0; lane < emitter->point.lanes; lane++) {
+        LLVMValueRef step = emit_number(emitter, place.stride * lane);
+        each[lane] = resize(emitter, place.each ? place.each[lane] : step, type);
+    }
+    LLVMValueRef vector = join_lanes(emitter, each);
+    if (place.each) {
+        return vector;
+    }
+    LLVMValueRef first = emit_splat(unit, resize(emitter, place.first, type), emitter->point.lanes);
+    return LLVMBuildAdd(unit->builder, first, vector, "");
+}
+
+// ---- Adjacent elements ----
+
+static LLVMTypeRef memory_type(const Emitter *emitter, DType dtype, int lanes) {
+    return register_type(emitter->unit, dtype == DTYPE_BOOL ? DTYPE_U8 : dtype, lanes);
+}
+
+static LLVMValueRef from_memory(Emitter *emitter, DType dtype, LLVMValueRef value) {
+    return dtype == DTYPE_BOOL ? LLVMBuildIsNotNull(emitter->unit->builder, value, "") : value;
+}
+
+Span slot_span(Emitter *emitter, int32_t slot, LLVMValueRef index, int64_t multiple, int lanes) {
+    const Slot *about = &emitter->kernel->slots.items[slot];
+    LLVMBuilderRef builder = emitter->unit->builder;
+    index = LLVMBuildZExtOrBitCast(builder, index, register_type(emitter->unit, DTYPE_I64, 1), "");
+    LLVMTypeRef element = memory_type(emitter, about->dtype, 1);
+    // LLVM feels free to read as far as the alignment reaches, so that must not pass the span.
+    int64_t aligned_elements = common_divisor(multiple, lanes);
+    return (Span){
+        .address = LLVMBuildGEP2(builder, element, emitter->slots[slot], &index, 1, ""),
+        .dtype = about->dtype,
+        .lanes = lanes,
+        .alignment = common_divisor(aligned_elements * dtype_size(about->dtype), about->alignment),
+        .is_constant = !about->written,
+    };
+}
+
+Span write_span(Emitter *emitter, int32_t slot, IndexId index, int lanes) {
+    Place place = place_of(emitter, index);
+    assert(lanes == 1 || place.stride == 1);
+    return slot_span(emitter, slot, place.first, known_multiple(emitter, index), lanes);
+}
+
+LLVMValueRef span_load(Emitter *emitter, Span span) {
+    LLVMContextRef context = emitter->unit->context;
+    LLVMTypeRef type = memory_type(emitter, span.dtype, span.lanes);
+    LLVMValueRef load = LLVMBuildLoad2(emitter->unit->builder, type, span.address, "");
+    LLVMSetAlignment(load, (unsigned)span.alignment);
+    if (span.is_constant) {
+        // Lets the load be hoisted past stores, and on the GPU use the read-only cache.
+        const char *mark = "invariant.load";
+        LLVMSetMetadata(load, LLVMGetMDKindIDInContext(context, mark, (unsigned)strlen(mark)),
+                        LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, NULL, 0)));
+    }
+    return from_memory(emitter, span.dtype, load);
+}
+
+void span_store(Emitter *emitter, Span span, LLVMValueRef value) {
+    LLVMBuilderRef builder = emitter->unit->builder;
+    value = emit_splat(emitter->unit, value, span.lanes);
+    if (span.dtype == DTYPE_BOOL) {
+        value = LLVMBuildZExt(builder, value, memory_type(emitter, span.dtype, span.lanes), "");
+    }
+    LLVMSetAlignment(LLVMBuildStore(builder, value, span.address), (unsigned)span.alignment);
+}
+
+// ---- Loads ----
+
+// Where the guard fails it reads element 0, which every buffer has, to save a branch.
+static LLVMValueRef load_scalar(Emitter *emitter, int32_t slot, LLVMValueRef index,
+                                LLVMValueRef guard) {
+    if (guard) {
+        index = LLVMBuildSelect(emitter->unit->builder, guard, index, emit_number(emitter, 0), "");
+    }
+    return span_load(emitter, slot_span(emitter, slot, index, 1, 1));
+}
+
+static LLVMValueRef zero_unless(Emitter *emitter, LLVMValueRef guard, LLVMValueRef value) {
+    if (!guard) {
+        return value;
+    }
+    LLVMValueRef zero = LLVMConstNull(LLVMTypeOf(value));
+    return LLVMBuildSelect(emitter->unit->builder, guard, value, zero, "");
+}
+
+static LLVMValueRef load_each_lane(Emitter *emitter, int32_t slot, Place place,
+                                   LLVMValueRef guard) {
+    LLVMValueRef *each = new_lanes(emitter);
+    for (int lane = 0; lane < emitter->point.lanes; lane++) {
+        LLVMValueRef index = place_in_lane(emitter, place, lane);
+        LLVMValueRef holds = guard ? emit_lane(emitter, guard, lane) : NULL;
+        each[lane] = load_scalar(emitter, slot, index, holds);
+    }
+    return zero_unless(emitter, guard, join_lanes(emitter, each));
+}
+
+static LLVMValueRef all_lanes_hold(Emitter *emitter, LLVMValueRef guard) {
+    if (!is_vector(guard)) {
+        return guard;
+    }
+    if (!emitter->unit->is_gpu) {
+        return overloaded(emitter->unit, "llvm.vector.reduce.and", &guard, 1);
+    }
+    // A GPU keeps each lane in a predicate of its own, and would have to pack them first.
+    LLVMValueRef all = emit_lane(emitter, guard, 0);
+    for (int lane = 1; lane < emitter->point.lanes; lane++) {
+        all = LLVMBuildAnd(emitter->unit->builder, all, emit_lane(emitter, guard, lane), "");
+    }
+    return all;
+}
+
+static LLVMValueRef load_adjacent(Emitter *emitter, const Value *value, Place place,
+                                  LLVMValueRef guard) {
+    int lanes = emitter->point.lanes;
+    int64_t multiple = known_multiple(emitter, value->index);
+    Span span = slot_span(emitter, value->slot, place.first, multiple, lanes);
+    if (!guard) {
+        return span_load(emitter, span);
+    }
+    Unit *unit = emitter->unit;
+    if (!unit->is_gpu && dtype_size(value->dtype) >= unit->x86.masked_bytes) {
+        LLVMTypeRef type = memory_type(emitter, value->dtype, lanes);
+        LLVMValueRef mask = emit_splat(unit, guard, lanes);
+        return from_memory(emitter, value->dtype, unit_masked_load(unit, type, span.address, mask));
+    }
+    // Guards fail at edges, so most points can still load a whole vector.
+    LLVMValueRef loaded = LLVMConstNull(register_type(unit, value->dtype, lanes));
+    Branch inside = branch_begin(emitter, all_lanes_hold(emitter, guard), (Carried){&loaded, 1});
+    loaded = span_load(emitter, span);
+    if (is_vector(guard)) {
+        branch_else(emitter, &inside);
+        loaded = load_each_lane(emitter, value->slot, place, guard);
+    }
+    branch_end(emitter, &inside);
+    return loaded;
+}
+
+LLVMValueRef emit_load(Emitter *emitter, const Value *value) {
+    LLVMValueRef guard = value->operand_count ? emit_value(emitter, value->operands[0]) : NULL;
+    Place place = place_of(emitter, value->index);
+    if (is_uniform(place) && !(guard && is_vector(guard))) {
+        return zero_unless(emitter, guard, load_scalar(emitter, value->slot, place.first, guard));
+    }
+    if (place.stride == 1) {
+        return load_adjacent(emitter, value, place, guard);
+    }
+    return load_each_lane(emitter, value->slot, place, guard);
+}

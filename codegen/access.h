@@ -1,0 +1,31 @@
+// Indices, loads and stores at the emitter's point.
+//
+// Indices are worked out as scalars. How one moves from lane to lane decides whether a load is one
+// scalar, one vector, or a scalar for each lane.
+#pragma once
+
+#include "codegen/emitter.h"
+
+// These two take a VALUE_INDEX and a VALUE_LOAD. The values that they use are emitted already.
+LLVMValueRef emit_index_value(Emitter *emitter, const Value *value);
+LLVMValueRef emit_load(Emitter *emitter, const Value *value);
+
+// Adjacent elements in memory.
+typedef struct {
+    LLVMValueRef address;
+    DType dtype;
+    int lanes;
+    int64_t alignment; // In bytes.
+    bool is_constant;  // Whether nothing writes them while the kernel runs.
+} Span;
+
+// `multiple` is a number that divides `index`, or 0 if that is 0.
+Span slot_span(Emitter *emitter, int32_t slot, LLVMValueRef index, int64_t multiple, int lanes);
+// The elements that a write at this index covers.
+Span write_span(Emitter *emitter, int32_t slot, IndexId index, int lanes);
+LLVMValueRef span_load(Emitter *emitter, Span span);
+// A scalar goes to every element.
+void span_store(Emitter *emitter, Span span, LLVMValueRef value);
+
+bool is_vector(LLVMValueRef value);
+LLVMValueRef emit_lane(Emitter *emitter, LLVMValueRef value, int lane);

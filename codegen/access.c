@@ -211,16 +211,28 @@ Span write_span(Emitter *emitter, int32_t slot, IndexId index, int lanes) {
     return slot_span(emitter, slot, place.first, known_multiple(emitter, index), lanes);
 }
 
+// Lets the load be hoisted past stores, and on the GPU use the read-only cache.
+static void mark_constant(const Unit *unit, LLVMValueRef load) {
+    const char *mark = "invariant.load";
+    LLVMMetadataRef nothing = LLVMMDNodeInContext2(unit->context, NULL, 0);
+    LLVMSetMetadata(load, LLVMGetMDKindIDInContext(unit->context, mark, (unsigned)strlen(mark)),
+                    LLVMMetadataAsValue(unit->context, nothing));
+}
+
+LLVMValueRef emit_word(Unit *unit, LLVMTypeRef type, LLVMValueRef array, int64_t position) {
+    LLVMValueRef index = whole_of(register_type(unit, DTYPE_I64, 1), position);
+    LLVMValueRef address = LLVMBuildGEP2(unit->builder, type, array, &index, 1, "");
+    LLVMValueRef load = LLVMBuildLoad2(unit->builder, type, address, "");
+    mark_constant(unit, load);
+    return load;
+}
+
 LLVMValueRef span_load(Emitter *emitter, Span span) {
-    LLVMContextRef context = emitter->unit->context;
     LLVMTypeRef type = memory_type(emitter, span.dtype, span.lanes);
     LLVMValueRef load = LLVMBuildLoad2(emitter->unit->builder, type, span.address, "");
     LLVMSetAlignment(load, (unsigned)span.alignment);
     if (span.is_constant) {
-        // Lets the load be hoisted past stores, and on the GPU use the read-only cache.
-        const char *mark = "invariant.load";
-        LLVMSetMetadata(load, LLVMGetMDKindIDInContext(context, mark, (unsigned)strlen(mark)),
-                        LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, NULL, 0)));
+        mark_constant(emitter->unit, load);
     }
     return from_memory(emitter, span.dtype, load);
 }

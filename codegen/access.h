@@ -27,5 +27,8 @@ LLVMValueRef span_load(Emitter *emitter, Span span);
 // A scalar goes to every element.
 void span_store(Emitter *emitter, Span span, LLVMValueRef value);
 
+// Item `position` of an array of 64-bit `type`, which nothing writes while the kernel runs.
+LLVMValueRef emit_word(Unit *unit, LLVMTypeRef type, LLVMValueRef array, int64_t position);
+
 bool is_vector(LLVMValueRef value);
 LLVMValueRef emit_lane(Emitter *emitter, LLVMValueRef value, int lane);

@@ -208,7 +208,9 @@ static void emit_serial_loop(Emitter *emitter, const Task *tasks, int32_t count)
     emitter_set_serial(emitter, loop.counter);
     for (int32_t i = 0; i < count; i++) {
         const Value *value = value_at(emitter, tasks[i].id);
-        LLVMValueRef element = emit_value(emitter, value->operands[0]);
+        ValueId operand = value->operands[0];
+        LLVMValueRef element =
+            is_vector(totals[i]) ? emit_lanes(emitter, operand) : emit_value(emitter, operand);
         totals[i] = reduction_combine(emitter, value, totals[i], element);
     }
     loop_end(emitter, &loop);

@@ -1,6 +1,7 @@
 // Starts, combines and folds the totals of reductions.
 #include "codegen/reduction.h"
 
+#include "base/integer.h"
 #include "codegen/access.h"
 
 #include <assert.h>
@@ -22,46 +23,53 @@ static int count_lanes(LLVMValueRef value) {
     return is_vector(value) ? (int)LLVMGetVectorSize(LLVMTypeOf(value)) : 1;
 }
 
-LLVMValueRef reduction_combine(Emitter *emitter, const Value *reduction, LLVMValueRef total,
-                               LLVMValueRef element) {
-    LLVMValueRef operands[] = {total, emit_splat(emitter->unit, element, count_lanes(total))};
-    return emit_elementwise(emitter->unit, reduction->op, operands, reduction->dtype,
-                            reduction->dtype);
-}
-
-static LLVMValueRef take_lanes(Emitter *emitter, LLVMValueRef vector, int first, int count) {
+// `count` lanes from `first` on. Those that the value lacks hold the reduction's identity.
+static LLVMValueRef take_lanes(Emitter *emitter, const Value *reduction, LLVMValueRef value,
+                               int first, int count) {
     if (count == 1) {
-        return emit_lane(emitter, vector, first);
+        return emit_lane(emitter, value, first);
+    }
+    int lanes = count_lanes(value);
+    if (lanes == 1) {
+        LLVMValueRef zero = emit_constant(emitter->unit, DTYPE_I32, (Scalar){0}, 1);
+        LLVMValueRef rest = reduction_identity(emitter, reduction, count);
+        return LLVMBuildInsertElement(emitter->unit->builder, rest, value, zero, "");
     }
     LLVMValueRef *picks = NEW(emitter->arena, LLVMValueRef, count);
     for (int i = 0; i < count; i++) {
-        picks[i] = emit_constant(emitter->unit, DTYPE_I32, (Scalar){.integer = first + i}, 1);
+        Scalar lane = {.integer = min_of(first + i, lanes)};
+        picks[i] = emit_constant(emitter->unit, DTYPE_I32, lane, 1);
     }
-    return LLVMBuildShuffleVector(emitter->unit->builder, vector, LLVMGetPoison(LLVMTypeOf(vector)),
-                                  LLVMConstVector(picks, (unsigned)count), "");
+    LLVMValueRef mask = LLVMConstVector(picks, (unsigned)count);
+    LLVMValueRef rest = reduction_identity(emitter, reduction, lanes);
+    return LLVMBuildShuffleVector(emitter->unit->builder, value, rest, mask, "");
+}
+
+LLVMValueRef reduction_combine(Emitter *emitter, const Value *reduction, LLVMValueRef total,
+                               LLVMValueRef element) {
+    if (count_lanes(element) < count_lanes(total)) {
+        element = take_lanes(emitter, reduction, element, 0, count_lanes(total));
+    }
+    return emit_elementwise(emitter->unit, reduction->op, (LLVMValueRef[]){total, element},
+                            reduction->dtype, reduction->dtype);
 }
 
 LLVMValueRef reduction_fold(Emitter *emitter, const Value *reduction, LLVMValueRef vector) {
-    int lanes = count_lanes(vector);
-    if (lanes == 1) {
-        return vector;
+    while (is_vector(vector)) {
+        int half = 1;
+        while (2 * half < count_lanes(vector)) {
+            half *= 2;
+        }
+        LLVMValueRef low = take_lanes(emitter, reduction, vector, 0, half);
+        LLVMValueRef high = take_lanes(emitter, reduction, vector, half, half);
+        vector = reduction_combine(emitter, reduction, low, high);
     }
-    int half = 1;
-    while (2 * half < lanes) {
-        half *= 2;
-    }
-    LLVMValueRef low = take_lanes(emitter, vector, 0, half);
-    LLVMValueRef high = take_lanes(emitter, vector, half, lanes - half);
-    if (2 * half != lanes) {
-        low = reduction_fold(emitter, reduction, low);
-        high = reduction_fold(emitter, reduction, high);
-    }
-    return reduction_fold(emitter, reduction, reduction_combine(emitter, reduction, low, high));
+    return vector;
 }
 
 Sweep sweep_describe(const Emitter *emitter, int32_t number) {
     const Kernel *kernel = emitter->kernel;
-    Sweep sweep = {.is_last = number == kernel->sweeps - 1};
+    Sweep sweep = {.number = number};
     for (ValueId id = 0; id < kernel->values.count; id++) {
         const Value *value = &kernel->values.items[id];
         if (value->kind == VALUE_ROW_REDUCE && value->sweeps - 1 == number) {
@@ -81,7 +89,7 @@ void sweep_point(Emitter *emitter, const Sweep *sweep, LLVMValueRef *totals) {
         LLVMValueRef element = emit_lanes(emitter, reduction->operands[0]);
         totals[i] = totals[i] ? reduction_combine(emitter, reduction, totals[i], element) : element;
     }
-    if (sweep->is_last) {
+    if (sweep->number == emitter->kernel->sweeps - 1) {
         emit_point(emitter);
     }
 }

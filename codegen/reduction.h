@@ -6,7 +6,7 @@
 
 // Each takes the VALUE_ROW_REDUCE or VALUE_SERIAL_REDUCE that it serves.
 LLVMValueRef reduction_identity(const Emitter *emitter, const Value *reduction, int lanes);
-// `element` has the lanes of `total`, or is a scalar that stands for all of them.
+// `element` may have fewer lanes than `total`, and then leaves the others as they are.
 LLVMValueRef reduction_combine(Emitter *emitter, const Value *reduction, LLVMValueRef total,
                                LLVMValueRef element);
 // Combines all the lanes into a scalar.
@@ -14,12 +14,12 @@ LLVMValueRef reduction_fold(Emitter *emitter, const Value *reduction, LLVMValueR
 
 // One pass over a row's columns.
 typedef struct {
+    int32_t number;
     Ids reductions; // Those that it gathers.
-    bool is_last;   // The last one writes the points.
 } Sweep;
 
 Sweep sweep_describe(const Emitter *emitter, int32_t number);
 const Value *sweep_reduction(const Emitter *emitter, const Sweep *sweep, int32_t position);
 // Emits the current point: adds it to `totals`, one for each reduction, and writes it if this is
-// the last sweep. A total that is NULL starts here; any other has the point's lanes.
+// the last sweep. A total that is NULL starts here.
 void sweep_point(Emitter *emitter, const Sweep *sweep, LLVMValueRef *totals);

@@ -1,0 +1,182 @@
+// The compiler from end to end: read, lower, and then for each target plan, emit and optimise.
+#include "codegen/compile.h"
+
+#include "base/spelling.h"
+#include "codegen/step_writer.h"
+#include "ir/lowered.h"
+#include "passes/pipeline.h"
+
+#include <assert.h>
+#include <string.h>
+
+// The passes that `after` can name: the stages of a program, and then those of a plan.
+enum {
+    PASS_FUSE = STAGE_COUNT,
+    PASS_MEMORY,
+    PASS_COUNT
+};
+
+enum {
+    TARGET_KINDS = TARGET_CUDA + 1
+};
+
+typedef struct {
+    Arena *arena;
+    Recipe *recipe;
+    Emit emit;
+    const char *after;
+    Text *output;
+    Program *program;
+    Unit unit; // Here, so that it can be closed after memory has run out.
+} Job;
+
+static const char *pass_name(int pass) {
+    if (pass < STAGE_COUNT) {
+        return stage_name((Stage)pass);
+    }
+    return pass == PASS_FUSE ? "fuse" : "memory";
+}
+
+static bool list_passes(Error *error, int first) {
+    for (int pass = first; pass < PASS_COUNT; pass++) {
+        error_append(error, "%s %s", pass > first ? "," : "", pass_name(pass));
+    }
+    return false;
+}
+
+static bool find_pass(const char *name, int *found, Error *error) {
+    Spelling spelling = {.wanted = name};
+    for (*found = 0; *found < PASS_COUNT; ++*found) {
+        if (strcmp(name, pass_name(*found)) == 0) {
+            return true;
+        }
+        spelling_consider(&spelling, pass_name(*found));
+    }
+    error_set(error, "there is no pass '%s'", name);
+    if (spelling.nearest) {
+        error_append(error, " (did you mean '%s'?)", spelling.nearest);
+    }
+    error_append(error, "; the passes are");
+    return list_passes(error, 0);
+}
+
+static bool read_and_lower(Job *job, int last, Error *error) {
+    job->program = pipeline_read(job->arena, &job->recipe->sources, &job->recipe->defines, error);
+    if (!job->program) {
+        return false;
+    }
+    int stage = (int)job->program->stage;
+    if (last < stage) {
+        error_set(error, "%s is already lowered past '%s'; the passes from there on are",
+                  job->recipe->sources.files.items[0]->path, pass_name(last));
+        return list_passes(error, stage);
+    }
+    return pipeline_lower(job->program, (Stage)(last < STAGE_COUNT ? last : STAGE_COUNT - 1),
+                          error);
+}
+
+static bool wants(const Job *job, TargetKind kind) {
+    if (job->emit == EMIT_PTX) {
+        return kind == TARGET_CUDA;
+    }
+    return kind == TARGET_CPU ? job->recipe->for_cpu : job->recipe->for_cuda;
+}
+
+static Plan *plan_for(const Job *job, TargetKind kind) {
+    PlanOptions options = {.fuse = !job->recipe->no_fuse, .library_gemms = kind == TARGET_CUDA};
+    return plan_create(job->program, options);
+}
+
+static void print_plans(const Job *job, bool offsets) {
+    for (TargetKind kind = TARGET_CPU; kind <= TARGET_CUDA; kind++) {
+        if (wants(job, kind)) {
+            text_print(job->output, "%starget %s\n", job->output->length ? "\n" : "",
+                       kind == TARGET_CPU ? "cpu" : "cuda");
+            plan_print(plan_for(job, kind), offsets, job->output);
+        }
+    }
+}
+
+// Leaves the unit open, and optimised.
+static bool lower_target(Job *job, TargetKind kind, Target *target, Error *error) {
+    Unit *unit = &job->unit;
+    if (kind == TARGET_CPU) {
+        if (!unit_open_cpu(unit, job->recipe->cpu, error)) {
+            return false;
+        }
+        cpu_lower(target, unit, plan_for(job, kind));
+    } else if (!unit_open_gpu(unit, gpu_capability(job->program), error) ||
+               !gpu_lower(target, unit, plan_for(job, kind), error)) {
+        return false;
+    }
+    return unit_optimise(unit, error);
+}
+
+static bool generate_code(Job *job, Error *error) {
+    Target targets[TARGET_KINDS];
+    int count = 0;
+    for (TargetKind kind = TARGET_CPU; kind <= TARGET_CUDA; kind++) {
+        if (!wants(job, kind)) {
+            continue;
+        }
+        Target *target = &targets[count++];
+        if (!lower_target(job, kind, target, error)) {
+            return false;
+        }
+        if (job->emit == EMIT_LLVM) {
+            unit_print(&job->unit, job->output);
+        } else if (!target_emit_code(target, &job->unit, error)) {
+            return false;
+        }
+        unit_close(&job->unit);
+    }
+    if (job->emit == EMIT_PTX) {
+        *job->output = targets->code;
+    } else if (job->emit == EMIT_STEP) {
+        step_write(job->recipe, targets, count, job->output);
+    }
+    return true;
+}
+
+// Apart from its caller, so that none of its variables lives across the setjmp.
+__attribute__((noinline)) static bool run(Job *job, Error *error) {
+    int last = STAGE_COUNT - 1;
+    if ((job->after && !find_pass(job->after, &last, error)) || !read_and_lower(job, last, error)) {
+        return false;
+    }
+    if (job->emit != EMIT_IR) {
+        return generate_code(job, error);
+    }
+    if (last < STAGE_COUNT) {
+        lowered_print(job->program, job->output);
+    } else {
+        print_plans(job, last == PASS_MEMORY);
+    }
+    return true;
+}
+
+// The job is the caller's, since what a function changes in its own variables is lost by a jump.
+static bool run_within_memory(Job *job, jmp_buf *exhausted, Error *error) {
+    if (setjmp(*exhausted)) {
+        return FAIL(error, "the compiler ran out of memory");
+    }
+    return run(job, error);
+}
+
+bool compile(Arena *arena, Recipe *recipe, Emit emit, const char *after, Compilation *result,
+             Error *error) {
+    assert(recipe->for_cpu || recipe->for_cuda);
+    assert(!after || emit == EMIT_IR);
+    *result = (Compilation){.bytes.arena = arena};
+    Job job = {arena, recipe, emit, after, .output = &result->bytes};
+    jmp_buf exhausted;
+    jmp_buf *outer = arena->exhausted;
+    arena->exhausted = &exhausted;
+    bool done = run_within_memory(&job, &exhausted, error);
+    arena->exhausted = outer;
+    unit_close(&job.unit);
+    if (job.program) {
+        result->warnings = job.program->warnings;
+    }
+    return done;
+}

@@ -1,0 +1,234 @@
+// Deals a kernel's points out to threads. Neighbouring threads take neighbouring vectors, so a
+// warp's accesses coalesce. A row is reduced by one thread, one warp or one block, in a fixed
+// order.
+#include "codegen/gpu_kernel.h"
+
+#include "base/integer.h"
+#include "codegen/access.h"
+#include "codegen/instructions.h"
+#include "codegen/reduction.h"
+
+#include <assert.h>
+
+enum {
+    // 128 bits of 16-bit elements, which is the widest access.
+    MOST_LANES = 8,
+    // With fewer threads than about this, a large GPU has processors that stand idle.
+    BUSY_THREADS = 1 << 15,
+    // The longest rows that one thread keeps in its registers, and that one warp sweeps.
+    THREAD_COLUMNS = 16,
+    WARP_COLUMNS = 1024,
+    BLOCK_WARPS = BLOCK_THREADS / WARP_THREADS,
+    // How many reductions can pass through shared memory between two barriers.
+    SHARED_REDUCTIONS = 16,
+    SHARED_SPACE = 3,
+};
+
+Deal gpu_deal(const Kernel *kernel, int64_t points) {
+    int64_t columns = kernel->columns;
+    int lanes = (int)common_divisor(columns, MOST_LANES);
+    if (kernel->kind != KERNEL_ROW) {
+        while (lanes > 1 && points / lanes < BUSY_THREADS) {
+            lanes /= 2;
+        }
+        return (Deal){lanes, columns / lanes};
+    }
+    if (columns <= THREAD_COLUMNS) {
+        return (Deal){(int)columns, 1};
+    }
+    int64_t threads = columns <= WARP_COLUMNS ? WARP_THREADS : BLOCK_THREADS;
+    while (lanes > 1 && columns / lanes < threads) {
+        lanes /= 2;
+    }
+    return (Deal){lanes, threads};
+}
+
+// ---- Combining the totals of a row's threads ----
+
+// The 32 bits that the thread `distance` away in the warp, by exclusive or, holds.
+static LLVMValueRef exchange_word(Unit *unit, LLVMValueRef word, int distance) {
+    LLVMValueRef arguments[] = {whole_like(word, -1), word, whole_like(word, distance),
+                                whole_like(word, WARP_THREADS - 1)};
+    return unit_intrinsic(unit, "llvm.nvvm.shfl.sync.bfly.i32", NULL, 0, arguments, 4);
+}
+
+static LLVMValueRef exchange(Unit *unit, LLVMValueRef value, DType dtype, int distance) {
+    LLVMTypeRef type = LLVMTypeOf(value);
+    LLVMTypeRef word = register_type(unit, DTYPE_I32, 1);
+    if (dtype_size(dtype) < 8) {
+        LLVMValueRef bits = LLVMBuildZExtOrBitCast(unit->builder, value, word, "");
+        return LLVMBuildTruncOrBitCast(unit->builder, exchange_word(unit, bits, distance), type,
+                                       "");
+    }
+    LLVMValueRef halves = convert(unit, LLVMBitCast, value, LLVMVectorType(word, 2));
+    for (int i = 0; i < 2; i++) {
+        LLVMValueRef half = LLVMBuildExtractElement(unit->builder, halves, whole_of(word, i), "");
+        half = exchange_word(unit, half, distance);
+        halves = LLVMBuildInsertElement(unit->builder, halves, half, whole_of(word, i), "");
+    }
+    return convert(unit, LLVMBitCast, halves, type);
+}
+
+static LLVMValueRef fold_warp(Emitter *emitter, const Value *reduction, LLVMValueRef total) {
+    for (int distance = WARP_THREADS / 2; distance; distance /= 2) {
+        LLVMValueRef other = exchange(emitter->unit, total, reduction->dtype, distance);
+        total = reduction_combine(emitter, reduction, total, other);
+    }
+    return total;
+}
+
+// The place of the warps' totals for the reduction at `position`, from warp `first` on.
+static Span shared_span(Emitter *emitter, const Value *reduction, int32_t position,
+                        LLVMValueRef first, int count) {
+    Unit *unit = emitter->unit;
+    const char *name = "warp_totals";
+    LLVMTypeRef place = LLVMArrayType2(register_type(unit, DTYPE_I64, 1), BLOCK_WARPS);
+    LLVMValueRef shared = LLVMGetNamedGlobal(unit->module, name);
+    if (!shared) {
+        LLVMTypeRef type = LLVMArrayType2(place, SHARED_REDUCTIONS);
+        shared = LLVMAddGlobalInAddressSpace(unit->module, type, name, SHARED_SPACE);
+        LLVMSetInitializer(shared, LLVMGetUndef(type));
+        LLVMSetLinkage(shared, LLVMInternalLinkage);
+        LLVMSetAlignment(shared, BLOCK_WARPS * sizeof(int64_t));
+    }
+    int64_t size = dtype_size(reduction->dtype);
+    int64_t start = (int64_t)sizeof(int64_t) * BLOCK_WARPS * (position % SHARED_REDUCTIONS);
+    LLVMValueRef offset = emit_multiply_add(emitter, first, size, emit_number(emitter, start));
+    LLVMTypeRef byte = register_type(unit, DTYPE_U8, 1);
+    return (Span){.address = LLVMBuildGEP2(unit->builder, byte, shared, &offset, 1, ""),
+                  .dtype = reduction->dtype,
+                  .lanes = count,
+                  .alignment = size * count};
+}
+
+// Turns each warp's totals, from `first` up to `last`, into the block's.
+static void fold_block(Emitter *emitter, const Sweep *sweep, LLVMValueRef thread,
+                       LLVMValueRef *totals, int32_t first, int32_t last) {
+    if (sweep->number || first) {
+        unit_barrier(emitter->unit); // Slower warps may still be reading the totals before these.
+    }
+    LLVMValueRef leads = emit_equals(emitter, emit_remainder(emitter, thread, WARP_THREADS), 0);
+    Branch leader = branch_begin(emitter, leads, NOTHING_CARRIED);
+    LLVMValueRef warp = emit_quotient(emitter, thread, WARP_THREADS);
+    for (int32_t i = first; i < last; i++) {
+        const Value *reduction = sweep_reduction(emitter, sweep, i);
+        span_store(emitter, shared_span(emitter, reduction, i, warp, 1), totals[i]);
+    }
+    branch_end(emitter, &leader);
+    unit_barrier(emitter->unit);
+    for (int32_t i = first; i < last; i++) {
+        const Value *reduction = sweep_reduction(emitter, sweep, i);
+        Span all = shared_span(emitter, reduction, i, emit_number(emitter, 0), BLOCK_WARPS);
+        totals[i] = reduction_fold(emitter, reduction, span_load(emitter, all));
+    }
+}
+
+// ---- Rows ----
+
+// Gives the totals of this thread's columns.
+static void sweep_columns(Emitter *emitter, Deal deal, const Sweep *sweep, LLVMValueRef thread,
+                          LLVMValueRef *totals) {
+    int64_t columns = emitter->kernel->columns;
+    int64_t step = deal.row_threads * deal.lanes;
+    int32_t count = sweep->reductions.count;
+    for (int32_t i = 0; columns != step && i < count; i++) {
+        totals[i] = reduction_identity(emitter, sweep_reduction(emitter, sweep, i), deal.lanes);
+    }
+    LLVMValueRef first = emit_multiply_add(emitter, thread, deal.lanes, NULL);
+    // Where all threads take as many turns, a count that ptxas can see lets it unroll them.
+    bool is_even = columns % step == 0;
+    CountedLoop loop = loop_begin(emitter, is_even ? emit_number(emitter, 0) : first,
+                                  emit_number(emitter, columns), step, (Carried){totals, count});
+    LLVMValueRef column =
+        is_even ? emit_multiply_add(emitter, first, 1, loop.counter) : loop.counter;
+    emitter_set_column(emitter, column, deal.lanes, deal.lanes);
+    sweep_point(emitter, sweep, totals);
+    loop_end(emitter, &loop);
+}
+
+static void emit_sweep(Emitter *emitter, Deal deal, int32_t number, LLVMValueRef thread) {
+    Sweep sweep = sweep_describe(emitter, number);
+    int32_t count = sweep.reductions.count;
+    LLVMValueRef *totals = NEW(emitter->arena, LLVMValueRef, count);
+    sweep_columns(emitter, deal, &sweep, thread, totals);
+    for (int32_t i = 0; i < count; i++) {
+        const Value *reduction = sweep_reduction(emitter, &sweep, i);
+        totals[i] = reduction_fold(emitter, reduction, totals[i]);
+        if (deal.row_threads > 1) {
+            totals[i] = fold_warp(emitter, reduction, totals[i]);
+        }
+    }
+    for (int32_t i = 0; deal.row_threads == BLOCK_THREADS && i < count; i += SHARED_REDUCTIONS) {
+        fold_block(emitter, &sweep, thread, totals, i,
+                   (int32_t)min_of(i + SHARED_REDUCTIONS, count));
+    }
+    for (int32_t i = 0; i < count; i++) {
+        emitter_define(emitter, sweep.reductions.items[i], totals[i]);
+    }
+}
+
+static bool updates_rows_in_place(const Emitter *emitter) {
+    const Kernel *kernel = emitter->kernel;
+    bool *is_read = NEW(emitter->arena, bool, kernel->slots.count);
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        if (kernel->values.items[id].kind == VALUE_LOAD) {
+            is_read[kernel->values.items[id].slot] = true;
+        }
+    }
+    bool updates = false;
+    for (int32_t i = 0; i < kernel->writes.count; i++) {
+        updates |= kernel->writes.items[i].per_row && is_read[kernel->writes.items[i].slot];
+    }
+    return updates;
+}
+
+// `thread` counts within the row.
+static void emit_row(Emitter *emitter, Deal deal, LLVMValueRef thread) {
+    Unit *unit = emitter->unit;
+    for (int32_t number = 0; number < emitter->kernel->sweeps; number++) {
+        emit_invariants(emitter);
+        emit_sweep(emitter, deal, number, thread);
+    }
+    // Every thread must have read the old values before one of them writes the new.
+    if (deal.row_threads == BLOCK_THREADS && updates_rows_in_place(emitter)) {
+        unit_barrier(unit);
+    } else if (deal.row_threads == WARP_THREADS && updates_rows_in_place(emitter)) {
+        LLVMValueRef everyone = whole_of(register_type(unit, DTYPE_I32, 1), -1);
+        unit_intrinsic(unit, "llvm.nvvm.bar.warp.sync", NULL, 0, &everyone, 1);
+    }
+    Branch leader = branch_begin(emitter, emit_equals(emitter, thread, 0), NOTHING_CARRIED);
+    emit_row_writes(emitter);
+    branch_end(emitter, &leader);
+}
+
+void gpu_emit_kernel(Emitter *emitter, Deal deal, int threads, LLVMValueRef block,
+                     LLVMValueRef rows) {
+    Unit *unit = emitter->unit;
+    LLVMValueRef thread = unit_intrinsic(unit, "llvm.nvvm.read.ptx.sreg.tid.x", NULL, 0, NULL, 0);
+    thread = LLVMBuildZExtOrBitCast(unit->builder, thread, emitter->index_type, "");
+    block = LLVMBuildZExtOrBitCast(unit->builder, block, emitter->index_type, "");
+    rows = LLVMBuildTruncOrBitCast(unit->builder, rows, emitter->index_type, "");
+
+    LLVMValueRef row = NULL;
+    if (threads % deal.row_threads == 0) {
+        row = emit_quotient(emitter, thread, deal.row_threads);
+        row = emit_multiply_add(emitter, block, threads / deal.row_threads, row);
+    } else {
+        assert(emitter->kernel->kind != KERNEL_ROW);
+        thread = emit_multiply_add(emitter, block, threads, thread);
+        row = emit_quotient(emitter, thread, deal.row_threads);
+    }
+    thread = emit_remainder(emitter, thread, deal.row_threads);
+
+    // The threads of a row all go the same way, so no shuffle or barrier misses one.
+    Branch has_row = branch_begin(emitter, emit_below(emitter, row, rows), NOTHING_CARRIED);
+    emitter_set_row(emitter, row);
+    if (emitter->kernel->kind == KERNEL_ROW) {
+        emit_row(emitter, deal, thread);
+    } else {
+        LLVMValueRef column = emit_multiply_add(emitter, thread, deal.lanes, NULL);
+        emitter_set_column(emitter, column, deal.lanes, deal.lanes);
+        emit_point(emitter);
+    }
+    branch_end(emitter, &has_row);
+}

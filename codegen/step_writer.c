@@ -1,0 +1,169 @@
+// Writes the sections of step.bin, and then its header.
+#include "codegen/step_writer.h"
+
+#include "base/integer.h"
+
+#include <string.h>
+#include <zlib.h>
+
+enum {
+    SECTION_ALIGNMENT = 8
+};
+
+typedef struct {
+    Text *file;
+    Text strings;
+    uint32_t target; // That the next sections belong to.
+} Writer;
+
+static void pad(Text *text) {
+    static const char zeros[SECTION_ALIGNMENT] = {0};
+    text_append(text, zeros, -text->length % SECTION_ALIGNMENT);
+}
+
+static void add_section(Writer *writer, SectionTag tag, const void *bytes, size_t size) {
+    StepSection section = {tag, writer->target, size};
+    text_append(writer->file, &section, sizeof section);
+    if (size) {
+        text_append(writer->file, bytes, size);
+        pad(writer->file);
+    }
+}
+
+#define ADD_ITEMS(writer, tag, items, count) \
+    add_section(writer, tag, items, (size_t)(count) * sizeof *(items))
+
+static StepString add_string(Writer *writer, const char *string) {
+    if (!string || !*string) {
+        return 0;
+    }
+    StepString offset = (StepString)writer->strings.length;
+    text_append(&writer->strings, string, strlen(string) + 1);
+    return offset;
+}
+
+// A NUL follows the text.
+static void add_entry(Text *section, SourceKind kind, const char *name, const char *text,
+                      size_t size) {
+    StepSourceEntry entry = {kind, (uint32_t)strlen(name), size};
+    text_append(section, &entry, sizeof entry);
+    text_append(section, name, entry.name_size + 1);
+    text_append(section, text, size + 1);
+    pad(section);
+}
+
+static void add_option(Text *section, const char *name, const char *value) {
+    add_entry(section, SOURCE_OPTION, name, value, strlen(value));
+}
+
+static void add_source(Writer *writer, const Recipe *recipe) {
+    Text section = {.arena = writer->file->arena};
+    for (int32_t i = 0; i < recipe->sources.files.count; i++) {
+        const Source *source = recipe->sources.files.items[i];
+        if (!source->is_library) {
+            add_entry(&section, SOURCE_FILE, source->name, source->text, source->size);
+        }
+    }
+    for (int32_t i = 0; i < recipe->defines.count; i++) {
+        const char *define = recipe->defines.items[i];
+        add_entry(&section, SOURCE_DEFINE, "", define, strlen(define));
+    }
+    const char *one_target = recipe->for_cpu ? "cpu" : "cuda";
+    add_option(&section, "target", recipe->for_cpu && recipe->for_cuda ? "cpu,cuda" : one_target);
+    if (recipe->cpu) {
+        add_option(&section, "cpu", recipe->cpu);
+    }
+    if (recipe->no_fuse) {
+        add_option(&section, "no-fuse", "");
+    }
+    add_section(writer, SECTION_SOURCE, section.data, section.length);
+}
+
+static void add_program(Writer *writer, const Plan *plan) {
+    const Program *program = plan->program;
+    StepProgram record = {
+        .batch = program->settings.batch,
+        .accumulate = program->settings.accumulate,
+        .max_skips = program->settings.max_skips,
+        .precision = program->settings.precision,
+        .trains = program_trains(program),
+        .fused = plan->options.fuse,
+        .needs_full_rows = add_string(writer, program->needs_full_rows),
+    };
+    ADD_ITEMS(writer, SECTION_PROGRAM, &record, 1);
+}
+
+static void add_variables(Writer *writer, const Target *targets, int count) {
+    const Plan *plan = targets->plan;
+    const Program *program = plan->program;
+    StepVariable *records = NEW(program->arena, StepVariable, program->variables.count);
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        const Variable *variable = &program->variables.items[id];
+        records[id] = (StepVariable){
+            .name = add_string(writer, variable->name),
+            .role = variable->role,
+            .trained = variable->trained,
+            .type = variable->type,
+            .offset = plan->buffers.items[id].offset,
+        };
+        for (int i = 0; i < count; i++) {
+            records[id].readers |= targets[i].plan->readers[id];
+        }
+    }
+    ADD_ITEMS(writer, SECTION_VARIABLES, records, program->variables.count);
+}
+
+static void add_sites(Writer *writer, const Program *program) {
+    StepSite *records = NEW(program->arena, StepSite, program->sites.count);
+    for (int32_t i = 0; i < program->sites.count; i++) {
+        const IndexSite *site = &program->sites.items[i];
+        records[i] = (StepSite){.limit = site->limit, .row_size = site->row_size};
+        records[i].input = add_string(writer, site->input);
+        records[i].location = add_string(writer, site->location);
+    }
+    ADD_ITEMS(writer, SECTION_SITES, records, program->sites.count);
+}
+
+static void add_target(Writer *writer, const Target *target) {
+    StepTarget header = target->header;
+    header.name = add_string(writer, target->name);
+    ADD_ITEMS(writer, SECTION_TARGET, &header, 1);
+    size_t closing_nul = header.kind == TARGET_CUDA;
+    add_section(writer, SECTION_CODE, target->code.data, target->code.length + closing_nul);
+    StepKernel *kernels = NEW(target->arena, StepKernel, target->kernel_names.count);
+    for (int32_t i = 0; i < target->kernel_names.count; i++) {
+        kernels[i].name = add_string(writer, target->kernel_names.items[i]);
+        kernels[i].code_offset = target->code_offsets[i];
+    }
+    ADD_ITEMS(writer, SECTION_KERNELS, kernels, target->kernel_names.count);
+    ADD_ITEMS(writer, SECTION_LAUNCHES, target->launches.items, target->launches.count);
+    ADD_ITEMS(writer, SECTION_ARGUMENTS, target->arguments.items, target->arguments.count);
+    ADD_ITEMS(writer, SECTION_GEMMS, target->gemms.items, target->gemms.count);
+    add_section(writer, SECTION_TABLES, target->tables.data, target->tables.length);
+}
+
+static void fill_header(Text *file) {
+    StepHeader header = {.version = STEP_VERSION, .size = file->length};
+    memcpy(header.magic, STEP_MAGIC, sizeof header.magic);
+    memcpy(file->data, &header, sizeof header);
+    size_t start = offsetof(StepHeader, checksum) + sizeof header.checksum;
+    header.checksum = (uint32_t)crc32_z(0, (const Bytef *)file->data + start, file->length - start);
+    memcpy(file->data, &header, sizeof header);
+}
+
+void step_write(const Recipe *recipe, const Target *targets, int count, Text *file) {
+    Writer writer = {.file = file, .strings.arena = file->arena};
+    text_append(&writer.strings, "", 1);
+    text_append(file, &(StepHeader){0}, sizeof(StepHeader));
+    add_source(&writer, recipe);
+    add_program(&writer, targets->plan);
+    add_variables(&writer, targets, count);
+    add_sites(&writer, targets->plan->program);
+    for (int i = 0; i < count; i++) {
+        writer.target = (uint32_t)i;
+        add_target(&writer, &targets[i]);
+    }
+    writer.target = 0;
+    add_section(&writer, SECTION_STRINGS, writer.strings.data, writer.strings.length);
+    fill_header(file);
+}

@@ -1,0 +1,42 @@
+// A plan lowered for one target: what step.bin will hold of it, and the drivers that make it.
+#pragma once
+
+#include "codegen/llvm.h"
+#include "passes/plan.h"
+#include "runtime/step_format.h"
+
+// Its arrays live in the plan's arena.
+typedef struct {
+    Arena *arena;
+    const Plan *plan;
+    const char *name;
+    StepTarget header; // But for its name.
+    Strings kernel_names;
+    uint32_t *code_offsets; // For each kernel.
+    Text code, tables;
+    ARRAY(StepLaunch) launches;
+    ARRAY(StepArgument) arguments;
+    ARRAY(StepGemm) gemms;
+} Target;
+
+// Each fills the open unit with the plan's kernels, and the target with all but their code.
+void cpu_lower(Target *target, Unit *unit, const Plan *plan);
+bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error);
+// The least compute capability that the program's types allow.
+int gpu_capability(const Program *program);
+// Turns the optimised unit into the target's code.
+bool target_emit_code(Target *target, Unit *unit, Error *error);
+
+// ---- For the drivers ----
+
+Target target_begin(const Plan *plan, TargetKind kind, const char *name);
+// Names the next kernel after its form, for profilers, and returns its position.
+uint32_t target_add_kernel(Target *target, const char *form);
+const char *kernel_form(const Kernel *kernel);
+StepArgument target_argument(const Target *target, Argument argument);
+// Adds the call's arguments, one for each slot.
+void target_add_arguments(Target *target, const Call *call);
+// Adds a launch of the arguments from `launch.first_argument` on.
+void target_add_launch(Target *target, StepLaunch launch);
+// Closes a list, which holds the launches since the last one was closed.
+void target_end_list(Target *target, ListKind list);

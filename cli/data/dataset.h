@@ -1,0 +1,48 @@
+// The tensors of --data, matched with a trainer's inputs and fed to it a micro-batch at a time.
+#pragma once
+
+#include "cli/data/data_file.h"
+#include "cli/shuffle.h"
+#include "cli/trainer.h"
+
+// One input of the model, and its data.
+typedef struct {
+    ampc_tensor input;
+    const char *path; // Of the file that gave `tensor`, or NULL while none has.
+    StoredTensor tensor;
+    int64_t row_elements;
+    char *staging; // For one micro-batch. NULL unless the input is selected and has rows.
+} Column;
+
+typedef struct {
+    Arena *arena;
+    const Trainer *trainer;
+    ARRAY(DataFile *) files;
+    ARRAY(Column) columns;
+    Strings unmatched; // Names in the files that no input has.
+    int64_t rows;      // 0 where no selected input has rows.
+    int64_t used_rows; // Without a short last micro-batch, where the program cannot take one.
+    int64_t *order;    // The rows of the micro-batch being fed.
+} Dataset;
+
+// Makes a column without data for each input. End with dataset_close, which allows {0} too.
+void dataset_start(Dataset *dataset, Arena *arena, const Trainer *trainer);
+void dataset_close(Dataset *dataset);
+
+// Opens the files of --data, and gives their tensors to the columns.
+bool dataset_read(Dataset *dataset, const Options *options, Error *error);
+
+// `needs` holds AMPC_NEEDED_* bits, and stands for the inputs that have any of them.
+bool dataset_is_complete(const Dataset *dataset, uint32_t needs);
+// Checks that those inputs have data that fits, counts the rows, and sets the inputs without rows.
+bool dataset_select(Dataset *dataset, uint32_t needs, Error *error);
+
+// The rows of the micro-batch that begins at a position. Without data, it is a full one.
+int64_t dataset_rows_from(const Dataset *dataset, int64_t position);
+// Sets the selected inputs to that micro-batch.
+bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t position, Error *error);
+// The row of the data that is row `row` of that micro-batch.
+int64_t dataset_row_at(const Dataset *dataset, const Shuffle *shuffle, int64_t position,
+                       int64_t row);
+// Adds to the message of a bad index which row of the data holds it, unless that is -1.
+void dataset_name_row(int64_t row, Error *error);

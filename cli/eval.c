@@ -1,0 +1,204 @@
+// ampc eval: the loss and the metrics over all rows, and with --outputs the outputs for each.
+#include "base/integer.h"
+#include "cli/commands.h"
+#include "cli/data/dataset.h"
+#include "cli/json.h"
+#include "cli/message.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+// An output, gathered over the micro-batches.
+typedef struct {
+    ampc_tensor tensor;
+    bool has_rows;
+    char *data;
+    size_t filled;
+} Gathered;
+
+typedef struct {
+    Arena *arena;
+    const Options *options;
+    Trainer trainer;
+    Dataset dataset;
+    unsigned wanted; // AMPC_EVAL_* bits
+    int64_t micro_batches;
+    ARRAY(Gathered) outputs;
+    ARRAY(NamedType) output_types;
+} Evaluation;
+
+static const Shuffle in_order = {0};
+
+static bool has_tensor(const Trainer *trainer, ampc_kind kind) {
+    for (size_t i = 0; i < trainer->info.tensor_count; i++) {
+        if (trainer_tensor(trainer, i).kind == kind) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool has_loss(const Trainer *trainer) {
+    return step_find_variable(&trainer->step, RESULT_PREFIX, "loss", SUM_SUFFIX) != NULL;
+}
+
+// With --outputs, data without labels gives the outputs alone.
+static ExitStatus choose_results(Evaluation *evaluation, Error *error) {
+    const Options *options = evaluation->options;
+    bool with_loss = has_loss(&evaluation->trainer);
+    if (options->outputs && !has_tensor(&evaluation->trainer, AMPC_OUTPUT)) {
+        error_set(error, "--outputs has nothing to write: %s declares no `output`", options->path);
+        return STATUS_FAILED;
+    }
+    if (!options->outputs && !with_loss) {
+        error_set(error, "%s has no loss; give --outputs FILE for its outputs", options->path);
+        return STATUS_USAGE;
+    }
+    if (with_loss && options->outputs &&
+        dataset_is_complete(&evaluation->dataset, AMPC_NEEDED_FOR_OUTPUTS) &&
+        !dataset_is_complete(&evaluation->dataset, AMPC_NEEDED_FOR_LOSS)) {
+        say("the data lacks an input that the loss needs, so only the outputs are computed");
+        with_loss = false;
+    }
+    evaluation->wanted =
+        (with_loss ? AMPC_EVAL_LOSS : 0) | (options->outputs ? AMPC_EVAL_OUTPUTS : 0);
+    uint32_t needs =
+        (with_loss ? AMPC_NEEDED_FOR_LOSS : 0) | (options->outputs ? AMPC_NEEDED_FOR_OUTPUTS : 0);
+    return dataset_select(&evaluation->dataset, needs, error) ? STATUS_OK
+                                                              : status_without_data(options);
+}
+
+// An output whose first size is the batch has rows. Any other gains an axis of micro-batches.
+static bool plan_output(Evaluation *evaluation, ampc_tensor tensor, Error *error) {
+    const Dataset *dataset = &evaluation->dataset;
+    Type type = tensor_type(&tensor);
+    bool has_rows = dataset->rows && type.rank && type.sizes[0] == evaluation->trainer.info.batch;
+    if (has_rows) {
+        type.sizes[0] = dataset->used_rows;
+    } else if (dataset->rows && type.rank++ < MAX_RANK) {
+        memmove(type.sizes + 1, type.sizes, (size_t)tensor.rank * sizeof *type.sizes);
+        type.sizes[0] = evaluation->micro_batches;
+    }
+    if (!type_is_valid(type)) {
+        return FAIL(error, "the output `%s` is too large to gather over this data", tensor.name);
+    }
+    char *data = arena_allocate(evaluation->arena, (size_t)type_bytes(type), 1);
+    PUSH(evaluation->arena, evaluation->outputs, (Gathered){tensor, has_rows, data, 0});
+    PUSH(evaluation->arena, evaluation->output_types, (NamedType){tensor.name, type});
+    return true;
+}
+
+static bool plan_outputs(Evaluation *evaluation, Error *error) {
+    const Trainer *trainer = &evaluation->trainer;
+    for (size_t i = 0; evaluation->options->outputs && i < trainer->info.tensor_count; i++) {
+        ampc_tensor tensor = trainer_tensor(trainer, i);
+        if (tensor.kind == AMPC_OUTPUT && !plan_output(evaluation, tensor, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool gather_outputs(Evaluation *evaluation, int64_t rows, Error *error) {
+    for (int i = 0; i < evaluation->outputs.count; i++) {
+        Gathered *output = &evaluation->outputs.items[i];
+        size_t bytes = output->tensor.bytes;
+        if (output->has_rows) {
+            bytes = bytes / (size_t)evaluation->trainer.info.batch * (size_t)rows;
+        }
+        if (!succeeded(ampc_read_output(evaluation->trainer.handle, output->tensor.name,
+                                        output->data + output->filled, bytes),
+                       error)) {
+            return false;
+        }
+        output->filled += bytes;
+    }
+    return true;
+}
+
+static bool write_outputs(const Evaluation *evaluation, Error *error) {
+    if (!evaluation->options->outputs) {
+        return true;
+    }
+    SafetensorsWriter writer;
+    bool written =
+        safetensors_begin(&writer, evaluation->options->outputs, evaluation->output_types.items,
+                          (size_t)evaluation->output_types.count, error);
+    for (int i = 0; written && i < evaluation->outputs.count; i++) {
+        const Gathered *output = &evaluation->outputs.items[i];
+        written = safetensors_write(&writer, output->data, output->filled, error);
+    }
+    return written && safetensors_commit(&writer, error);
+}
+
+static bool evaluate_all(Evaluation *evaluation, ampc_evaluation *result, Error *error) {
+    ampc_trainer *handle = evaluation->trainer.handle;
+    for (int64_t number = 0; number < evaluation->micro_batches; number++) {
+        int64_t position = number * evaluation->trainer.info.batch;
+        int64_t rows = dataset_rows_from(&evaluation->dataset, position);
+        if (!dataset_feed(&evaluation->dataset, &in_order, position, error) ||
+            !succeeded(ampc_eval(handle, (size_t)rows, evaluation->wanted), error) ||
+            !gather_outputs(evaluation, rows, error)) {
+            return false;
+        }
+    }
+    return succeeded(ampc_finish_eval(handle, result), error);
+}
+
+static void print_result(const Evaluation *evaluation, const ampc_evaluation *result) {
+    bool with_loss = evaluation->wanted & AMPC_EVAL_LOSS;
+    const char *const *names = evaluation->trainer.info.metric_names;
+    size_t metric_count = with_loss ? result->metric_count : 0;
+    int64_t rows = evaluation->dataset.used_rows;
+    if (evaluation->options->json) {
+        print_json(stdout,
+                   json_pack("{so sI so}", "loss", number_to_json(with_loss ? result->loss : NAN),
+                             "rows", (json_int_t)rows, "metrics",
+                             metrics_to_json(names, result->metrics, metric_count)));
+        return;
+    }
+    printf("%-9s %" PRId64 "\n", "rows", rows);
+    if (with_loss) {
+        printf("%-9s %.6g\n", "loss", result->loss);
+    }
+    for (size_t i = 0; i < metric_count; i++) {
+        printf("%-9s %.6g\n", names[i], result->metrics[i]);
+    }
+}
+
+static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
+    const Options *options = evaluation->options;
+    const Trainer *trainer = &evaluation->trainer;
+    dataset_start(&evaluation->dataset, evaluation->arena, trainer);
+    if (!dataset_read(&evaluation->dataset, options, error)) {
+        return STATUS_FAILED;
+    }
+    ExitStatus status = choose_results(evaluation, error);
+    if (status != STATUS_OK) {
+        return status;
+    }
+    if (!options->weights.count && has_tensor(trainer, AMPC_PARAM)) {
+        say_warning("no --weights were given, so this evaluates the untrained model");
+    }
+    evaluation->micro_batches =
+        max_of(ceil_divide(evaluation->dataset.used_rows, trainer->info.batch), 1);
+    ampc_evaluation result = AMPC_EVALUATION_INIT;
+    if (!trainer_load_weights(trainer, options, error) || !plan_outputs(evaluation, error) ||
+        !evaluate_all(evaluation, &result, error) || !write_outputs(evaluation, error)) {
+        return STATUS_FAILED;
+    }
+    print_result(evaluation, &result);
+    return STATUS_OK;
+}
+
+ExitStatus run_eval(Program *program, Error *error) {
+    Evaluation evaluation = {.arena = program->arena, .options = program->options};
+    if (!trainer_open(&evaluation.trainer, program, program->recipe, NULL, error)) {
+        return STATUS_FAILED;
+    }
+    ExitStatus status = evaluate(&evaluation, error);
+    dataset_close(&evaluation.dataset);
+    trainer_close(&evaluation.trainer);
+    return status;
+}

@@ -1,0 +1,96 @@
+#include "cli/message.h"
+
+#include "base/error.h"
+#include "base/integer.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void print_plainly(FILE *stream, const char *text, size_t length) {
+    for (size_t at = 0; at < length; at++) {
+        unsigned char byte = (unsigned char)text[at];
+        bool is_control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7f;
+        fputc(is_control ? '?' : byte, stream);
+    }
+}
+
+bool is_interactive(void) {
+    const char *terminal = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+const char *colour(const char *sequence) {
+    const char *no_colour = getenv("NO_COLOR");
+    return is_interactive() && !(no_colour && *no_colour) ? sequence : "";
+}
+
+static void finish_line(const char *text) {
+    print_plainly(stderr, text, strlen(text));
+    fputc('\n', stderr);
+}
+
+void say(const char *format, ...) {
+    Error note;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note.message, sizeof note.message, format, arguments);
+    va_end(arguments);
+    fputs("ampc: ", stderr);
+    finish_line(note.message);
+}
+
+static void say_with_label(const char *label, const char *sequence, const char *message) {
+    const char *own = memmem(message, strcspn(message, "\n"), label, strlen(label));
+    if (own && own - message > 2 && strncmp(own - 2, ": ", 2) == 0) {
+        print_plainly(stderr, message, (size_t)(own - message));
+    } else {
+        fputs("ampc: ", stderr);
+        own = own == message ? own : NULL;
+    }
+    fprintf(stderr, "%s%s%s", colour(sequence), label, colour(COLOUR_END));
+    finish_line(own ? own + strlen(label) : message);
+}
+
+void say_error(const char *message) {
+    say_with_label("error: ", COLOUR_RED, message);
+}
+
+void say_warning(const char *message) {
+    say_with_label("warning: ", COLOUR_MAGENTA, message);
+}
+
+Words bytes_in_words(int64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+    double amount = (double)bytes;
+    int unit = 0;
+    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++) {
+        amount /= 1024;
+    }
+    Words words;
+    snprintf(words.text, sizeof words.text, "%.*f %s", unit > 0, amount, units[unit]);
+    return words;
+}
+
+Words time_in_words(double seconds) {
+    Words words;
+    int64_t whole = (int64_t)seconds;
+    if (whole < 60) {
+        snprintf(words.text, sizeof words.text, "%.1fs", seconds);
+    } else if (whole < 3600) {
+        snprintf(words.text, sizeof words.text, "%" PRId64 "m%02" PRId64 "s", whole / 60,
+                 whole % 60);
+    } else {
+        snprintf(words.text, sizeof words.text, "%" PRId64 "h%02" PRId64 "m", whole / 3600,
+                 whole / 60 % 60);
+    }
+    return words;
+}
+
+Words counted(int64_t count, const char *noun) {
+    Words words;
+    snprintf(words.text, sizeof words.text, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
+    return words;
+}

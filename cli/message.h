@@ -1,0 +1,37 @@
+// Messages on standard error, and text for people in general.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+// "ampc: MESSAGE"
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+// "ampc: error: MESSAGE". A message of the compiler, which begins with its place, stays as it is.
+void say_error(const char *message);
+void say_warning(const char *message);
+
+// Names come out of files, and must not steer a terminal: control characters become '?'.
+void print_plainly(FILE *stream, const char *text, size_t length);
+
+// Whether standard error is a terminal on which a line can be redrawn.
+bool is_interactive(void);
+// The escape sequence itself, or "" where colour is not wanted.
+const char *colour(const char *sequence);
+
+#define COLOUR_RED "\033[1;31m"
+#define COLOUR_GREEN "\033[32m"
+#define COLOUR_MAGENTA "\033[1;35m"
+#define COLOUR_END "\033[0m"
+
+// Returned by value, for printf("%s", bytes_in_words(n).text).
+typedef struct {
+    char text[48];
+} Words;
+
+// "1.5 MiB"
+Words bytes_in_words(int64_t bytes);
+// "4.2s", "3m07s" or "2h05m"
+Words time_in_words(double seconds);
+// "1 row" or "2 rows"
+Words counted(int64_t count, const char *noun);

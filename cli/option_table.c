@@ -1,0 +1,138 @@
+// Every command and option, and the help that is made of them.
+#include "cli/option_table.h"
+
+#include <stdio.h>
+
+enum {
+    COMPILE = 1 << COMMAND_COMPILE,
+    TRAIN = 1 << COMMAND_TRAIN,
+    EVAL = 1 << COMMAND_EVAL,
+    BENCH = 1 << COMMAND_BENCH,
+    INSPECT = 1 << COMMAND_INSPECT,
+    ALL = (1 << COMMAND_COUNT) - 1
+};
+
+#define FIELD(name) offsetof(Options, name)
+
+const Option option_table[] = {
+    {"-o", "FILE", VALUE_OUTPUT, FIELD(output), COMPILE, "where to write the result"},
+    {"--emit", "ir|llvm|ptx", VALUE_CHOICE, FIELD(emit), COMPILE,
+     "print the lowered program, LLVM IR or PTX"},
+    {"--after", "PASS", VALUE_TEXT, FIELD(after), COMPILE, "with --emit ir: stop after this pass"},
+    {"--data", "DATA", VALUE_LIST, FIELD(data), TRAIN | EVAL,
+     "a safetensors file, or INPUT=FILE for IDX; repeatable"},
+    {"--epochs", "N", VALUE_COUNT, FIELD(epochs), TRAIN, "passes over the data (default 1)"},
+    {"--windows", "N", VALUE_COUNT, FIELD(windows), TRAIN, "stop after N windows instead"},
+    {"--no-shuffle", NULL, VALUE_NONE, FIELD(no_shuffle), TRAIN,
+     "take the rows in the data's order"},
+    {"--log", "FILE", VALUE_OUTPUT, FIELD(log), TRAIN, "write a line of JSON for each window"},
+    {"--export", "FILE", VALUE_OUTPUT, FIELD(export), TRAIN,
+     "write the trained weights as safetensors"},
+    {"--outputs", "FILE", VALUE_OUTPUT, FIELD(outputs), EVAL,
+     "write the model's outputs as safetensors"},
+    {"--weights", "FILE", VALUE_LIST, FIELD(weights), TRAIN | EVAL,
+     "load weights from safetensors; repeatable"},
+    {"--fresh", "GLOB", VALUE_LIST, FIELD(fresh), TRAIN | EVAL,
+     "keep these tensors' initial values; repeatable"},
+    {"--rename", "OLD=NEW", VALUE_PAIRS, FIELD(renames), TRAIN | EVAL,
+     "replace a prefix of the weights' names; repeatable"},
+    {"--seed", "N", VALUE_SEED, FIELD(seed), TRAIN | EVAL | BENCH,
+     "for all random numbers (default 0)"},
+    {"--device", "auto|cpu|cuda[:N]", VALUE_DEVICE, FIELD(device), TRAIN | EVAL | BENCH,
+     "where to run (default auto)"},
+    {"--threads", "N", VALUE_COUNT, FIELD(threads), TRAIN | EVAL | BENCH,
+     "on the CPU (default: one for each core)"},
+    {"--json", NULL, VALUE_NONE, FIELD(json), EVAL | BENCH | INSPECT, "print the result as JSON"},
+    {"-D", "NAME=EXPR", VALUE_PAIRS, FIELD(defines), ALL,
+     "replace a const or a train setting; repeatable"},
+    {"--target", "cpu,cuda", VALUE_TARGET, FIELD(target), ALL, "compile for one of these, or both"},
+    {"--cpu", "NAME", VALUE_TEXT, FIELD(cpu), ALL,
+     "the CPU to compile for, as LLVM names it, or native"},
+    {"--no-fuse", NULL, VALUE_NONE, FIELD(no_fuse), ALL & ~BENCH,
+     "compile one kernel for each operation"},
+    {"--help", NULL, VALUE_NONE, FIELD(help), ALL, "print this text"},
+    {"--version", NULL, VALUE_NONE, FIELD(version), ALL, "print the release"},
+    {0},
+};
+
+const CommandText command_table[COMMAND_COUNT] = {
+    [COMMAND_COMPILE] =
+        {
+            .title = "ampc",
+            .operand = "MODEL.ir",
+            .usage = "MODEL.ir -o step.bin [OPTION]...\n"
+                     "       ampc MODEL.ir --emit ir|llvm|ptx [OPTION]...\n"
+                     "       ampc COMMAND PROGRAM [OPTION]...",
+            .description =
+                "Compiles a model into one mixed-precision training step, for any x86-64-v3 CPU\n"
+                "and for CUDA. Given a step.bin instead, it recompiles the source stored in it.",
+            .example = "ampc model.ir -o step.bin -D batch=64 -D precision=bf16",
+        },
+    [COMMAND_TRAIN] =
+        {
+            .word = "train",
+            .title = "ampc train",
+            .operand = "PROGRAM",
+            .summary = "train a program on a data set",
+            .usage = "PROGRAM --data DATA [OPTION]...",
+            .description = "Trains PROGRAM, a step.bin or a model that is compiled on the fly.\n"
+                           "The exit status is 3 if training diverges.",
+            .example = "ampc train step.bin --data image=images.gz --data label=labels.gz \\\n"
+                       "      --epochs 3 --log run.jsonl --export weights.safetensors",
+        },
+    [COMMAND_EVAL] =
+        {
+            .word = "eval",
+            .title = "ampc eval",
+            .operand = "PROGRAM",
+            .summary = "measure the loss and the metrics, or compute the outputs",
+            .usage = "PROGRAM --data DATA [OPTION]...",
+            .description = "Evaluates PROGRAM, a step.bin or a model, on every row of the data.",
+            .example = "ampc eval step.bin --weights weights.safetensors --data test.safetensors",
+        },
+    [COMMAND_BENCH] =
+        {
+            .word = "bench",
+            .title = "ampc bench",
+            .operand = "PROGRAM",
+            .summary = "time the fused step against the unfused one",
+            .usage = "PROGRAM [OPTION]...",
+            .description =
+                "Times PROGRAM, a step.bin or a model, fused and unfused on random inputs.",
+            .example = "ampc bench model.ir --device cpu --threads 4",
+        },
+    [COMMAND_INSPECT] =
+        {
+            .word = "inspect",
+            .title = "ampc inspect",
+            .operand = "FILE",
+            .summary = "describe a program, or a file of data or weights",
+            .usage = "FILE [OPTION]...",
+            .description = "Describes a step.bin, a model, a safetensors file or an IDX file.",
+            .example = "ampc inspect step.bin --json",
+        },
+};
+
+const char *command_title(Command command) {
+    return command_table[command].title;
+}
+
+void options_print_help(Command command) {
+    const CommandText *text = &command_table[command];
+    printf("usage: %s %s\n\n%s\n", text->title, text->usage, text->description);
+    if (command == COMMAND_COMPILE) {
+        printf("\ncommands, each with its own --help:\n");
+        for (int other = COMMAND_COMPILE + 1; other < COMMAND_COUNT; other++) {
+            printf("  %-9s%s\n", command_table[other].word, command_table[other].summary);
+        }
+    }
+    printf("\noptions:\n");
+    for (const Option *option = option_table; option->name; option++) {
+        if (option_belongs(option, command)) {
+            int width =
+                printf("  %s %s", option->name, option->value_name ? option->value_name : "");
+            printf("%*s%s\n", 30 - width, "", option->help);
+        }
+    }
+    printf("\nexample:\n  %s\n", text->example);
+}

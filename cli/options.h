@@ -1,0 +1,47 @@
+// The command line: one table of options drives the parser, the checks and --help.
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+typedef enum {
+    COMMAND_COMPILE, // The one that has no name.
+    COMMAND_TRAIN,
+    COMMAND_EVAL,
+    COMMAND_BENCH,
+    COMMAND_INSPECT,
+} Command;
+
+enum {
+    COMMAND_COUNT = COMMAND_INSPECT + 1
+};
+
+// An option that was not given is 0, NULL or empty. Strings point into argv.
+typedef struct {
+    Command command;
+    const char *path; // The model, the step.bin or the file to inspect.
+    bool help, version;
+
+    const char *output, *emit, *after;
+    Strings defines;
+    const char *target, *cpu;
+    bool no_fuse;
+
+    const char *device;
+    uint64_t threads, seed;
+    Strings data, weights, fresh, renames;
+    uint64_t epochs, windows;
+    bool no_shuffle;
+    const char *log, *export, *outputs;
+    bool json;
+} Options;
+
+// `words` follow the program's name, and end with NULL. A failure is a mistake of usage, and
+// `options->command` is set even then.
+bool options_parse(Arena *arena, char **words, Options *options, Error *error);
+void options_print_help(Command command);
+// "ampc", "ampc train" and so on.
+const char *command_title(Command command);
+
+// Whether any option was given that decides what the compiler makes.
+bool options_change_program(const Options *options);

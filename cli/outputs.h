@@ -1,0 +1,9 @@
+// Guards around the files that the options ask a command to write.
+#pragma once
+
+#include "cli/options.h"
+
+// Finds, before any work is done, an output that cannot be written or that is named twice.
+bool check_outputs(Arena *arena, const Options *options, Error *error);
+// Whoever reads a file calls this. It fails where an output would replace that file.
+bool protect_input(const Options *options, const char *path, Error *error);

@@ -1,0 +1,215 @@
+// Prints a program in the form that docs/lowered.md describes.
+#include "ir/lowered.h"
+
+#include "ir/lowered_syntax.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool is_plain(const char *name) {
+    const char *at = name;
+    while (is_name_byte(*at)) {
+        at++;
+    }
+    return at != name && *at == '\0';
+}
+
+static void print_string(Text *text, const char *string) {
+    text_print(text, "\"");
+    for (const char *at = string; *at; at++) {
+        if ((unsigned char)*at < ' ' || *at == 0x7f) {
+            text_print(text, "\\x%02x", (unsigned)*at);
+        } else {
+            text_print(text, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+        }
+    }
+    text_print(text, "\"");
+}
+
+static void print_name(Text *text, const char *name) {
+    if (is_plain(name)) {
+        text_print(text, "%s", name);
+    } else {
+        print_string(text, name);
+    }
+}
+
+static void print_reference(Text *text, const Program *program, VariableId id) {
+    text_print(text, " @");
+    print_name(text, program->variables.items[id].name);
+}
+
+static void print_fields(Text *text, Fields fields, const void *record) {
+    for (int i = 0; i < fields.count; i++) {
+        const void *member = (const char *)record + fields.items[i].offset;
+        text_print(text, " %s=", fields.items[i].name);
+        switch (fields.items[i].kind) {
+        case FIELD_INTEGER:
+            text_print(text, "%" PRId64, *(const int64_t *)member);
+            break;
+        case FIELD_REAL:
+            text_print(text, "%s", real_to_text(*(const double *)member, DTYPE_F64).text);
+            break;
+        case FIELD_DTYPE:
+            text_print(text, "%s", dtype_name(*(const DType *)member));
+            break;
+        case FIELD_STRING:
+            print_string(text, *(const char *const *)member);
+            break;
+        }
+    }
+    text_print(text, "\n");
+}
+
+static void print_settings(Text *text, const Program *program) {
+    const Settings *settings = &program->settings;
+    text_print(text, "settings");
+    print_fields(text, settings_fields(), settings);
+    text_print(text, "loss_scale %s", settings->loss_scale.dynamic ? "dynamic" : "fixed");
+    print_fields(text, loss_scale_fields(settings->loss_scale.dynamic), &settings->loss_scale);
+    text_print(text, "clip %s", clip_kind_name(settings->clip.kind));
+    print_fields(text, clip_fields(settings->clip.kind), &settings->clip);
+    if (program->needs_full_rows) {
+        text_print(text, "needs_full_rows ");
+        print_string(text, program->needs_full_rows);
+        text_print(text, "\n");
+    }
+    for (int i = 0; i < program->sites.count; i++) {
+        text_print(text, "site");
+        print_fields(text, site_fields(), &program->sites.items[i]);
+    }
+}
+
+static void print_variable(Text *text, const Program *program, VariableId id) {
+    const Variable *variable = &program->variables.items[id];
+    text_print(text, "%s", role_name(variable->role));
+    print_reference(text, program, id);
+    text_print(text, " : %s", type_name(variable->type).text);
+    if (variable->owner != NONE) {
+        text_print(text, " of");
+        print_reference(text, program, variable->owner);
+    }
+    text_print(text, "%s\n", variable->trained ? " trained" : "");
+}
+
+// A label that repeats gets .2, .3 and so on.
+static const char **name_nodes(Arena *arena, const Graph *graph) {
+    const char **names = NEW(arena, const char *, graph->count);
+    Table last_suffixes = {0};
+    for (NodeId id = 0; id < graph->count; id++) {
+        const char *label = graph->items[id].label;
+        if (!label || !is_plain(label) || !is_label(label) || op_is_effect(graph->items[id].op)) {
+            names[id] = arena_format(arena, "%d", id);
+            continue;
+        }
+        const char *name = label;
+        int32_t suffix = table_get(&last_suffixes, label, strlen(label));
+        while (table_get(&last_suffixes, name, strlen(name)) != NONE) {
+            name = arena_format(arena, "%s.%d", label, ++suffix);
+        }
+        table_set(arena, &last_suffixes, label, strlen(label), suffix);
+        table_set(arena, &last_suffixes, name, strlen(name), 1);
+        names[id] = name;
+    }
+    return names;
+}
+
+static void print_constant(Text *text, Scalar value, DType dtype) {
+    if (dtype_is_real(dtype)) {
+        text_print(text, " %s", real_to_text(value.real, dtype).text);
+    } else if (dtype == DTYPE_BOOL) {
+        text_print(text, " %s", value.integer ? "true" : "false");
+    } else {
+        text_print(text, " %" PRId64, value.integer);
+    }
+}
+
+static void print_attributes(Text *text, const Node *node) {
+    const char *names = op_info(node->op)->attributes;
+    if (node->op == OP_PERMUTE) {
+        text_print(text, " %s=[", names);
+        for (int axis = 0; axis < node->type.rank; axis++) {
+            text_print(text, "%s%" PRId64, axis ? "," : "", node->attributes[axis]);
+        }
+        text_print(text, "]");
+        return;
+    }
+    for (int i = 0; *names; i++) {
+        int length = attribute_name_length(&names);
+        text_print(text, " %.*s=%" PRId64, length, names, node->attributes[i]);
+        names += length;
+    }
+}
+
+static void print_node(Text *text, const Program *program, const Node *node,
+                       const char *const *names) {
+    text_print(text, "%s", op_info(node->op)->name);
+    if (op_names_variable(node->op)) {
+        print_reference(text, program, node->variable);
+    }
+    if (node->op == OP_CONSTANT) {
+        print_constant(text, node->constant, node->type.dtype);
+    }
+    for (int i = 0; i < node->operand_count; i++) {
+        const char *separator = i || op_names_variable(node->op) ? "," : "";
+        bool is_condition = node->op == OP_STORE && i == 1;
+        text_print(text, "%s %%%s", is_condition ? " if" : separator, names[node->operands[i]]);
+    }
+    print_attributes(text, node);
+    if (!op_is_effect(node->op)) {
+        text_print(text, " : %s", type_name(node->type).text);
+    }
+}
+
+// The last place in the model that a comment has accounted for.
+typedef struct {
+    const Source *source;
+    int32_t offset;
+    int line;
+} Remark;
+
+static void print_remark(Text *text, const Origin *node_origin, Remark *last) {
+    const Origin *origin = origin_in_model(node_origin);
+    if (!origin || !origin->source || origin->source->is_library ||
+        (origin->source == last->source && origin->offset == last->offset) ||
+        lowered_recognise(origin->source)) {
+        return;
+    }
+    Remark remark = {origin->source, origin->offset, origin_line(origin)};
+    if (remark.source != last->source || remark.line != last->line) {
+        text_print(text, "  # ");
+        print_name(text, remark.source->name);
+        text_print(text, ":%d", remark.line);
+    }
+    *last = remark;
+}
+
+static void print_region(Text *text, const Program *program, Region region) {
+    const Graph *graph = &program->regions[region];
+    const char **names = name_nodes(text->arena, graph);
+    Remark last = {0};
+    text_print(text, "\n%s {\n", region_name(region));
+    for (NodeId id = 0; id < graph->count; id++) {
+        const Node *node = &graph->items[id];
+        text_print(text, "  ");
+        if (!op_is_effect(node->op)) {
+            text_print(text, "%%%s = ", names[id]);
+        }
+        print_node(text, program, node, names);
+        print_remark(text, node->origin, &last);
+        text_print(text, "\n");
+    }
+    text_print(text, "}\n");
+}
+
+void lowered_print(const Program *program, Text *text) {
+    text_print(text, LOWERED_MARK " " AMPC_RELEASE " after %s\n\n", stage_name(program->stage));
+    print_settings(text, program);
+    text_print(text, "\n");
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        print_variable(text, program, id);
+    }
+    for (int region = 0; region < REGION_COUNT; region++) {
+        print_region(text, program, (Region)region);
+    }
+}

@@ -1,0 +1,2 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+ampc_test(base SOURCES ${sources} LIBRARIES ampc_base)

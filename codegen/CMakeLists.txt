@@ -61,3 +61,7 @@ foreach(linker lld gold)
     break()
   endif()
 endforeach()
+if(AMPC_HAS_lld)
+  # Criterion finds its tests between the bounds of a section, which lld would otherwise discard.
+  target_link_options(ampc_codegen INTERFACE LINKER:-z,nostart-stop-gc)
+endif()

@@ -50,7 +50,8 @@ target_include_directories(ampc_codegen SYSTEM PUBLIC ${llvm_headers})
 target_link_libraries(ampc_codegen
   PUBLIC ampc_passes ZLIB::ZLIB Threads::Threads
   PRIVATE ${llvm_libraries} ${system_libraries} stdc++)
-target_link_options(ampc_codegen INTERFACE LINKER:--gc-sections)
+target_link_options(ampc_codegen INTERFACE
+  $<$<NOT:$<BOOL:$<TARGET_PROPERTY:AMPC_KEEP_SECTIONS>>>:LINKER:--gc-sections>)
 
 # The default linker takes several seconds over each program that holds LLVM.
 include(CheckLinkerFlag)
@@ -61,7 +62,3 @@ foreach(linker lld gold)
     break()
   endif()
 endforeach()
-if(AMPC_HAS_lld)
-  # Criterion finds its tests between the bounds of a section, which lld would otherwise discard.
-  target_link_options(ampc_codegen INTERFACE LINKER:-z,nostart-stop-gc)
-endif()

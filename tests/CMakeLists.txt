@@ -11,6 +11,8 @@ function(ampc_test name)
   cmake_parse_arguments(TEST "GPUSIM" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(test_${name} ${TEST_SOURCES})
   target_link_libraries(test_${name} PRIVATE ${TEST_LIBRARIES} PkgConfig::CRITERION)
+  # Nothing refers to the section in which Criterion finds the tests.
+  set_target_properties(test_${name} PROPERTIES AMPC_KEEP_SECTIONS ON)
   target_compile_definitions(test_${name} PRIVATE
     SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
     HAVE_GPUSIM=$<BOOL:${CUDAToolkit_FOUND}>)
@@ -20,6 +22,7 @@ function(ampc_test name)
   add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:test_${name}>)
   # Criterion exits with 0 after a leak unless the sanitizer aborts.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=abort_on_error=1)
+  set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "Tested: 0 ")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -8,3 +8,35 @@ set(dependencies Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON ${CMAKE_DL_LIBS}
 file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c)
 add_library(ampc_runtime STATIC ${sources})
 target_link_libraries(ampc_runtime PUBLIC ampc_base ${dependencies})
+
+# CUDA's headers are needed to build, and its libraries only once a GPU is asked for.
+if(CUDAToolkit_FOUND)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.c)
+  set_source_files_properties(no_cuda.c PROPERTIES HEADER_FILE_ONLY ON)
+  target_sources(ampc_runtime PRIVATE ${cuda_sources})
+  target_include_directories(ampc_runtime SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(ampc_runtime PRIVATE
+    AMPC_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+endif()
+
+# libampc.so and libampc.a are made from one object, in which only ampc_* stays global, so that
+# neither can clash with a name in the program that links it.
+set(object ${CMAKE_CURRENT_BINARY_DIR}/ampc.o)
+add_custom_command(OUTPUT ${object}
+  COMMAND ${CMAKE_LINKER} -r -o ${object}
+    --whole-archive $<TARGET_FILE:ampc_runtime> --no-whole-archive $<TARGET_FILE:ampc_base>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${object}
+  DEPENDS ampc_runtime ampc_base
+  VERBATIM)
+add_custom_target(ampc_object DEPENDS ${object})
+
+add_library(ampc_shared SHARED ${object})
+add_library(ampc_static STATIC ${object})
+foreach(library ampc_shared ampc_static)
+  add_dependencies(${library} ampc_object)
+  target_link_libraries(${library} PRIVATE ${dependencies})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME ampc LINKER_LANGUAGE C
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
+set_target_properties(ampc_shared PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

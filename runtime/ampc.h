@@ -146,12 +146,12 @@ AMPC_API ampc_status ampc_get_tensor(const ampc_trainer *trainer, size_t index,
 AMPC_API ampc_status ampc_set_input(ampc_trainer *trainer, const char *name, const void *data,
                                     size_t bytes);
 /* Queues one micro-batch, and closes the window if that fills it. It waits only when the device is
- * a fixed number of windows behind. AMPC_BAD_INDEX and AMPC_DIVERGED tell of an earlier window, at
- * a call that does not depend on timing; after AMPC_BAD_INDEX this micro-batch is still queued. */
+ * several micro-batches behind. AMPC_BAD_INDEX and AMPC_DIVERGED tell of an earlier window, at a
+ * call that does not depend on timing; after AMPC_BAD_INDEX this micro-batch is still queued. */
 AMPC_API ampc_status ampc_train(ampc_trainer *trainer, size_t rows);
 /* Closes a part-filled window. Does nothing where none is open. */
 AMPC_API ampc_status ampc_flush(ampc_trainer *trainer);
-/* Waits for all queued work, and returns any error that it met. */
+/* Waits for all queued work, and returns the oldest error that no call has returned yet. */
 AMPC_API ampc_status ampc_wait(ampc_trainer *trainer);
 /* Multiplies `lr` in the windows that close from now on. */
 AMPC_API ampc_status ampc_set_lr_factor(ampc_trainer *trainer, double factor);

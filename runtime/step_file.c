@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -193,22 +194,25 @@ static bool is_valid_site(const StepFile *file, const StepSite *site) {
     return is_string(file, site->input) && is_string(file, site->location) && site->row_size >= 0;
 }
 
-static bool is_valid_matrix(const TargetView *target, const StepMatrix *matrix, int64_t batch,
-                            int64_t rows, int64_t columns) {
+int64_t step_matrix_bytes(const StepMatrix *matrix, int64_t batch, int64_t rows, int64_t columns) {
     int64_t lines = matrix->transposed ? columns : rows;
     int64_t width = matrix->transposed ? rows : columns;
     int64_t last_matrix;
     int64_t last_line;
-    if (matrix->dtype >= DTYPE_COUNT || matrix->transposed > 1 || matrix->leading < width ||
-        matrix->batch_stride < 0 ||
+    if (matrix->leading < width || matrix->batch_stride < 0 ||
         !checked_multiply(batch - 1, matrix->batch_stride, &last_matrix) ||
         !checked_multiply(lines - 1, matrix->leading, &last_line) ||
         max_of(last_matrix, last_line) > MAX_MEMORY_BYTES) {
-        return false;
+        return INT64_MAX;
     }
-    int64_t size = dtype_size((DType)matrix->dtype);
-    return dtype_is_real((DType)matrix->dtype) && matrix->offset % size == 0 &&
-           is_in_block(target, matrix->offset, (last_matrix + last_line + width) * size);
+    return (last_matrix + last_line + width) * dtype_size((DType)matrix->dtype);
+}
+
+static bool is_valid_matrix(const TargetView *target, const StepMatrix *matrix, int64_t batch,
+                            int64_t rows, int64_t columns) {
+    return matrix->dtype < DTYPE_COUNT && dtype_is_real((DType)matrix->dtype) &&
+           matrix->transposed <= 1 && matrix->offset % dtype_size((DType)matrix->dtype) == 0 &&
+           is_in_block(target, matrix->offset, step_matrix_bytes(matrix, batch, rows, columns));
 }
 
 static bool is_valid_gemm(const TargetView *target, const StepGemm *gemm) {
@@ -330,4 +334,13 @@ const StepVariable *step_find_variable(const StepFile *file, const char *prefix,
         }
     }
     return NULL;
+}
+
+int64_t *step_resolve_arguments(const TargetView *target, const void *block) {
+    int64_t *values = calloc(target->arguments.count + 1, sizeof *values);
+    for (size_t i = 0; values && i < target->arguments.count; i++) {
+        const StepArgument *argument = &target->arguments.items[i];
+        values[i] = argument->value + (argument->is_address ? (intptr_t)block : 0);
+    }
+    return values;
 }

@@ -1,4 +1,4 @@
-// Reads a step.bin that is in memory. It allocates nothing: every pointer leads into those bytes.
+// Reads a step.bin that is in memory. A StepFile owns nothing: it points into those bytes.
 //
 // Parsing has two stages, so that a file of any version can still be recompiled. Errors name no
 // file; the caller adds that.
@@ -69,3 +69,10 @@ const StepVariable *step_find_variable(const StepFile *file, const char *prefix,
                                        const char *suffix);
 // The rest of a variable's name after the prefix, or NULL where it begins otherwise.
 const char *step_name_after(const StepFile *file, const StepVariable *variable, const char *prefix);
+
+// From the first element of a batch of matrices to the end of the last; INT64_MAX where the strides
+// make no sense.
+int64_t step_matrix_bytes(const StepMatrix *matrix, int64_t batch, int64_t rows, int64_t columns);
+// The target's arguments as kernels take them, for a block at that address. The caller frees them.
+// Returns NULL where memory runs out.
+int64_t *step_resolve_arguments(const TargetView *target, const void *block);

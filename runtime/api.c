@@ -1,0 +1,259 @@
+// The boundary of the library. It refuses NULL, adapts structs of other releases' sizes, and keeps
+// the caller's floating-point mode and CUDA device apart from the trainer's.
+#include "runtime/trainer.h"
+
+#include "base/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Written only by a call that fails.
+static _Thread_local Failure last;
+
+static ampc_status status_of(bool succeeded) {
+    return succeeded ? AMPC_OK : last.status;
+}
+
+static bool is_given(const void *argument, const char *function, const char *name) {
+    return argument || REFUSE(&last, "%s: `%s` is NULL", function, name);
+}
+
+#define GIVEN(argument) is_given(argument, __func__, #argument)
+
+static size_t size_of(const void *sized) {
+    return *(const size_t *)sized;
+}
+
+static bool is_sized(const void *callers, const char *function, const char *name) {
+    return is_given(callers, function, name) &&
+           ((size_of(callers) > 0 && size_of(callers) % sizeof(size_t) == 0) ||
+            REFUSE(&last, "%s: `%s` has no valid size; start it from its _INIT value", function,
+                   name));
+}
+
+#define SIZED(argument) is_sized(argument, __func__, #argument)
+
+// Copies the members after `size` that both sides know.
+static void copy_members(void *to, const void *from) {
+    size_t size = size_of(to) < size_of(from) ? size_of(to) : size_of(from);
+    memcpy((char *)to + sizeof size, (const char *)from + sizeof size, size - sizeof size);
+}
+
+static bool enter(ampc_trainer *trainer) {
+    if (trainer->fatal.status != AMPC_OK) {
+        last = trainer->fatal;
+        return false;
+    }
+    trainer->callers_mode = float_mode_reset();
+    if (DEVICE_CALL(trainer, enter, &last)) {
+        return true;
+    }
+    float_mode_restore(trainer->callers_mode);
+    trainer->fatal = last;
+    return false;
+}
+
+static bool leave(ampc_trainer *trainer, bool succeeded) {
+    trainer->device->functions->leave(trainer->device);
+    float_mode_restore(trainer->callers_mode);
+    if (!succeeded && last.status == AMPC_DEVICE_FAILED) {
+        trainer->fatal = last;
+    }
+    return succeeded;
+}
+
+// Calls a function of trainer.h with the device entered.
+#define CALL(function, ...) \
+    (GIVEN(trainer) && enter(trainer) && leave(trainer, function(__VA_ARGS__, &last)))
+
+const char *ampc_version(void) {
+    return AMPC_RELEASE;
+}
+
+const char *ampc_last_error(void) {
+    return last.error.message;
+}
+
+// Takes over `bytes`.
+static bool open_bytes(char *bytes, size_t size, const char *path, const ampc_options *callers,
+                       ampc_trainer **trainer) {
+    ampc_options options = AMPC_OPTIONS_INIT;
+    if (callers) {
+        copy_members(&options, callers);
+    }
+    FloatMode mode = float_mode_reset();
+    *trainer = trainer_open(bytes, size, path, &options, &last);
+    float_mode_restore(mode);
+    return *trainer;
+}
+
+ampc_status ampc_open(const char *path, const ampc_options *options, ampc_trainer **trainer) {
+    if (!GIVEN(trainer)) {
+        return last.status;
+    }
+    *trainer = NULL;
+    char *bytes;
+    size_t size;
+    return status_of(
+        GIVEN(path) && (!options || SIZED(options)) &&
+        FILE_CALL(&last, file_read(path, MAX_STEP_BYTES, &bytes, &size, &last.error)) &&
+        open_bytes(bytes, size, path, options, trainer));
+}
+
+ampc_status ampc_open_memory(const void *step, size_t bytes, const ampc_options *options,
+                             ampc_trainer **trainer) {
+    if (!GIVEN(trainer)) {
+        return last.status;
+    }
+    *trainer = NULL;
+    if (!GIVEN(step) || (options && !SIZED(options))) {
+        return last.status;
+    }
+    char *copy = malloc(bytes ? bytes : 1);
+    return status_of(
+        (copy || OUT_OF_MEMORY(&last)) &&
+        open_bytes(memcpy(copy, step, bytes), bytes, "the step in memory", options, trainer));
+}
+
+void ampc_close(ampc_trainer *trainer) {
+    if (trainer) {
+        FloatMode mode = float_mode_reset();
+        trainer_close(trainer);
+        float_mode_restore(mode);
+    }
+}
+
+ampc_status ampc_get_info(const ampc_trainer *trainer, ampc_info *info) {
+    if (!GIVEN(trainer) || !SIZED(info)) {
+        return last.status;
+    }
+    const StepProgram *program = trainer->file.program;
+    const char *why_full = step_string(&trainer->file, program->needs_full_rows);
+    ampc_info own = {
+        .size = sizeof own,
+        .device = trainer->device->name,
+        .description = trainer->description,
+        .batch = program->batch,
+        .accumulate = program->accumulate,
+        .trains = program->trains,
+        .needs_full_rows = *why_full ? why_full : NULL,
+        .tensor_count = trainer->layout.tensor_count,
+        .metric_count = trainer->layout.metric_count,
+        .metric_names = trainer->layout.metric_names,
+    };
+    copy_members(info, &own);
+    return AMPC_OK;
+}
+
+ampc_status ampc_get_tensor(const ampc_trainer *trainer, size_t index, ampc_tensor *tensor) {
+    if (!GIVEN(trainer) || !SIZED(tensor)) {
+        return last.status;
+    }
+    if (index >= trainer->layout.tensor_count) {
+        return status_of(REFUSE(&last, "there is no tensor %zu: the step has %zu, counted from 0",
+                                index, trainer->layout.tensor_count));
+    }
+    ampc_tensor own = AMPC_TENSOR_INIT;
+    trainer_describe_tensor(trainer, index, &own);
+    copy_members(tensor, &own);
+    return AMPC_OK;
+}
+
+ampc_status ampc_set_input(ampc_trainer *trainer, const char *name, const void *data,
+                           size_t bytes) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_set_input, trainer, name, data, bytes));
+}
+
+ampc_status ampc_train(ampc_trainer *trainer, size_t rows) {
+    return status_of(CALL(trainer_train, trainer, rows));
+}
+
+ampc_status ampc_flush(ampc_trainer *trainer) {
+    return status_of(CALL(trainer_flush, trainer));
+}
+
+ampc_status ampc_wait(ampc_trainer *trainer) {
+    return status_of(CALL(trainer_wait, trainer));
+}
+
+ampc_status ampc_set_lr_factor(ampc_trainer *trainer, double factor) {
+    return status_of(CALL(trainer_set_lr_factor, trainer, factor));
+}
+
+ampc_status ampc_set_total_steps(ampc_trainer *trainer, int64_t total_steps) {
+    return status_of(CALL(trainer_set_total_steps, trainer, total_steps));
+}
+
+const char *ampc_outcome_name(ampc_outcome outcome) {
+    switch (outcome) {
+    case AMPC_OUTCOME_APPLIED:
+        return "applied";
+    case AMPC_OUTCOME_OVERFLOW:
+        return "overflow";
+    case AMPC_OUTCOME_NONFINITE_LOSS:
+        return "nonfinite_loss";
+    case AMPC_OUTCOME_EMPTY:
+        return "empty";
+    case AMPC_OUTCOME_BAD_INDEX:
+        return "bad_index";
+    }
+    return "unknown";
+}
+
+ampc_status ampc_next_report(ampc_trainer *trainer, ampc_report *report) {
+    ampc_report own = AMPC_REPORT_INIT;
+    bool found = false;
+    if (!SIZED(report) || !CALL(trainer_next_report, trainer, &own, &found)) {
+        return last.status;
+    }
+    if (!found) {
+        return AMPC_NO_REPORT;
+    }
+    copy_members(report, &own);
+    return AMPC_OK;
+}
+
+ampc_status ampc_eval(ampc_trainer *trainer, size_t rows, unsigned wanted) {
+    return status_of(CALL(trainer_eval, trainer, rows, wanted));
+}
+
+ampc_status ampc_finish_eval(ampc_trainer *trainer, ampc_evaluation *evaluation) {
+    ampc_evaluation own = AMPC_EVALUATION_INIT;
+    if (!SIZED(evaluation) || !CALL(trainer_finish_eval, trainer, &own)) {
+        return last.status;
+    }
+    copy_members(evaluation, &own);
+    return AMPC_OK;
+}
+
+ampc_status ampc_read_output(ampc_trainer *trainer, const char *name, void *data, size_t bytes) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_read_output, trainer, name, data, bytes));
+}
+
+ampc_status ampc_read_tensor(ampc_trainer *trainer, const char *name, void *data, size_t bytes) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_read_tensor, trainer, name, data, bytes));
+}
+
+ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const void *data,
+                              size_t bytes) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_write_tensor, trainer, name, data, bytes));
+}
+
+ampc_status ampc_load_weights(ampc_trainer *trainer, ampc_weights *weights) {
+    if (!SIZED(weights)) {
+        return last.status;
+    }
+    ampc_weights own = AMPC_WEIGHTS_INIT;
+    copy_members(&own, weights);
+    bool loaded = CALL(trainer_load_weights, trainer, &own);
+    copy_members(weights, &own);
+    return status_of(loaded);
+}
+
+ampc_status ampc_export(ampc_trainer *trainer, const char *path) {
+    return status_of(GIVEN(path) && CALL(trainer_export, trainer, path));
+}

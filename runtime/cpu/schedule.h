@@ -1,0 +1,22 @@
+// A CPU target's launch lists, made ready to run: addresses resolved, and work divided.
+#pragma once
+
+#include "runtime/cpu/pool.h"
+#include "runtime/step_file.h"
+
+// Where the code and the data are. All of it outlives the schedule.
+typedef struct {
+    const char *code;
+    char *block;
+    char *scratch; // For each thread of the pool.
+    size_t scratch_stride;
+    Pool *pool;
+} CpuResources;
+
+typedef struct Schedule Schedule;
+
+// Returns NULL where memory runs out.
+Schedule *schedule_create(const TargetView *target, const CpuResources *resources);
+// NULL is allowed.
+void schedule_destroy(Schedule *schedule);
+void schedule_run(const Schedule *schedule, ListKind list);

@@ -1,0 +1,217 @@
+// A GPU as a device. While stepping, the host waits for nothing but a ring's oldest slot.
+#include "runtime/device.h"
+
+#include "base/integer.h"
+#include "runtime/cuda/lists.h"
+#include "runtime/cuda/ring.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BATCH_SLOTS = 4,
+    TRANSFER_SLOTS = 8,
+    TRANSFER_SLOT_BYTES = 1 << 20,
+};
+
+typedef struct {
+    Device device;
+    Gpu gpu;
+    int callers_gpu;
+    Span batch, report;
+    Ring batches, reports;
+    Ring transfers; // For all other bytes, a piece at a time.
+    Lists lists;
+} CudaDevice;
+
+static bool cuda_enter(Device *device, Failure *failure) {
+    CudaDevice *self = (CudaDevice *)device;
+    const Gpu *gpu = &self->gpu;
+    return CUDA_CALL(&gpu->cuda, failure, cudaGetDevice, &self->callers_gpu) &&
+           (self->callers_gpu == gpu->number ||
+            CUDA_CALL(&gpu->cuda, failure, cudaSetDevice, gpu->number));
+}
+
+static void cuda_leave(Device *device) {
+    const CudaDevice *self = (CudaDevice *)device;
+    if (self->callers_gpu != self->gpu.number) {
+        self->gpu.cuda.cudaSetDevice(self->callers_gpu);
+    }
+}
+
+static bool cuda_zero(Device *device, Span span, Failure *failure) {
+    const Gpu *gpu = &((CudaDevice *)device)->gpu;
+    return span.bytes == 0 ||
+           CUDA_CALL(&gpu->cuda, failure, cudaMemsetAsync, gpu->block + span.offset, 0,
+                     (size_t)span.bytes, gpu->stream);
+}
+
+static Span piece_of(Span span, int64_t done) {
+    return (Span){span.offset + done, min_of(span.bytes - done, TRANSFER_SLOT_BYTES)};
+}
+
+static bool cuda_write(Device *device, Span span, const void *data, Failure *failure) {
+    Ring *ring = &((CudaDevice *)device)->transfers;
+    for (int64_t done = 0; done < span.bytes; done += TRANSFER_SLOT_BYTES) {
+        Span piece = piece_of(span, done);
+        int slot = ring_take_turn(ring);
+        char *memory;
+        if (!ring_acquire(ring, slot, true, &memory, failure)) {
+            return false;
+        }
+        memcpy(memory, (const char *)data + done, (size_t)piece.bytes);
+        if (!ring_copy(ring, slot, piece, cudaMemcpyHostToDevice, failure)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool cuda_read(Device *device, Span span, void *data, Failure *failure) {
+    Ring *ring = &((CudaDevice *)device)->transfers;
+    for (int64_t done = 0; done < span.bytes; done += TRANSFER_SLOT_BYTES) {
+        Span piece = piece_of(span, done);
+        int slot = ring_take_turn(ring);
+        char *memory;
+        // The stream orders this copy after any that still reads the slot.
+        if (!ring_copy(ring, slot, piece, cudaMemcpyDeviceToHost, failure) ||
+            !ring_acquire(ring, slot, true, &memory, failure)) {
+            return false;
+        }
+        memcpy((char *)data + done, memory, (size_t)piece.bytes);
+    }
+    return true;
+}
+
+static bool cuda_stage_batch(Device *device, char **staging, Failure *failure) {
+    Ring *ring = &((CudaDevice *)device)->batches;
+    return ring_acquire(ring, ring->next, true, staging, failure);
+}
+
+static bool cuda_send_batch(Device *device, Failure *failure) {
+    CudaDevice *self = (CudaDevice *)device;
+    int slot = ring_take_turn(&self->batches);
+    return ring_copy(&self->batches, slot, self->batch, cudaMemcpyHostToDevice, failure);
+}
+
+static bool cuda_run(Device *device, ListKind list, bool then_close, Failure *failure) {
+    return lists_run(&((CudaDevice *)device)->lists, list, then_close, failure);
+}
+
+static bool cuda_keep_report(Device *device, int slot, Failure *failure) {
+    CudaDevice *self = (CudaDevice *)device;
+    return ring_copy(&self->reports, slot, self->report, cudaMemcpyDeviceToHost, failure);
+}
+
+static bool cuda_fetch_report(Device *device, int slot, bool wait, const void **report,
+                              Failure *failure) {
+    char *memory;
+    bool fetched = ring_acquire(&((CudaDevice *)device)->reports, slot, wait, &memory, failure);
+    *report = memory;
+    return fetched;
+}
+
+static bool cuda_wait(Device *device, Failure *failure) {
+    const Gpu *gpu = &((CudaDevice *)device)->gpu;
+    return CUDA_CALL(&gpu->cuda, failure, cudaStreamSynchronize, gpu->stream);
+}
+
+// Goes on after a call that fails, to free as much as it can. The stream is created first.
+static void release_gpu(CudaDevice *self) {
+    const Gpu *gpu = &self->gpu;
+    Failure ignored;
+    bool entered = cuda_enter(&self->device, &ignored);
+    cuda_wait(&self->device, &ignored);
+    lists_destroy(&self->lists);
+    ring_destroy(&self->batches);
+    ring_destroy(&self->reports);
+    ring_destroy(&self->transfers);
+    if (gpu->block) {
+        gpu->cuda.cudaFree(gpu->block);
+    }
+    gpu->cuda.cudaStreamDestroy(gpu->stream);
+    if (entered) {
+        cuda_leave(&self->device);
+    }
+}
+
+static void cuda_close(Device *device) {
+    CudaDevice *self = (CudaDevice *)device;
+    if (self->gpu.stream) {
+        release_gpu(self);
+    }
+    cuda_unload(&self->gpu.cuda);
+    free(self);
+}
+
+static const DeviceFunctions cuda_functions = {
+    .enter = cuda_enter,
+    .leave = cuda_leave,
+    .zero = cuda_zero,
+    .write = cuda_write,
+    .read = cuda_read,
+    .stage_batch = cuda_stage_batch,
+    .send_batch = cuda_send_batch,
+    .run = cuda_run,
+    .keep_report = cuda_keep_report,
+    .fetch_report = cuda_fetch_report,
+    .wait = cuda_wait,
+    .close = cuda_close,
+};
+
+static bool allocate_block(Gpu *gpu, Failure *failure) {
+    int64_t bytes = gpu->target->header->memory_bytes;
+    void *block;
+    if (!CUDA_CALL(&gpu->cuda, failure, cudaMalloc, &block, (size_t)bytes)) {
+        error_context(&failure->error, "the step needs %" PRId64 " MiB on GPU %d",
+                      ceil_divide(bytes, 1 << 20), gpu->number);
+        return false;
+    }
+    gpu->block = block;
+    return true;
+}
+
+static bool set_up(CudaDevice *self, Failure *failure) {
+    Gpu *gpu = &self->gpu;
+    Device *device = &self->device;
+    if (!gpu_choose(gpu, failure) || !cuda_enter(device, failure)) {
+        return false;
+    }
+    device->target = gpu->target;
+    snprintf(device->name, sizeof device->name, "cuda:%d", gpu->number);
+    snprintf(device->description, sizeof device->description,
+             "GPU %d, compute capability %d.%d, code for %s", gpu->number, gpu->capability / 10,
+             gpu->capability % 10, step_string(gpu->file, gpu->target->header->name));
+    // A blocking stream would wait for, and could not be captured beside, the legacy stream.
+    bool ready = CUDA_CALL(&gpu->cuda, failure, cudaStreamCreateWithFlags, &gpu->stream,
+                           cudaStreamNonBlocking) &&
+                 allocate_block(gpu, failure) &&
+                 ring_create(&self->batches, gpu, BATCH_SLOTS, self->batch.bytes, failure) &&
+                 ring_create(&self->reports, gpu, REPORT_SLOTS, self->report.bytes, failure) &&
+                 ring_create(&self->transfers, gpu, TRANSFER_SLOTS, TRANSFER_SLOT_BYTES, failure) &&
+                 lists_create(&self->lists, gpu, failure);
+    cuda_leave(device);
+    return ready;
+}
+
+bool cuda_device_open(const DeviceRequest *request, Device **device, Failure *failure) {
+    CudaDevice *self = malloc(sizeof *self);
+    if (!self) {
+        return OUT_OF_MEMORY(failure);
+    }
+    *self = (CudaDevice){
+        .device = {.functions = &cuda_functions},
+        .gpu = {.number = request->gpu, .file = request->file},
+        .batch = request->batch,
+        .report = request->report,
+    };
+    if (!set_up(self, failure)) {
+        cuda_close(&self->device);
+        return false;
+    }
+    self->gpu.cuda.is_stepping = true;
+    *device = &self->device;
+    return true;
+}

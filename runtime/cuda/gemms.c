@@ -1,0 +1,236 @@
+// cuBLASLt is column-major, and a row-major matrix is its own transpose in that order. So
+// result = left * right is given to it as D = A * B, with A the right and B the left.
+#include "runtime/cuda/gemms.h"
+
+#include "base/integer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LARGEST_ALIGNMENT = 256,
+    CANDIDATES = 4,
+};
+
+typedef struct GemmPlan {
+    StepGemm key; // With each matrix's alignment in place of its offset.
+    cublasLtMatmulDesc_t product;
+    cublasLtMatrixLayout_t a, b, d;
+    cublasLtMatmulAlgo_t algorithm;
+} GemmPlan;
+
+// The heuristic never sees the addresses, and assumes 256 bytes unless it is told less.
+static StepMatrix matrix_key(const Gpu *gpu, StepMatrix matrix, int64_t batch) {
+    matrix.batch_stride = batch > 1 ? matrix.batch_stride : 0;
+    int64_t address = (intptr_t)(gpu->block + matrix.offset);
+    int64_t stride = matrix.batch_stride * dtype_size((DType)matrix.dtype);
+    matrix.offset = common_divisor(common_divisor(address, stride), LARGEST_ALIGNMENT);
+    return matrix;
+}
+
+static StepGemm gemm_key(const Gpu *gpu, StepGemm gemm) {
+    // An algorithm serves any beta.
+    gemm.accumulates = 0;
+    gemm.left = matrix_key(gpu, gemm.left, gemm.batch);
+    gemm.right = matrix_key(gpu, gemm.right, gemm.batch);
+    gemm.result = matrix_key(gpu, gemm.result, gemm.batch);
+    return gemm;
+}
+
+static cudaDataType data_type(uint32_t dtype) {
+    if (dtype_is_narrow((DType)dtype)) {
+        return dtype == DTYPE_F16 ? CUDA_R_16F : CUDA_R_16BF;
+    }
+    return dtype == DTYPE_F32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+// `rows` and `columns` are those of the row-major matrix.
+static bool describe_matrix(const Cuda *cuda, const StepMatrix *matrix, int32_t batch, int64_t rows,
+                            int64_t columns, cublasLtMatrixLayout_t *layout, Failure *failure) {
+    uint64_t width = (uint64_t)(matrix->transposed ? rows : columns);
+    uint64_t lines = (uint64_t)(matrix->transposed ? columns : rows);
+    if (!CUBLAS_CALL(cuda, failure, cublasLtMatrixLayoutCreate, layout, data_type(matrix->dtype),
+                     width, lines, matrix->leading)) {
+        return false;
+    }
+    return batch == 1 || (CUBLAS_CALL(cuda, failure, cublasLtMatrixLayoutSetAttribute, *layout,
+                                      CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch) &&
+                          CUBLAS_CALL(cuda, failure, cublasLtMatrixLayoutSetAttribute, *layout,
+                                      CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                      &matrix->batch_stride, sizeof matrix->batch_stride));
+}
+
+static bool describe_product(const Cuda *cuda, GemmPlan *plan, Failure *failure) {
+    const StepGemm *key = &plan->key;
+    int32_t batch = (int32_t)key->batch;
+    int32_t a_operation = key->right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    int32_t b_operation = key->left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    // Plain 32F, since f32 never means TF32.
+    return CUBLAS_CALL(cuda, failure, cublasLtMatmulDescCreate, &plan->product, CUBLAS_COMPUTE_32F,
+                       CUDA_R_32F) &&
+           CUBLAS_CALL(cuda, failure, cublasLtMatmulDescSetAttribute, plan->product,
+                       CUBLASLT_MATMUL_DESC_TRANSA, &a_operation, sizeof a_operation) &&
+           CUBLAS_CALL(cuda, failure, cublasLtMatmulDescSetAttribute, plan->product,
+                       CUBLASLT_MATMUL_DESC_TRANSB, &b_operation, sizeof b_operation) &&
+           describe_matrix(cuda, &key->right, batch, key->k, key->n, &plan->a, failure) &&
+           describe_matrix(cuda, &key->left, batch, key->m, key->k, &plan->b, failure) &&
+           describe_matrix(cuda, &key->result, batch, key->m, key->n, &plan->d, failure);
+}
+
+static bool state_preferences(const Gemms *gemms, const StepGemm *key,
+                              cublasLtMatmulPreference_t preference, Failure *failure) {
+    const Cuda *cuda = &gemms->gpu->cuda;
+    // The other ways to split k keep partial sums in the result's type, where they can overflow.
+    uint32_t schemes = dtype_is_narrow((DType)key->result.dtype)
+                           ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                           : CUBLASLT_REDUCTION_SCHEME_MASK;
+    const struct {
+        cublasLtMatmulPreferenceAttributes_t attribute;
+        uint32_t value;
+    } settings[] = {
+        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, (uint32_t)key->right.offset},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, (uint32_t)key->left.offset},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, (uint32_t)key->result.offset},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, (uint32_t)key->result.offset},
+    };
+    for (int i = 0; i < COUNT_OF(settings); i++) {
+        if (!CUBLAS_CALL(cuda, failure, cublasLtMatmulPreferenceSetAttribute, preference,
+                         settings[i].attribute, &settings[i].value, sizeof settings[i].value)) {
+            return false;
+        }
+    }
+    uint64_t workspace = gemms->workspace_bytes;
+    return CUBLAS_CALL(cuda, failure, cublasLtMatmulPreferenceSetAttribute, preference,
+                       CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace, sizeof workspace);
+}
+
+// Takes the heuristic's first choice, because choosing by timing would vary the bits between runs.
+static bool ask_heuristic(const Gemms *gemms, GemmPlan *plan, cublasLtMatmulPreference_t preference,
+                          Failure *failure) {
+    cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
+    int count = 0;
+    if (!CUBLAS_CALL(&gemms->gpu->cuda, failure, cublasLtMatmulAlgoGetHeuristic, gemms->handle,
+                     plan->product, plan->a, plan->b, plan->d, plan->d, preference, CANDIDATES,
+                     candidates, &count)) {
+        return false;
+    }
+    for (int i = 0; i < count; i++) {
+        if (candidates[i].state == CUBLAS_STATUS_SUCCESS) {
+            plan->algorithm = candidates[i].algo;
+            return true;
+        }
+    }
+    return FAIL_AS(failure, AMPC_NO_DEVICE, "cuBLASLt has no kernel for it on this GPU");
+}
+
+static bool make_plan(const Gemms *gemms, GemmPlan *plan, Failure *failure) {
+    const Cuda *cuda = &gemms->gpu->cuda;
+    const StepGemm *key = &plan->key;
+    if (max_of(max_of(key->batch, key->m), max_of(key->n, key->k)) > INT32_MAX) {
+        return FAIL_AS(failure, AMPC_NO_DEVICE, "cuBLASLt takes no size of 2^31 or more");
+    }
+    cublasLtMatmulPreference_t preference;
+    if (!describe_product(cuda, plan, failure) ||
+        !CUBLAS_CALL(cuda, failure, cublasLtMatmulPreferenceCreate, &preference)) {
+        return false;
+    }
+    bool made = state_preferences(gemms, key, preference, failure) &&
+                ask_heuristic(gemms, plan, preference, failure);
+    cuda->cublasLtMatmulPreferenceDestroy(preference);
+    return made;
+}
+
+bool gemms_launch(const Gemms *gemms, size_t index, Failure *failure) {
+    const Gpu *gpu = gemms->gpu;
+    const StepGemm *gemm = &gpu->target->gemms.items[index];
+    const GemmPlan *plan = &gemms->plans[gemms->plan_of[index]];
+    const float alpha = 1;
+    const float beta = gemm->accumulates ? 1 : 0;
+    char *result = gpu->block + gemm->result.offset;
+    return CUBLAS_CALL(&gpu->cuda, failure, cublasLtMatmul, gemms->handle, plan->product, &alpha,
+                       gpu->block + gemm->right.offset, plan->a, gpu->block + gemm->left.offset,
+                       plan->b, &beta, result, plan->d, result, plan->d, &plan->algorithm,
+                       gemms->workspace, gemms->workspace_bytes, gpu->stream);
+}
+
+static bool zero_matrix(const Gpu *gpu, const StepMatrix *matrix, int64_t batch, int64_t rows,
+                        int64_t columns, Failure *failure) {
+    return CUDA_CALL(&gpu->cuda, failure, cudaMemsetAsync, gpu->block + matrix->offset, 0,
+                     (size_t)step_matrix_bytes(matrix, batch, rows, columns), gpu->stream);
+}
+
+static bool warm_up(const Gemms *gemms, size_t index, Failure *failure) {
+    const Gpu *gpu = gemms->gpu;
+    const StepGemm *gemm = &gpu->target->gemms.items[index];
+    return zero_matrix(gpu, &gemm->left, gemm->batch, gemm->m, gemm->k, failure) &&
+           zero_matrix(gpu, &gemm->right, gemm->batch, gemm->k, gemm->n, failure) &&
+           zero_matrix(gpu, &gemm->result, gemm->batch, gemm->m, gemm->n, failure) &&
+           gemms_launch(gemms, index, failure);
+}
+
+static bool prepare_gemm(Gemms *gemms, size_t index, Failure *failure) {
+    StepGemm key = gemm_key(gemms->gpu, gemms->gpu->target->gemms.items[index]);
+    size_t plan = 0;
+    while (plan < gemms->plan_count && memcmp(&gemms->plans[plan].key, &key, sizeof key) != 0) {
+        plan++;
+    }
+    gemms->plan_of[index] = plan;
+    if (plan < gemms->plan_count) {
+        return true;
+    }
+    gemms->plans[gemms->plan_count++].key = key;
+    if (!make_plan(gemms, &gemms->plans[plan], failure) || !warm_up(gemms, index, failure)) {
+        error_context(&failure->error, "the %s product of %" PRId64 " x %" PRId64 " x %" PRId64,
+                      dtype_name((DType)key.left.dtype), key.m, key.n, key.k);
+        return false;
+    }
+    return true;
+}
+
+bool gemms_create(Gemms *gemms, Gpu *gpu, Failure *failure) {
+    // The sizes that NVIDIA advises.
+    *gemms = (Gemms){.gpu = gpu, .workspace_bytes = (size_t)(gpu->capability >= 90 ? 32 : 4) << 20};
+    size_t count = gpu->target->gemms.count;
+    if (count == 0) {
+        return true;
+    }
+    gemms->plans = calloc(count, sizeof *gemms->plans);
+    gemms->plan_of = calloc(count, sizeof *gemms->plan_of);
+    if (!gemms->plans || !gemms->plan_of) {
+        return OUT_OF_MEMORY(failure);
+    }
+    bool ready =
+        cuda_load_cublas(&gpu->cuda, failure) &&
+        CUBLAS_CALL(&gpu->cuda, failure, cublasLtCreate, &gemms->handle) &&
+        CUDA_CALL(&gpu->cuda, failure, cudaMalloc, &gemms->workspace, gemms->workspace_bytes);
+    for (size_t i = 0; ready && i < count; i++) {
+        ready = prepare_gemm(gemms, i, failure);
+    }
+    return ready;
+}
+
+static void destroy_plan(const Cuda *cuda, const GemmPlan *plan) {
+    const cublasLtMatrixLayout_t layouts[] = {plan->a, plan->b, plan->d};
+    for (int i = 0; i < COUNT_OF(layouts) && layouts[i]; i++) {
+        cuda->cublasLtMatrixLayoutDestroy(layouts[i]);
+    }
+    if (plan->product) {
+        cuda->cublasLtMatmulDescDestroy(plan->product);
+    }
+}
+
+void gemms_destroy(Gemms *gemms) {
+    for (size_t i = 0; i < gemms->plan_count; i++) {
+        destroy_plan(&gemms->gpu->cuda, &gemms->plans[i]);
+    }
+    if (gemms->workspace) {
+        gemms->gpu->cuda.cudaFree(gemms->workspace);
+    }
+    if (gemms->handle) {
+        gemms->gpu->cuda.cublasLtDestroy(gemms->handle);
+    }
+    free(gemms->plans);
+    free(gemms->plan_of);
+}

@@ -1,0 +1,88 @@
+// Finds a GPU that can run the step, or says what is missing.
+#include "runtime/cuda/gpu.h"
+
+#include "runtime/device.h"
+
+static bool count_gpus(const Cuda *cuda, int *count, Failure *failure) {
+    cudaError_t result = cuda->cudaGetDeviceCount(count);
+    if (cuda_check(cuda, result, "cudaGetDeviceCount", failure)) {
+        return true;
+    }
+    failure->status = AMPC_NO_DEVICE;
+    int driver = 0;
+    if (result != cudaErrorInsufficientDriver ||
+        cuda->cudaDriverGetVersion(&driver) != cudaSuccess) {
+        error_context(&failure->error, "no GPU was found");
+        return false;
+    }
+    if (driver == 0) {
+        return FAIL(&failure->error, "no GPU was found: no NVIDIA driver is installed");
+    }
+    return FAIL(&failure->error,
+                "the NVIDIA driver is too old: it supports CUDA %d.%d, and CUDA %d is needed",
+                driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+}
+
+static bool read_capability(Gpu *gpu, Failure *failure) {
+    int major = 0;
+    int minor = 0;
+    bool read = CUDA_CALL(&gpu->cuda, failure, cudaDeviceGetAttribute, &major,
+                          cudaDevAttrComputeCapabilityMajor, gpu->number) &&
+                CUDA_CALL(&gpu->cuda, failure, cudaDeviceGetAttribute, &minor,
+                          cudaDevAttrComputeCapabilityMinor, gpu->number);
+    gpu->capability = 10 * major + minor;
+    return read;
+}
+
+// The CUDA target that asks most of a GPU with this capability, or NULL.
+static const TargetView *best_target(const StepFile *file, uint32_t capability) {
+    const TargetView *best = NULL;
+    for (size_t i = 0; i < file->target_count; i++) {
+        const StepTarget *header = file->targets[i].header;
+        if (header->kind == TARGET_CUDA && header->compute_capability <= capability &&
+            (!best || header->compute_capability > best->header->compute_capability)) {
+            best = &file->targets[i];
+        }
+    }
+    return best;
+}
+
+static bool refuse_old_gpu(const Gpu *gpu, const TargetView *newest, Failure *failure) {
+    uint32_t least = newest->header->compute_capability;
+    for (const TargetView *older; least > 0 && (older = best_target(gpu->file, least - 1));) {
+        least = older->header->compute_capability;
+    }
+    bool is_bf16 = gpu->file->program->precision == DTYPE_BF16;
+    return FAIL_AS(failure, AMPC_NO_DEVICE,
+                   "GPU %d is too old: it has compute capability %d.%d, and the step needs %u.%u%s",
+                   gpu->number, gpu->capability / 10, gpu->capability % 10, least / 10, least % 10,
+                   is_bf16 ? "; for 7.5, recompile it without bf16: `" RECOMPILE_COMMAND
+                             " -D train.precision=f16`"
+                           : "");
+}
+
+bool gpu_choose(Gpu *gpu, Failure *failure) {
+    const TargetView *newest = best_target(gpu->file, UINT32_MAX);
+    if (!newest) {
+        return FAIL_AS(failure, AMPC_NO_DEVICE,
+                       "the step has no code for CUDA; recompile it with `" RECOMPILE_COMMAND
+                       " --target cpu,cuda`");
+    }
+    int count = 0;
+    if (!cuda_load_cudart(&gpu->cuda, failure) || !count_gpus(&gpu->cuda, &count, failure)) {
+        return false;
+    }
+    if (gpu->number == CURRENT_GPU &&
+        !CUDA_CALL(&gpu->cuda, failure, cudaGetDevice, &gpu->number)) {
+        return false;
+    }
+    if (gpu->number >= count) {
+        return FAIL_AS(failure, AMPC_NO_DEVICE, "there is no GPU %d: CUDA sees %d, counted from 0",
+                       gpu->number, count);
+    }
+    if (!read_capability(gpu, failure)) {
+        return false;
+    }
+    gpu->target = best_target(gpu->file, (uint32_t)gpu->capability);
+    return gpu->target || refuse_old_gpu(gpu, newest, failure);
+}

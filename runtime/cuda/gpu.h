@@ -1,0 +1,19 @@
+// What the parts of the CUDA device share. All their work goes through the one stream.
+#pragma once
+
+#include "runtime/cuda/libraries.h"
+#include "runtime/step_file.h"
+
+typedef struct {
+    Cuda cuda;
+    int number;
+    int capability; // As in 75.
+    const StepFile *file;
+    const TargetView *target;
+    cudaStream_t stream;
+    char *block;
+} Gpu;
+
+// Loads cudart, and picks the GPU and the target for it. `file` is set, and `number` may be
+// CURRENT_GPU.
+bool gpu_choose(Gpu *gpu, Failure *failure);

@@ -1,0 +1,172 @@
+// A graph freezes its kernels' arguments, which here are addresses and sizes alone: whatever
+// changes between steps is in the block. Copies stay outside the graphs, since each uses another
+// slot.
+#include "runtime/cuda/lists.h"
+
+#include <stdlib.h>
+
+static bool launch_one(const Lists *lists, const StepLaunch *launch, Failure *failure) {
+    if (launch->kind == LAUNCH_GEMM) {
+        return gemms_launch(&lists->gemms, launch->index, failure);
+    }
+    dim3 grid = {(unsigned)launch->units, 1, 1};
+    dim3 block = {launch->threads, 1, 1};
+    return CUDA_CALL(&lists->gpu->cuda, failure, cudaLaunchKernel, lists->kernels[launch->index],
+                     grid, block, lists->parameters + launch->first_argument, 0,
+                     lists->gpu->stream);
+}
+
+static bool launch_list(const Lists *lists, ListKind list, Failure *failure) {
+    const TargetView *target = lists->gpu->target;
+    const StepList *range = &target->header->lists[list];
+    for (size_t i = 0; i < range->count; i++) {
+        if (!launch_one(lists, &target->launches.items[range->first + i], failure)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool lists_run(const Lists *lists, ListKind list, bool then_close, Failure *failure) {
+    cudaGraphExec_t graph = lists->graphs[list][then_close];
+    if (graph) {
+        return CUDA_CALL(&lists->gpu->cuda, failure, cudaGraphLaunch, graph, lists->gpu->stream);
+    }
+    return launch_list(lists, list, failure) &&
+           (!then_close || launch_list(lists, LIST_CLOSE, failure));
+}
+
+static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failure) {
+    const Cuda *cuda = &lists->gpu->cuda;
+    cudaStream_t stream = lists->gpu->stream;
+    // The other modes would forbid calls on the program's other threads, or hide our own mistakes.
+    if (!CUDA_CALL(cuda, failure, cudaStreamBeginCapture, stream,
+                   cudaStreamCaptureModeThreadLocal)) {
+        return false;
+    }
+    bool recorded = lists_run(lists, list, then_close, failure);
+    // A capture must end even after a failure, or the stream stays unusable.
+    cudaGraph_t graph = NULL;
+    cudaError_t ended = cuda->cudaStreamEndCapture(stream, &graph);
+    cudaGraphExec_t *executable = &lists->graphs[list][then_close];
+    bool captured = recorded && cuda_check(cuda, ended, "cudaStreamEndCapture", failure) &&
+                    CUDA_CALL(cuda, failure, cudaGraphInstantiate, executable, graph, 0) &&
+                    CUDA_CALL(cuda, failure, cudaGraphUpload, *executable, stream);
+    if (graph) {
+        cuda->cudaGraphDestroy(graph);
+    }
+    return captured;
+}
+
+// Whether stepping can come to run this, and it holds any work.
+static bool deserves_graph(const Gpu *gpu, ListKind list, bool then_close) {
+    const StepList *ranges = gpu->target->header->lists;
+    int64_t accumulate = gpu->file->program->accumulate;
+    if (ranges[list].count == 0 && (!then_close || ranges[LIST_CLOSE].count == 0)) {
+        return false;
+    }
+    switch (list) {
+    case LIST_INITIALISE:
+    case LIST_DERIVE:
+    case LIST_REFRESH:
+        return false;
+    case LIST_FIRST:
+        return then_close == (accumulate == 1);
+    case LIST_NEXT:
+        return accumulate > (then_close ? 1 : 2);
+    case LIST_CLOSE:
+        return !then_close && accumulate > 1;
+    case LIST_EVALUATE:
+    case LIST_INFER:
+        break;
+    }
+    return !then_close;
+}
+
+static bool capture_graphs(Lists *lists, Failure *failure) {
+    for (int list = 0; list < LIST_COUNT; list++) {
+        for (int then_close = 0; then_close < 2; then_close++) {
+            if (deserves_graph(lists->gpu, (ListKind)list, then_close) &&
+                !capture(lists, (ListKind)list, then_close, failure)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+// Asking for the attributes makes a lazy driver compile and load the kernel now.
+static bool load_kernel(Lists *lists, size_t index, Failure *failure) {
+    const Gpu *gpu = lists->gpu;
+    const char *name = step_string(gpu->file, gpu->target->kernels.items[index].name);
+    cudaKernel_t *kernel = &lists->kernels[index];
+    struct cudaFuncAttributes attributes;
+    if (!CUDA_CALL(&gpu->cuda, failure, cudaLibraryGetKernel, kernel, lists->library, name) ||
+        !CUDA_CALL(&gpu->cuda, failure, cudaFuncGetAttributes, &attributes, *kernel)) {
+        error_context(&failure->error, "kernel %s", name);
+        return false;
+    }
+    for (size_t i = 0; i < gpu->target->launches.count; i++) {
+        const StepLaunch *launch = &gpu->target->launches.items[i];
+        if (launch->kind == LAUNCH_KERNEL && launch->index == index &&
+            (int)launch->threads > attributes.maxThreadsPerBlock) {
+            return FAIL_AS(failure, AMPC_NO_DEVICE,
+                           "kernel %s needs %u threads in a block, and this GPU allows it %d", name,
+                           launch->threads, attributes.maxThreadsPerBlock);
+        }
+    }
+    return true;
+}
+
+static bool load_kernels(Lists *lists, Failure *failure) {
+    const Gpu *gpu = lists->gpu;
+    lists->jit_options[0] = cudaJitErrorLogBuffer;
+    lists->jit_values[0] = lists->jit_log;
+    lists->jit_options[1] = cudaJitErrorLogBufferSizeBytes;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA takes the size in place of a pointer.
+    lists->jit_values[1] = (void *)(sizeof lists->jit_log - 1);
+    bool loaded = CUDA_CALL(&gpu->cuda, failure, cudaLibraryLoadData, &lists->library,
+                            gpu->target->code.items, lists->jit_options, lists->jit_values,
+                            JIT_OPTIONS, NULL, NULL, 0);
+    for (size_t i = 0; loaded && i < gpu->target->kernels.count; i++) {
+        loaded = load_kernel(lists, i, failure);
+    }
+    if (!loaded && lists->jit_log[0]) {
+        error_append(&failure->error, "\n%s", lists->jit_log);
+    }
+    return loaded;
+}
+
+bool lists_create(Lists *lists, Gpu *gpu, Failure *failure) {
+    const TargetView *target = gpu->target;
+    lists->gpu = gpu;
+    lists->kernels = calloc(target->kernels.count + 1, sizeof *lists->kernels);
+    lists->arguments = step_resolve_arguments(target, gpu->block);
+    lists->parameters = calloc(target->arguments.count + 1, sizeof *lists->parameters);
+    if (!lists->kernels || !lists->arguments || !lists->parameters) {
+        return OUT_OF_MEMORY(failure);
+    }
+    for (size_t i = 0; i < target->arguments.count; i++) {
+        lists->parameters[i] = &lists->arguments[i];
+    }
+    return load_kernels(lists, failure) && gemms_create(&lists->gemms, gpu, failure) &&
+           (!gpu->file->program->fused || capture_graphs(lists, failure));
+}
+
+void lists_destroy(Lists *lists) {
+    // The graphs go first, since they do not keep alive what they refer to.
+    for (int list = 0; list < LIST_COUNT; list++) {
+        for (int then_close = 0; then_close < 2; then_close++) {
+            if (lists->graphs[list][then_close]) {
+                lists->gpu->cuda.cudaGraphExecDestroy(lists->graphs[list][then_close]);
+            }
+        }
+    }
+    gemms_destroy(&lists->gemms);
+    if (lists->library) {
+        lists->gpu->cuda.cudaLibraryUnload(lists->library);
+    }
+    free(lists->kernels);
+    free(lists->arguments);
+    free(lists->parameters);
+}

@@ -1,0 +1,29 @@
+// A target's launch lists on the GPU: kernels loaded, GEMMs planned, and graphs captured.
+#pragma once
+
+#include "runtime/cuda/gemms.h"
+
+enum {
+    JIT_OPTIONS = 2
+};
+
+// Starts as {0}, and must not move.
+typedef struct {
+    const Gpu *gpu;
+    cudaLibrary_t library;
+    // The driver may compile late, and writes to these when it does.
+    enum cudaJitOption jit_options[JIT_OPTIONS];
+    void *jit_values[JIT_OPTIONS];
+    char jit_log[2048];
+    cudaKernel_t *kernels;
+    int64_t *arguments;
+    void **parameters; // The address of each argument.
+    Gemms gemms;
+    cudaGraphExec_t graphs[LIST_COUNT][2]; // Without and with LIST_CLOSE; NULL for plain launches.
+} Lists;
+
+// Overwrites parts of the block. Call lists_destroy after a failure too.
+bool lists_create(Lists *lists, Gpu *gpu, Failure *failure);
+// Nothing may be running.
+void lists_destroy(Lists *lists);
+bool lists_run(const Lists *lists, ListKind list, bool then_close, Failure *failure);

@@ -1,0 +1,74 @@
+// A device holds the block of memory that a step.bin plans, and replays launch lists on it.
+//
+// Work takes effect in the order of the calls, but perhaps after they return. No function
+// allocates. All but `close` are called between `enter` and `leave`, in the default floating-point
+// mode.
+#pragma once
+
+#include "runtime/failure.h"
+#include "runtime/step_file.h"
+
+enum {
+    // How many closed windows the host may be ahead of the device.
+    WINDOWS_AHEAD = 4,
+    REPORT_SLOTS = WINDOWS_AHEAD + 1,
+    CURRENT_GPU = -1,
+};
+
+// Bytes of the block.
+typedef struct {
+    int64_t offset, bytes;
+} Span;
+
+typedef struct Device Device;
+
+typedef struct {
+    // Makes the device this thread's current one, and then restores the caller's.
+    bool (*enter)(Device *device, Failure *failure);
+    void (*leave)(Device *device);
+
+    bool (*zero)(Device *device, Span span, Failure *failure);
+    // Has copied `data` when it returns.
+    bool (*write)(Device *device, Span span, const void *data, Failure *failure);
+    // Waits for the bytes.
+    bool (*read)(Device *device, Span span, void *data, Failure *failure);
+
+    // Gives host memory, laid out as the batch span, for the next micro-batch. It stays the same
+    // until `send_batch`.
+    bool (*stage_batch)(Device *device, char **staging, Failure *failure);
+    bool (*send_batch)(Device *device, Failure *failure);
+    // LIST_FIRST and LIST_NEXT can have LIST_CLOSE follow them.
+    bool (*run)(Device *device, ListKind list, bool then_close, Failure *failure);
+
+    // Copies the report span into a slot.
+    bool (*keep_report)(Device *device, int slot, Failure *failure);
+    // Gives the slot's bytes; without `wait`, NULL where they have not arrived.
+    bool (*fetch_report)(Device *device, int slot, bool wait, const void **report,
+                         Failure *failure);
+
+    bool (*wait)(Device *device, Failure *failure);
+    // Waits, and frees everything.
+    void (*close)(Device *device);
+} DeviceFunctions;
+
+// Each kind of device begins with this.
+struct Device {
+    const DeviceFunctions *functions;
+    const TargetView *target;
+    char name[16]; // "cpu" or "cuda:N"
+    char description[256];
+};
+
+typedef struct {
+    const StepFile *file; // Outlives the device.
+    Span batch, report;
+    int threads; // CPU: 0 for as many as the process may use.
+    int gpu;     // CUDA: its number, or CURRENT_GPU.
+} DeviceRequest;
+
+// These leave the block's contents undefined.
+bool cpu_device_open(const DeviceRequest *request, Device **device, Failure *failure);
+bool cuda_device_open(const DeviceRequest *request, Device **device, Failure *failure);
+
+// How a message tells the user to recompile; an option may follow.
+#define RECOMPILE_COMMAND "ampc step.bin -o new.bin"

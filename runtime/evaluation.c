@@ -1,0 +1,107 @@
+// Evaluation adds to the result variables on the device, and the host reads them only when asked.
+#include "runtime/trainer.h"
+
+#include "runtime/report.h"
+
+#include <math.h>
+
+static bool has_means(const Layout *layout) {
+    bool found = layout->result.loss.sum;
+    for (size_t i = 0; i < layout->metric_count; i++) {
+        found = found || layout->result.metrics[i].sum;
+    }
+    return found;
+}
+
+ListKind trainer_eval_list(const ampc_trainer *trainer, unsigned wanted) {
+    return (wanted & AMPC_EVAL_LOSS) && has_means(&trainer->layout) ? LIST_EVALUATE : LIST_INFER;
+}
+
+bool trainer_eval(ampc_trainer *trainer, size_t rows, unsigned wanted, Failure *failure) {
+    if (wanted == 0 || wanted > (AMPC_EVAL_LOSS | AMPC_EVAL_OUTPUTS)) {
+        return REFUSE(failure, "`wanted` must be AMPC_EVAL_LOSS, AMPC_EVAL_OUTPUTS or both, not %u",
+                      wanted);
+    }
+    ListKind list = trainer_eval_list(trainer, wanted);
+    if (!trainer_send_batch(trainer, rows, 1U << list, failure) ||
+        !DEVICE_CALL(trainer, run, list, false, failure)) {
+        return false;
+    }
+    Evaluation *evaluation = &trainer->evaluation;
+    evaluation->rows += wanted & AMPC_EVAL_LOSS ? (int64_t)rows : 0;
+    evaluation->outputs = wanted & AMPC_EVAL_OUTPUTS ? OUTPUTS_QUEUED : OUTPUTS_NONE;
+    return true;
+}
+
+// Waits for the results. A bad index among them spoils the last outputs, and the totals so far.
+static bool fetch_results(ampc_trainer *trainer, bool *is_bad, Failure *failure) {
+    Evaluation *evaluation = &trainer->evaluation;
+    const Layout *layout = &trainer->layout;
+    if (!DEVICE_CALL(trainer, read, layout->roles[ROLE_RESULT], evaluation->results, failure)) {
+        return false;
+    }
+    *is_bad = !results_check(&trainer->file, layout, evaluation->results, &evaluation->fault);
+    evaluation->totals_are_bad |= *is_bad && evaluation->rows > 0;
+    if (evaluation->outputs == OUTPUTS_QUEUED) {
+        evaluation->outputs = *is_bad ? OUTPUTS_BAD : OUTPUTS_GOOD;
+    }
+    // Clearing the fault lets later micro-batches be judged on their own.
+    return !*is_bad || DEVICE_CALL(trainer, zero, layout->roles[ROLE_RESULT], failure);
+}
+
+static double mean_of(const ampc_trainer *trainer, MeanVariables mean) {
+    double sum = layout_read(&trainer->layout, trainer->evaluation.results, mean.sum);
+    double weight = layout_read(&trainer->layout, trainer->evaluation.results, mean.weight);
+    return weight > 0 ? sum / weight : NAN;
+}
+
+bool trainer_finish_eval(ampc_trainer *trainer, ampc_evaluation *means, Failure *failure) {
+    Evaluation *evaluation = &trainer->evaluation;
+    const Layout *layout = &trainer->layout;
+    bool is_bad;
+    if (!fetch_results(trainer, &is_bad, failure) ||
+        !DEVICE_CALL(trainer, zero, layout->roles[ROLE_RESULT], failure)) {
+        return false;
+    }
+    is_bad |= evaluation->totals_are_bad;
+    means->rows = evaluation->rows;
+    evaluation->rows = 0;
+    evaluation->totals_are_bad = false;
+    if (is_bad) {
+        *failure = evaluation->fault;
+        return false;
+    }
+    means->loss = mean_of(trainer, layout->result.loss);
+    means->metric_count = layout->metric_count;
+    means->metrics = evaluation->metrics;
+    for (size_t i = 0; i < layout->metric_count; i++) {
+        evaluation->metrics[i] = mean_of(trainer, layout->result.metrics[i]);
+    }
+    return true;
+}
+
+bool trainer_read_output(ampc_trainer *trainer, const char *name, void *data, size_t bytes,
+                         Failure *failure) {
+    Evaluation *evaluation = &trainer->evaluation;
+    const Tensor *output = layout_find(&trainer->layout, name, 1 << AMPC_OUTPUT, "output", failure);
+    if (!output) {
+        return false;
+    }
+    Span span = variable_span(output->variable);
+    if (bytes > (size_t)span.bytes) {
+        return tensor_takes_bytes(output, bytes, failure);
+    }
+    if (evaluation->outputs == OUTPUTS_NONE) {
+        return REFUSE(failure, "there are no outputs: call ampc_eval with AMPC_EVAL_OUTPUTS first");
+    }
+    bool is_bad;
+    if (evaluation->outputs == OUTPUTS_QUEUED && !fetch_results(trainer, &is_bad, failure)) {
+        return false;
+    }
+    if (evaluation->outputs == OUTPUTS_BAD) {
+        *failure = evaluation->fault;
+        return false;
+    }
+    span.bytes = (int64_t)bytes;
+    return DEVICE_CALL(trainer, read, span, data, failure);
+}

@@ -1,0 +1,111 @@
+// Gathers a micro-batch in the device's staging memory, and sends it in one piece.
+#include "runtime/trainer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool has_rows(const Tensor *input) {
+    return input->variable->role == ROLE_BATCH;
+}
+
+static size_t row_bytes(const ampc_trainer *trainer, const Tensor *input) {
+    return (size_t)(type_bytes(input->variable->type) / trainer->file.program->batch);
+}
+
+static char *staged(const ampc_trainer *trainer, char *staging, const StepVariable *variable) {
+    return staging + (variable->offset - trainer->layout.roles[ROLE_BATCH].offset);
+}
+
+static bool set_rows(ampc_trainer *trainer, const Tensor *input, const void *data, size_t bytes,
+                     Failure *failure) {
+    size_t row = row_bytes(trainer, input);
+    int64_t batch = trainer->file.program->batch;
+    if (bytes == 0 || bytes % row != 0 || bytes / row > (size_t)batch) {
+        return REFUSE(failure,
+                      "input `%s` is %s, and takes 1 to %" PRId64
+                      " rows of %zu bytes each, not %zu bytes",
+                      input->name, type_name(input->variable->type).text, batch, row, bytes);
+    }
+    char *staging;
+    if (!DEVICE_CALL(trainer, stage_batch, &staging, failure)) {
+        return false;
+    }
+    memcpy(staged(trainer, staging, input->variable), data, bytes);
+    trainer->rows_set[input - trainer->layout.tensors] = (int64_t)(bytes / row);
+    return true;
+}
+
+bool trainer_set_input(ampc_trainer *trainer, const char *name, const void *data, size_t bytes,
+                       Failure *failure) {
+    const Tensor *input = layout_find(&trainer->layout, name, 1 << AMPC_INPUT, "input", failure);
+    if (!input) {
+        return false;
+    }
+    if (has_rows(input)) {
+        return set_rows(trainer, input, data, bytes, failure);
+    }
+    if (!tensor_takes_bytes(input, bytes, failure) ||
+        !DEVICE_CALL(trainer, write, variable_span(input->variable), data, failure)) {
+        return false;
+    }
+    trainer->rows_set[input - trainer->layout.tensors] = 1;
+    return true;
+}
+
+static bool check_rows(const ampc_trainer *trainer, size_t rows, Failure *failure) {
+    const StepProgram *program = trainer->file.program;
+    const char *why_full = step_string(&trainer->file, program->needs_full_rows);
+    if (rows == 0 || rows > (size_t)program->batch) {
+        return REFUSE(failure, "a micro-batch has 1 to %" PRId64 " rows, not %zu", program->batch,
+                      rows);
+    }
+    if (rows < (size_t)program->batch && *why_full) {
+        return REFUSE(failure,
+                      "this model needs all %" PRId64 " rows of a micro-batch, not %zu: %s",
+                      program->batch, rows, why_full);
+    }
+    return true;
+}
+
+static bool check_inputs(const ampc_trainer *trainer, size_t rows, uint32_t lists,
+                         Failure *failure) {
+    for (size_t i = 0; i < trainer->layout.input_count; i++) {
+        const Tensor *input = &trainer->layout.tensors[i];
+        int64_t set = trainer->rows_set[i];
+        if (set == 0 && (input->variable->readers & lists)) {
+            return REFUSE(failure, "input `%s` is not set%s", input->name,
+                          has_rows(input) ? "; it must be set anew for each micro-batch" : "");
+        }
+        if (has_rows(input) && set != (int64_t)rows && (input->variable->readers & lists)) {
+            return REFUSE(failure, "input `%s` was set with %" PRId64 " rows, not %zu", input->name,
+                          set, rows);
+        }
+    }
+    return true;
+}
+
+// Copies of a real row are as harmless as that row: no index out of range, no logarithm of 0.
+static void fill_missing_rows(char *first, size_t row, size_t rows, size_t batch) {
+    for (size_t i = rows; i < batch; i++) {
+        memcpy(first + i * row, first, row);
+    }
+}
+
+bool trainer_send_batch(ampc_trainer *trainer, size_t rows, uint32_t lists, Failure *failure) {
+    char *staging;
+    if (!check_rows(trainer, rows, failure) || !check_inputs(trainer, rows, lists, failure) ||
+        !DEVICE_CALL(trainer, stage_batch, &staging, failure)) {
+        return false;
+    }
+    for (size_t i = 0; i < trainer->layout.input_count; i++) {
+        const Tensor *input = &trainer->layout.tensors[i];
+        if (has_rows(input)) {
+            fill_missing_rows(staged(trainer, staging, input->variable), row_bytes(trainer, input),
+                              rows, (size_t)trainer->file.program->batch);
+            trainer->rows_set[i] = 0;
+        }
+    }
+    int32_t count = (int32_t)rows;
+    memcpy(staged(trainer, staging, trainer->layout.rows), &count, sizeof count);
+    return DEVICE_CALL(trainer, send_batch, failure);
+}

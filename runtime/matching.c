@@ -1,0 +1,252 @@
+#include "runtime/matching.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LISTED_NAMES = 8
+};
+
+// The start of a list that may be long.
+typedef struct {
+    Error text;
+    size_t count;
+} Listing;
+
+// Returns whether the next item is shown.
+static bool listing_begin_item(Listing *listing) {
+    if (listing->count && listing->count < LISTED_NAMES) {
+        error_append(&listing->text, ", ");
+    }
+    return listing->count++ < LISTED_NAMES;
+}
+
+static void listing_print(const Listing *listing, const char *heading, Error *message) {
+    if (listing->count) {
+        error_append(message, "%s%s", heading, listing->text.message);
+    }
+    if (listing->count > LISTED_NAMES) {
+        error_append(message, " and %zu more", listing->count - LISTED_NAMES);
+    }
+}
+
+// A file's name after renaming: the two parts, one after the other.
+typedef struct {
+    const char *prefix, *rest;
+} Name;
+
+// The first rule that fits counts.
+static Name rename_stored(const ampc_weights *request, const char *name) {
+    for (size_t i = 0; i < request->rename_count; i++) {
+        const char *rule = request->renames[i];
+        size_t length = strcspn(rule, "=");
+        if (strncmp(name, rule, length) == 0) {
+            return (Name){rule + length + 1, name + length};
+        }
+    }
+    return (Name){"", name};
+}
+
+static Match *find_match(const Matching *matching, Name name) {
+    size_t length = strlen(name.prefix);
+    for (size_t i = 0; i < matching->layout->tensor_count; i++) {
+        const Tensor *tensor = &matching->layout->tensors[i];
+        if (tensor_is_weight(tensor) && strncmp(tensor->name, name.prefix, length) == 0 &&
+            strcmp(tensor->name + length, name.rest) == 0) {
+            return &matching->matches[i];
+        }
+    }
+    return NULL;
+}
+
+static bool ends_with_part(const char *name, const char *end) {
+    size_t length = strlen(name);
+    size_t end_length = strlen(end);
+    return length >= end_length && strcmp(name + length - end_length, end) == 0 &&
+           (length == end_length || name[length - end_length - 1] == '.');
+}
+
+// A checkpoint's own tensors, and a counter of PyTorch's batch norm that ours does without.
+static bool is_ignored(const char *name) {
+    return strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0 ||
+           ends_with_part(name, "num_batches_tracked");
+}
+
+static bool match_file(Matching *matching, size_t file, Listing *unused, Failure *failure) {
+    const Safetensors *tensors = &matching->files[file];
+    for (size_t i = 0; i < tensors->count; i++) {
+        const StoredTensor *stored = &tensors->tensors[i];
+        Name name = rename_stored(matching->request, stored->name);
+        Match *match = find_match(matching, name);
+        if (match && match->stored && match->file == file) {
+            return REFUSE(failure, "%s: renaming gives both `%s` and `%s` the name `%s%s`",
+                          matching->request->paths[file], match->stored->name, stored->name,
+                          name.prefix, name.rest);
+        }
+        if (match && !match->is_fresh) {
+            match->stored = stored;
+            match->file = file;
+        } else if (!match && !is_ignored(stored->name) && listing_begin_item(unused)) {
+            error_append(&unused->text, "%s%s", name.prefix, name.rest);
+        }
+    }
+    return true;
+}
+
+static bool mark_fresh(Matching *matching, const char *glob, Failure *failure) {
+    bool found = false;
+    for (size_t i = 0; i < matching->layout->tensor_count; i++) {
+        const Tensor *tensor = &matching->layout->tensors[i];
+        if (tensor_is_weight(tensor) && fnmatch(glob, tensor->name, 0) == 0) {
+            matching->matches[i].is_fresh = true;
+            found = true;
+        }
+    }
+    return found || REFUSE(failure, "--fresh `%s` matches no parameter or state", glob);
+}
+
+static bool same_shape(const StoredTensor *stored, Type type) {
+    return stored->rank == type.rank &&
+           memcmp(stored->sizes, type.sizes, (size_t)type.rank * sizeof *type.sizes) == 0;
+}
+
+// Looks for an unused name that is the missing one with a prefix more, or less.
+static void suggest_renaming(const Matching *matching, const char *missing, Error *message) {
+    for (size_t file = 0; file < matching->request->path_count; file++) {
+        for (size_t i = 0; i < matching->files[file].count; i++) {
+            const char *name = matching->files[file].tensors[i].name;
+            int extra = (int)strlen(name) - (int)strlen(missing);
+            if ((ends_with_part(name, missing) || ends_with_part(missing, name)) && extra != 0 &&
+                !find_match(matching, rename_stored(matching->request, name))) {
+                error_append(message, "\nTry --rename %.*s=%.*s", extra > 0 ? extra : 0, name,
+                             extra < 0 ? -extra : 0, missing);
+                return;
+            }
+        }
+    }
+}
+
+static bool check_names_and_shapes(const Matching *matching, const Listing *unused,
+                                   Failure *failure) {
+    Listing missing = {0};
+    Listing misshapen = {0};
+    const char *first_missing = NULL;
+    for (size_t i = 0; i < matching->layout->tensor_count; i++) {
+        const Tensor *tensor = &matching->layout->tensors[i];
+        const Match *match = &matching->matches[i];
+        Type type = tensor->variable->type;
+        if (tensor_is_weight(tensor) && !match->stored && !match->is_fresh && !match->loaded &&
+            listing_begin_item(&missing)) {
+            error_append(&missing.text, "%s", tensor->name);
+            first_missing = first_missing ? first_missing : tensor->name;
+        }
+        if (match->stored && !same_shape(match->stored, type) && listing_begin_item(&misshapen)) {
+            error_append(&misshapen.text, "%s (%s in the model, %s in the file)", tensor->name,
+                         type_name(type).text, stored_tensor_type_name(match->stored).text);
+        }
+    }
+    if (!missing.count && !misshapen.count) {
+        return true;
+    }
+    Error *message = &failure->error;
+    (void)FAIL_AS(failure, AMPC_BAD_FILE, "the weights in %s%s do not fit the model",
+                  matching->request->paths[0],
+                  matching->request->path_count > 1 ? " and the other files" : "");
+    listing_print(&missing, "\n  in the model, but in no file: ", message);
+    listing_print(unused, "\n  in the files, but not in the model: ", message);
+    listing_print(&misshapen, "\n  of another shape: ", message);
+    error_append(message, "\n--rename OLD=NEW replaces a prefix of the files' names, and "
+                          "--fresh GLOB keeps first values.");
+    if (first_missing) {
+        suggest_renaming(matching, first_missing, message);
+    }
+    return false;
+}
+
+static bool check_values(const Matching *matching, Failure *failure) {
+    for (size_t i = 0; i < matching->layout->tensor_count; i++) {
+        const Match *match = &matching->matches[i];
+        DType dtype = matching->layout->tensors[i].variable->type.dtype;
+        if (match->stored &&
+            !FILE_CALL(failure, stored_tensor_convert(match->stored, 0, match->stored->elements,
+                                                      dtype, NULL, &failure->error))) {
+            error_context(&failure->error, "%s", matching->request->paths[match->file]);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool check_strings(const char *const *strings, size_t count, const char *member,
+                          Failure *failure) {
+    for (size_t i = 0; i < count; i++) {
+        if (!strings || !strings[i]) {
+            return REFUSE(failure, "ampc_weights.%s[%zu] is NULL", member, i);
+        }
+    }
+    return true;
+}
+
+static bool check_request(const ampc_weights *request, Failure *failure) {
+    if (request->path_count == 0) {
+        return REFUSE(failure, "ampc_weights names no file");
+    }
+    if (!check_strings(request->paths, request->path_count, "paths", failure) ||
+        !check_strings(request->fresh, request->fresh_count, "fresh", failure) ||
+        !check_strings(request->renames, request->rename_count, "renames", failure)) {
+        return false;
+    }
+    for (size_t i = 0; i < request->rename_count; i++) {
+        if (!strchr(request->renames[i], '=')) {
+            return REFUSE(failure, "--rename takes OLD=NEW, not `%s`", request->renames[i]);
+        }
+    }
+    return true;
+}
+
+bool matching_create(Matching *matching, Error *warning, Failure *failure) {
+    const ampc_weights *request = matching->request;
+    const Layout *layout = matching->layout;
+    if (!check_request(request, failure)) {
+        return false;
+    }
+    matching->files = calloc(request->path_count, sizeof *matching->files);
+    matching->matches = calloc(layout->tensor_count + 1, sizeof *matching->matches);
+    if (!matching->files || !matching->matches) {
+        return OUT_OF_MEMORY(failure);
+    }
+    for (size_t i = 0; i < layout->tensor_count; i++) {
+        if (tensor_is_weight(&layout->tensors[i])) {
+            matching->matches[i].loaded =
+                step_find_variable(matching->step, LOADED_PREFIX, layout->tensors[i].name, "");
+        }
+    }
+    for (size_t i = 0; i < request->fresh_count; i++) {
+        if (!mark_fresh(matching, request->fresh[i], failure)) {
+            return false;
+        }
+    }
+    Listing unused = {0};
+    for (size_t i = 0; i < request->path_count; i++) {
+        if (!FILE_CALL(failure,
+                       safetensors_open(&matching->files[i], request->paths[i], &failure->error)) ||
+            !match_file(matching, i, &unused, failure)) {
+            return false;
+        }
+    }
+    if (!check_names_and_shapes(matching, &unused, failure) || !check_values(matching, failure)) {
+        return false;
+    }
+    warning->message[0] = '\0';
+    listing_print(&unused, "the model does not use these weights: ", warning);
+    return true;
+}
+
+void matching_destroy(Matching *matching) {
+    for (size_t i = 0; matching->files && i < matching->request->path_count; i++) {
+        safetensors_close(&matching->files[i]);
+    }
+    free(matching->files);
+    free(matching->matches);
+}

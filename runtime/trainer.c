@@ -1,0 +1,187 @@
+// Opens a trainer: checks the step, picks a device, and gives the block its first values.
+#include "runtime/trainer.h"
+
+#include "base/integer.h"
+
+#include <ctype.h>
+#include <float.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_THREADS = 1024
+};
+
+static bool parse_step(ampc_trainer *trainer, size_t size, Failure *failure) {
+    StepFile *file = &trainer->file;
+    if (!FILE_CALL(failure, step_parse_frame(file, trainer->bytes, size, &failure->error))) {
+        return false;
+    }
+    if (file->version != STEP_VERSION) {
+        return FAIL_AS(failure, AMPC_OTHER_VERSION,
+                       "its plan has version %u, and this library runs version %d; recompile it "
+                       "with `" RECOMPILE_COMMAND "`",
+                       file->version, STEP_VERSION);
+    }
+    return FILE_CALL(failure, step_parse_plan(file, &failure->error)) &&
+           layout_create(&trainer->layout, file, failure);
+}
+
+static bool allocate_buffers(ampc_trainer *trainer, Failure *failure) {
+    const Layout *layout = &trainer->layout;
+    Windows *windows = &trainer->windows;
+    Evaluation *evaluation = &trainer->evaluation;
+    trainer->rows_set = calloc(layout->input_count + 1, sizeof *trainer->rows_set);
+    windows->history = calloc(KEPT_REPORTS, (size_t)layout->roles[ROLE_REPORT].bytes + 1);
+    windows->metrics = calloc(layout->metric_count + 1, sizeof *windows->metrics);
+    evaluation->results = calloc(1, (size_t)layout->roles[ROLE_RESULT].bytes + 1);
+    evaluation->metrics = calloc(layout->metric_count + 1, sizeof *evaluation->metrics);
+    return (trainer->rows_set && windows->history && windows->metrics && evaluation->results &&
+            evaluation->metrics) ||
+           OUT_OF_MEMORY(failure);
+}
+
+// Takes "cuda" and "cuda:N".
+static bool parse_gpu(const char *name, int *gpu) {
+    static const char prefix[] = "cuda:";
+    if (strncmp(name, prefix, strlen(prefix)) != 0) {
+        return strcmp(name, "cuda") == 0;
+    }
+    const char *digits = name + strlen(prefix);
+    char *end;
+    long number = strtol(digits, &end, 10);
+    *gpu = (int)number;
+    return isdigit((unsigned char)*digits) && *end == '\0' && number <= INT32_MAX;
+}
+
+// `why_no_gpu` gets a status where the CPU was the second choice.
+static bool open_either(const DeviceRequest *request, Device **device, Failure *why_no_gpu,
+                        Failure *failure) {
+    if (cuda_device_open(request, device, why_no_gpu) ||
+        cpu_device_open(request, device, failure)) {
+        return true;
+    }
+    error_append(&failure->error, "; and CUDA is not usable: %s", why_no_gpu->error.message);
+    return false;
+}
+
+static bool open_device(ampc_trainer *trainer, const ampc_options *options, Failure *failure) {
+    if (options->threads < 0 || options->threads > MAX_THREADS) {
+        return REFUSE(failure, "threads must be from 0 to %d, not %" PRId64, MAX_THREADS,
+                      options->threads);
+    }
+    DeviceRequest request = {
+        .file = &trainer->file,
+        .batch = trainer->layout.roles[ROLE_BATCH],
+        .report = trainer->layout.roles[ROLE_REPORT],
+        .threads = (int)options->threads,
+        .gpu = CURRENT_GPU,
+    };
+    const char *name = options->device ? options->device : "auto";
+    Failure why_no_gpu = {AMPC_OK, {""}};
+    bool opened;
+    if (strcmp(name, "auto") == 0) {
+        opened = open_either(&request, &trainer->device, &why_no_gpu, failure);
+    } else if (strcmp(name, "cpu") == 0) {
+        opened = cpu_device_open(&request, &trainer->device, failure);
+    } else if (parse_gpu(name, &request.gpu)) {
+        opened = cuda_device_open(&request, &trainer->device, failure);
+    } else {
+        return REFUSE(failure, "unknown device `%s`; use auto, cpu, cuda or cuda:N", name);
+    }
+    if (opened) {
+        snprintf(trainer->description, sizeof trainer->description,
+                 why_no_gpu.status ? "%s (CUDA is not usable: %.700s)" : "%s%s",
+                 trainer->device->description, why_no_gpu.error.message);
+    }
+    return opened;
+}
+
+static bool write_control(ampc_trainer *trainer, const StepVariable *control, const void *value,
+                          Failure *failure) {
+    return DEVICE_CALL(trainer, write, variable_span(control), value, failure);
+}
+
+bool trainer_set_total_steps(ampc_trainer *trainer, int64_t total_steps, Failure *failure) {
+    if (total_steps < 0 || total_steps > INT32_MAX) {
+        return REFUSE(failure, "total_steps must be from 0 to %d, not %" PRId64, INT32_MAX,
+                      total_steps);
+    }
+    trainer->total_steps = total_steps;
+    int32_t value = (int32_t)total_steps;
+    return write_control(trainer, trainer->layout.total_steps, &value, failure);
+}
+
+bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failure) {
+    if (!(factor >= 0 && factor <= FLT_MAX)) {
+        return REFUSE(failure, "the factor on lr must be finite and 0 or more, not %g", factor);
+    }
+    float value = (float)factor;
+    return write_control(trainer, trainer->layout.lr_factor, &value, failure);
+}
+
+static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failure *failure) {
+    // No list gives these a first value, or the host copies them with the gaps between them.
+    static const Role zeroed[] = {ROLE_BATCH, ROLE_INPUT, ROLE_CONTROL, ROLE_REPORT, ROLE_RESULT};
+    for (int i = 0; i < COUNT_OF(zeroed); i++) {
+        if (!DEVICE_CALL(trainer, zero, trainer->layout.roles[zeroed[i]], failure)) {
+            return false;
+        }
+    }
+    const TargetView *target = trainer->device->target;
+    Span tables = {target->header->tables_offset, (int64_t)target->tables.count};
+    return DEVICE_CALL(trainer, write, tables, target->tables.items, failure) &&
+           write_control(trainer, trainer->layout.seed, &options->seed, failure) &&
+           trainer_set_total_steps(trainer, options->total_steps, failure) &&
+           trainer_set_lr_factor(trainer, 1, failure) &&
+           DEVICE_CALL(trainer, run, LIST_INITIALISE, false, failure) &&
+           DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) &&
+           DEVICE_CALL(trainer, wait, failure);
+}
+
+static bool set_up(ampc_trainer *trainer, size_t size, const char *path,
+                   const ampc_options *options, Failure *failure) {
+    if (!parse_step(trainer, size, failure)) {
+        error_context(&failure->error, "%s", path);
+        return false;
+    }
+    if (!allocate_buffers(trainer, failure) || !open_device(trainer, options, failure) ||
+        !DEVICE_CALL(trainer, enter, failure)) {
+        return false;
+    }
+    bool initialised = initialise(trainer, options, failure);
+    trainer->device->functions->leave(trainer->device);
+    return initialised;
+}
+
+ampc_trainer *trainer_open(char *bytes, size_t size, const char *path, const ampc_options *options,
+                           Failure *failure) {
+    ampc_trainer *trainer = calloc(1, sizeof *trainer);
+    if (!trainer) {
+        free(bytes);
+        (void)OUT_OF_MEMORY(failure);
+        return NULL;
+    }
+    trainer->bytes = bytes;
+    if (!set_up(trainer, size, path, options, failure)) {
+        trainer_close(trainer);
+        return NULL;
+    }
+    return trainer;
+}
+
+void trainer_close(ampc_trainer *trainer) {
+    if (trainer->device) {
+        trainer->device->functions->close(trainer->device);
+    }
+    layout_destroy(&trainer->layout);
+    free(trainer->rows_set);
+    free(trainer->windows.history);
+    free(trainer->windows.metrics);
+    free(trainer->evaluation.results);
+    free(trainer->evaluation.metrics);
+    free(trainer->bytes);
+    free(trainer);
+}

@@ -1,0 +1,105 @@
+// The trainer behind ampc.h. It knows no op, layer or optimizer: it feeds inputs, replays the
+// launch lists that base/protocol.h names, and reads what they leave.
+//
+// api.c has checked pointers and struct sizes, and has entered the device, before it calls any of
+// these on an open trainer.
+#pragma once
+
+#include "runtime/cpu/processor.h"
+#include "runtime/layout.h"
+
+enum {
+    KEPT_REPORTS = 1024,
+    TRAINING_LISTS = 1 << LIST_FIRST | 1 << LIST_NEXT | 1 << LIST_CLOSE,
+};
+
+// Windows are numbered from 0 here, and each count tells how many have come that far.
+typedef struct {
+    int64_t micro_batches; // In the open window.
+    int64_t closed;        // Queued on the device.
+    int64_t collected;     // Their reports are in `history`.
+    int64_t checked;       // Their errors were returned.
+    int64_t taken;         // Their reports were read or lost.
+    bool ended;            // The last report collected tells of divergence; no later one counts.
+    char *history;         // A ring of copies of the report span.
+    double *metrics;
+} Windows;
+
+typedef struct {
+    int64_t rows; // Added to the totals.
+    enum {
+        OUTPUTS_NONE,
+        OUTPUTS_QUEUED,
+        OUTPUTS_GOOD,
+        OUTPUTS_BAD,
+    } outputs;
+    bool totals_are_bad;
+    Failure fault; // Why outputs or totals are bad.
+    char *results; // A copy of the result span.
+    double *metrics;
+} Evaluation;
+
+struct ampc_trainer {
+    char *bytes;
+    StepFile file;
+    Layout layout;
+    Device *device;
+    char description[1024];
+    int64_t total_steps;
+    int64_t *rows_set; // For each input: its rows, 1 if it has none, or 0 while it is not set.
+    Windows windows;
+    Evaluation evaluation;
+    Error warning; // Of the last loading of weights.
+    FloatMode callers_mode;
+    Failure fatal; // Has a status once the device has failed.
+};
+
+#define DEVICE_CALL(trainer, function, ...) \
+    (trainer)->device->functions->function((trainer)->device, __VA_ARGS__)
+
+// trainer.c
+
+// Takes over `bytes`, which came from malloc. `path` is for messages.
+ampc_trainer *trainer_open(char *bytes, size_t size, const char *path, const ampc_options *options,
+                           Failure *failure);
+void trainer_close(ampc_trainer *trainer);
+bool trainer_set_total_steps(ampc_trainer *trainer, int64_t total_steps, Failure *failure);
+bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failure);
+
+// inputs.c
+
+bool trainer_set_input(ampc_trainer *trainer, const char *name, const void *data, size_t bytes,
+                       Failure *failure);
+// Checks the inputs that those lists read, a bit for each, and sends the micro-batch.
+bool trainer_send_batch(ampc_trainer *trainer, size_t rows, uint32_t lists, Failure *failure);
+
+// training.c
+
+bool trainer_train(ampc_trainer *trainer, size_t rows, Failure *failure);
+bool trainer_flush(ampc_trainer *trainer, Failure *failure);
+bool trainer_wait(ampc_trainer *trainer, Failure *failure);
+bool trainer_next_report(ampc_trainer *trainer, ampc_report *report, bool *found, Failure *failure);
+
+// evaluation.c
+
+// The list that evaluates what is wanted.
+ListKind trainer_eval_list(const ampc_trainer *trainer, unsigned wanted);
+bool trainer_eval(ampc_trainer *trainer, size_t rows, unsigned wanted, Failure *failure);
+bool trainer_finish_eval(ampc_trainer *trainer, ampc_evaluation *means, Failure *failure);
+bool trainer_read_output(ampc_trainer *trainer, const char *name, void *data, size_t bytes,
+                         Failure *failure);
+
+// tensors.c
+
+void trainer_describe_tensor(const ampc_trainer *trainer, size_t index, ampc_tensor *tensor);
+bool trainer_read_tensor(ampc_trainer *trainer, const char *name, void *data, size_t bytes,
+                         Failure *failure);
+bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const void *data, size_t bytes,
+                          Failure *failure);
+// Refuses where a window is open.
+bool trainer_allows_writes(const ampc_trainer *trainer, Failure *failure);
+
+// weights.c
+
+bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure);
+bool trainer_export(ampc_trainer *trainer, const char *path, Failure *failure);

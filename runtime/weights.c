@@ -1,0 +1,128 @@
+// Moves weights between safetensors files and the device, a piece at a time.
+#include "runtime/trainer.h"
+
+#include "base/integer.h"
+#include "runtime/matching.h"
+
+#include <stdlib.h>
+
+enum {
+    PIECE_ELEMENTS = 1 << 18
+};
+
+typedef struct {
+    char on_device[PIECE_ELEMENTS * sizeof(double)];
+    char in_file[PIECE_ELEMENTS * sizeof(double)];
+} Piece;
+
+static int64_t piece_elements(const StepVariable *variable, int64_t first) {
+    return min_of(type_elements(variable->type) - first, PIECE_ELEMENTS);
+}
+
+static Span piece_span(const StepVariable *variable, int64_t first) {
+    int64_t size = dtype_size(variable->type.dtype);
+    return (Span){variable->offset + first * size, piece_elements(variable, first) * size};
+}
+
+static bool load_tensor(ampc_trainer *trainer, const StepVariable *variable, const Match *match,
+                        Piece *piece, Failure *failure) {
+    const StoredTensor *stored = match->stored;
+    for (int64_t first = 0; stored && first < stored->elements; first += PIECE_ELEMENTS) {
+        if (!FILE_CALL(failure, stored_tensor_convert(
+                                    stored, first, piece_elements(variable, first),
+                                    variable->type.dtype, piece->on_device, &failure->error)) ||
+            !DEVICE_CALL(trainer, write, piece_span(variable, first), piece->on_device, failure)) {
+            return false;
+        }
+    }
+    // LIST_DERIVE computes afresh whichever of these no file held.
+    uint8_t is_loaded = stored != NULL;
+    return !match->loaded || match->is_fresh ||
+           DEVICE_CALL(trainer, write, variable_span(match->loaded), &is_loaded, failure);
+}
+
+static bool load_matches(ampc_trainer *trainer, const Match *matches, Failure *failure) {
+    Piece *piece = malloc(sizeof *piece);
+    bool loaded = piece || OUT_OF_MEMORY(failure);
+    for (size_t i = 0; loaded && i < trainer->layout.tensor_count; i++) {
+        loaded =
+            load_tensor(trainer, trainer->layout.tensors[i].variable, &matches[i], piece, failure);
+    }
+    free(piece);
+    return loaded && DEVICE_CALL(trainer, run, LIST_DERIVE, false, failure) &&
+           DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) &&
+           DEVICE_CALL(trainer, wait, failure);
+}
+
+bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure) {
+    Matching matching = {.step = &trainer->file, .layout = &trainer->layout, .request = weights};
+    bool loaded = trainer_allows_writes(trainer, failure) &&
+                  matching_create(&matching, &trainer->warning, failure) &&
+                  load_matches(trainer, matching.matches, failure);
+    matching_destroy(&matching);
+    weights->warning = loaded && trainer->warning.message[0] ? trainer->warning.message : NULL;
+    return loaded;
+}
+
+static Type exported_type(const Tensor *tensor) {
+    Type type = tensor->variable->type;
+    return dtype_is_real(type.dtype) ? type_with(type, DTYPE_F32) : type;
+}
+
+static bool export_tensor(ampc_trainer *trainer, const Tensor *tensor, SafetensorsWriter *writer,
+                          Piece *piece, Failure *failure) {
+    const StepVariable *variable = tensor->variable;
+    DType dtype = exported_type(tensor).dtype;
+    Error *error = &failure->error;
+    for (int64_t first = 0; first < type_elements(variable->type); first += PIECE_ELEMENTS) {
+        StoredTensor read = {
+            .name = tensor->name,
+            .type = (StoredType)variable->type.dtype,
+            .elements = piece_elements(variable, first),
+            .data = piece->on_device,
+        };
+        size_t bytes = (size_t)(read.elements * dtype_size(dtype));
+        if (!DEVICE_CALL(trainer, read, piece_span(variable, first), piece->on_device, failure) ||
+            !FILE_CALL(failure, stored_tensor_convert(&read, 0, read.elements, dtype,
+                                                      piece->in_file, error) &&
+                                    safetensors_write(writer, piece->in_file, bytes, error))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// Wider elements come first, which leaves every tensor aligned. Returns how many there are.
+static size_t order_weights(const Layout *layout, const Tensor **order, NamedType *types) {
+    size_t count = 0;
+    for (int64_t size = sizeof(int64_t); size > 0; size /= 2) {
+        for (size_t i = 0; i < layout->tensor_count; i++) {
+            const Tensor *tensor = &layout->tensors[i];
+            if (tensor_is_weight(tensor) && dtype_size(exported_type(tensor).dtype) == size) {
+                order[count] = tensor;
+                types[count++] = (NamedType){tensor->name, exported_type(tensor)};
+            }
+        }
+    }
+    return count;
+}
+
+bool trainer_export(ampc_trainer *trainer, const char *path, Failure *failure) {
+    const Tensor **order = calloc(trainer->layout.tensor_count + 1, sizeof *order);
+    NamedType *types = calloc(trainer->layout.tensor_count + 1, sizeof *types);
+    Piece *piece = malloc(sizeof *piece);
+    SafetensorsWriter writer = {0};
+    bool written = (order && types && piece) || OUT_OF_MEMORY(failure);
+    size_t count = written ? order_weights(&trainer->layout, order, types) : 0;
+    written = written &&
+              FILE_CALL(failure, safetensors_begin(&writer, path, types, count, &failure->error));
+    for (size_t i = 0; written && i < count; i++) {
+        written = export_tensor(trainer, order[i], &writer, piece, failure);
+    }
+    written = written && FILE_CALL(failure, safetensors_commit(&writer, &failure->error));
+    safetensors_discard(&writer);
+    free(order);
+    free(types);
+    free(piece);
+    return written;
+}

@@ -69,6 +69,8 @@ typedef struct {
 // These leave the block's contents undefined.
 bool cpu_device_open(const DeviceRequest *request, Device **device, Failure *failure);
 bool cuda_device_open(const DeviceRequest *request, Device **device, Failure *failure);
+// Whether there is any GPU, for a caller that has yet to compile a step.
+bool cuda_find_gpu(Failure *failure);
 
 // How a message tells the user to recompile; an option may follow.
 #define RECOMPILE_COMMAND "ampc step.bin -o new.bin"

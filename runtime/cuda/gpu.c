@@ -23,6 +23,14 @@ static bool count_gpus(const Cuda *cuda, int *count, Failure *failure) {
                 driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
 }
 
+bool cuda_find_gpu(Failure *failure) {
+    Cuda cuda = {0};
+    int count = 0;
+    bool found = cuda_load_cudart(&cuda, failure) && count_gpus(&cuda, &count, failure);
+    cuda_unload(&cuda);
+    return found;
+}
+
 static bool read_capability(Gpu *gpu, Failure *failure) {
     int major = 0;
     int minor = 0;

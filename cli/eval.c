@@ -100,21 +100,21 @@ static bool plan_outputs(Evaluation *evaluation, Error *error) {
     return true;
 }
 
-static bool gather_outputs(Evaluation *evaluation, int64_t rows, Error *error) {
+static ampc_status gather_outputs(Evaluation *evaluation, int64_t rows) {
     for (int i = 0; i < evaluation->outputs.count; i++) {
         Gathered *output = &evaluation->outputs.items[i];
         size_t bytes = output->tensor.bytes;
         if (output->has_rows) {
             bytes = bytes / (size_t)evaluation->trainer.info.batch * (size_t)rows;
         }
-        if (!succeeded(ampc_read_output(evaluation->trainer.handle, output->tensor.name,
-                                        output->data + output->filled, bytes),
-                       error)) {
-            return false;
+        ampc_status status = ampc_read_output(evaluation->trainer.handle, output->tensor.name,
+                                              output->data + output->filled, bytes);
+        if (status != AMPC_OK) {
+            return status;
         }
         output->filled += bytes;
     }
-    return true;
+    return AMPC_OK;
 }
 
 static bool write_outputs(const Evaluation *evaluation, Error *error) {
@@ -132,18 +132,51 @@ static bool write_outputs(const Evaluation *evaluation, Error *error) {
     return written && safetensors_commit(&writer, error);
 }
 
-static bool evaluate_all(Evaluation *evaluation, ampc_evaluation *result, Error *error) {
+static bool has_bad_index(const Evaluation *evaluation, int64_t rows) {
     ampc_trainer *handle = evaluation->trainer.handle;
-    for (int64_t number = 0; number < evaluation->micro_batches; number++) {
-        int64_t position = number * evaluation->trainer.info.batch;
-        int64_t rows = dataset_rows_from(&evaluation->dataset, position);
-        if (!dataset_feed(&evaluation->dataset, &in_order, position, error) ||
-            !succeeded(ampc_eval(handle, (size_t)rows, evaluation->wanted), error) ||
-            !gather_outputs(evaluation, rows, error)) {
-            return false;
+    ampc_evaluation result = AMPC_EVALUATION_INIT;
+    return ampc_eval(handle, (size_t)rows, evaluation->wanted) == AMPC_OK &&
+           ampc_finish_eval(handle, &result) == AMPC_BAD_INDEX;
+}
+
+// The library names only a row of some micro-batch, so this goes through them again, and then
+// through that one's rows. In the first micro-batch the library's row is the data's already.
+static int64_t find_bad_row(const Evaluation *evaluation) {
+    const Dataset *dataset = &evaluation->dataset;
+    int64_t batch = evaluation->trainer.info.batch;
+    Error lesser;
+    ampc_evaluation spoiled = AMPC_EVALUATION_INIT;
+    ampc_finish_eval(evaluation->trainer.handle, &spoiled);
+    int64_t first = 0;
+    while (first < dataset->used_rows && dataset_feed(dataset, &in_order, first, &lesser) &&
+           !has_bad_index(evaluation, dataset_rows_from(dataset, first))) {
+        first += batch;
+    }
+    for (int64_t row = first; first && row < min_of(first + batch, dataset->used_rows); row++) {
+        if (dataset_feed_copies(dataset, row, &lesser) && has_bad_index(evaluation, batch)) {
+            return row;
         }
     }
-    return succeeded(ampc_finish_eval(handle, result), error);
+    return -1;
+}
+
+static bool evaluate_all(Evaluation *evaluation, ampc_evaluation *result, Error *error) {
+    ampc_trainer *handle = evaluation->trainer.handle;
+    ampc_status status = AMPC_OK;
+    for (int64_t number = 0; status == AMPC_OK && number < evaluation->micro_batches; number++) {
+        int64_t position = number * evaluation->trainer.info.batch;
+        int64_t rows = dataset_rows_from(&evaluation->dataset, position);
+        if (!dataset_feed(&evaluation->dataset, &in_order, position, error)) {
+            return false;
+        }
+        status = ampc_eval(handle, (size_t)rows, evaluation->wanted);
+        status = status == AMPC_OK ? gather_outputs(evaluation, rows) : status;
+    }
+    status = status == AMPC_OK ? ampc_finish_eval(handle, result) : status;
+    if (!succeeded(status, error) && status == AMPC_BAD_INDEX) {
+        dataset_name_row(find_bad_row(evaluation), error);
+    }
+    return status == AMPC_OK;
 }
 
 static void print_result(const Evaluation *evaluation, const ampc_evaluation *result) {

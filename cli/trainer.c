@@ -2,6 +2,7 @@
 
 #include "cli/message.h"
 #include "cli/outputs.h"
+#include "runtime/device.h"
 
 #include <assert.h>
 #include <string.h>
@@ -10,27 +11,64 @@ bool succeeded(ampc_status status, Error *error) {
     return status == AMPC_OK || FAIL(error, "%s", ampc_last_error());
 }
 
+static bool is_auto(const char *device) {
+    return strcmp(device, "auto") == 0;
+}
+
+// A failure to compile comes back as AMPC_BAD_FILE.
+static ampc_status open_on(Trainer *trainer, Program *program, Recipe recipe, const char *device,
+                           Error *error) {
+    Failure failure;
+    if (strstr(device, "cuda") && !cuda_find_gpu(&failure)) {
+        *error = failure.error;
+        return AMPC_NO_DEVICE;
+    }
+    if (!program_step(program, recipe, is_auto(device) ? NULL : device, &trainer->step, error)) {
+        return AMPC_BAD_FILE;
+    }
+    ampc_options settings = AMPC_OPTIONS_INIT;
+    settings.device = device;
+    settings.seed = program->options->seed;
+    settings.threads = (int64_t)program->options->threads;
+    SectionBytes bytes = trainer->step.whole;
+    ampc_status status = ampc_open_memory(bytes.items, bytes.count, &settings, &trainer->handle);
+    if (succeeded(status, error)) {
+        return ampc_get_info(trainer->handle, &trainer->info);
+    }
+    error_context(error, "%s", program->options->path);
+    return status;
+}
+
+// The library chooses alike, but only among the targets of a step that has been compiled already.
+static bool open_on_either(Trainer *trainer, Program *program, Recipe recipe, Error *error) {
+    ampc_status status = open_on(trainer, program, recipe, "cuda", error);
+    if (status == AMPC_OK) {
+        say("running on %s", trainer->info.description);
+    }
+    if (status == AMPC_OK || status == AMPC_BAD_FILE) {
+        return status == AMPC_OK;
+    }
+    Error why_no_gpu = *error;
+    if (open_on(trainer, program, recipe, "cpu", error) != AMPC_OK) {
+        return false;
+    }
+    say("running on %s (CUDA is not usable: %s)", trainer->info.description, why_no_gpu.message);
+    return true;
+}
+
 bool trainer_open(Trainer *trainer, Program *program, Recipe recipe, const char *device,
                   Error *error) {
     *trainer = (Trainer){.info = AMPC_INFO_INIT};
-    const Options *options = program->options;
-    ampc_options settings = AMPC_OPTIONS_INIT;
-    settings.device = device ? device : options->device ? options->device : "auto";
-    settings.seed = options->seed;
-    settings.threads = (int64_t)options->threads;
-    bool is_auto = strcmp(settings.device, "auto") == 0;
-    if (!program_step(program, recipe, is_auto ? NULL : settings.device, &trainer->step, error)) {
+    if (!device) {
+        device = program->options->device ? program->options->device : "auto";
+    }
+    if (is_auto(device) && recipe.for_cpu && recipe.for_cuda) {
+        return open_on_either(trainer, program, recipe, error);
+    }
+    if (open_on(trainer, program, recipe, device, error) != AMPC_OK) {
         return false;
     }
-    SectionBytes bytes = trainer->step.whole;
-    if (!succeeded(ampc_open_memory(bytes.items, bytes.count, &settings, &trainer->handle),
-                   error) ||
-        !succeeded(ampc_get_info(trainer->handle, &trainer->info), error)) {
-        error_context(error, "%s", options->path);
-        trainer_close(trainer);
-        return false;
-    }
-    if (is_auto) {
+    if (is_auto(device)) {
         say("running on %s", trainer->info.description);
     }
     return true;

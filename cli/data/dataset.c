@@ -317,11 +317,7 @@ static bool feed_column(const Dataset *dataset, const Column *column, int64_t ro
     return set_input(dataset, column, column->staging, (size_t)(rows * row_bytes), error);
 }
 
-bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t position, Error *error) {
-    int64_t rows = dataset_rows_from(dataset, position);
-    for (int64_t i = 0; i < rows; i++) {
-        dataset->order[i] = shuffle_row(shuffle, position + i);
-    }
+static bool feed_order(const Dataset *dataset, int64_t rows, Error *error) {
     for (int i = 0; i < dataset->columns.count; i++) {
         const Column *column = &dataset->columns.items[i];
         if (column->staging && !feed_column(dataset, column, rows, error)) {
@@ -329,6 +325,22 @@ bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t positi
         }
     }
     return true;
+}
+
+bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t position, Error *error) {
+    int64_t rows = dataset_rows_from(dataset, position);
+    for (int64_t i = 0; i < rows; i++) {
+        dataset->order[i] = shuffle_row(shuffle, position + i);
+    }
+    return feed_order(dataset, rows, error);
+}
+
+bool dataset_feed_copies(const Dataset *dataset, int64_t row, Error *error) {
+    int64_t batch = dataset->trainer->info.batch;
+    for (int64_t i = 0; i < batch; i++) {
+        dataset->order[i] = row;
+    }
+    return feed_order(dataset, batch, error);
 }
 
 int64_t dataset_row_at(const Dataset *dataset, const Shuffle *shuffle, int64_t position,
@@ -339,6 +351,8 @@ int64_t dataset_row_at(const Dataset *dataset, const Shuffle *shuffle, int64_t p
 
 void dataset_name_row(int64_t row, Error *error) {
     if (row >= 0) {
-        error_append(error, "\n  it is in row %" PRId64 " of the data, counting from 0", row);
+        error_append(
+            error,
+            "\n  that row of the micro-batch is row %" PRId64 " of the data, counting from 0", row);
     }
 }

@@ -41,6 +41,8 @@ bool dataset_select(Dataset *dataset, uint32_t needs, Error *error);
 int64_t dataset_rows_from(const Dataset *dataset, int64_t position);
 // Sets the selected inputs to that micro-batch.
 bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t position, Error *error);
+// Sets them to a full micro-batch in which every row is this one.
+bool dataset_feed_copies(const Dataset *dataset, int64_t row, Error *error);
 // The row of the data that is row `row` of that micro-batch.
 int64_t dataset_row_at(const Dataset *dataset, const Shuffle *shuffle, int64_t position,
                        int64_t row);

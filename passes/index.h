@@ -45,6 +45,7 @@ typedef struct {
     const Term *terms;
     int64_t min, max; // Inclusive.
     unsigned depends;
+    bool is_guarded; // Whether it has a guarded term, at any depth.
 } Index;
 
 // Starts as {.arena = arena}.

@@ -1,1 +1,67 @@
+// The order of the passes is the training protocol. Each inserts visible nodes, and knows nothing
+// of the model or the optimizer; speed comes afterwards, from simplify and from plan.c.
 #include "passes/pipeline.h"
+
+#include "ir/expand.h"
+#include "ir/lowered.h"
+#include "ir/verify.h"
+#include "passes/passes.h"
+#include "passes/verify_protocol.h"
+
+static const struct {
+    Pass *run;
+    bool for_training; // An inference program passes it by.
+} passes[STAGE_COUNT] = {
+    [STAGE_MASK_ROWS] = {mask_rows, false},         // Padding rows get weight 0.
+    [STAGE_CHECK_INDICES] = {check_indices, false}, // A bad index is recorded, and made harmless.
+    [STAGE_AUTOCAST] = {autocast, false},           // Products round to the precision.
+    [STAGE_AUTODIFF] = {autodiff, false},           // The backward pass.
+    [STAGE_LOSS_SCALE] = {scale_loss, true},        // Its seed carries the scale.
+    [STAGE_ACCUMULATE] = {accumulate, false},       // Micro-batches add up, and the close clears.
+    [STAGE_UNSCALE] = {unscale, true},              // Once, when the window closes.
+    [STAGE_CLIP] = {clip, true},                    // On true gradients.
+    [STAGE_SKIP] = {skip, true},                    // A verdict guards every lasting write.
+    [STAGE_SCALER] = {adjust_scale, true},          // Between windows, never inside one.
+    [STAGE_NARROW_COPIES] = {keep_narrow_copies, false}, // Weights round once per update.
+    [STAGE_SIMPLIFY] = {simplify, false},
+};
+
+static bool verify_and_prune(Program *program, Error *error) {
+    if (!verify_program(program, error) || !verify_protocol(program, error)) {
+        return false;
+    }
+    for (int region = 0; region < REGION_COUNT; region++) {
+        graph_prune(program->arena, &program->regions[region]);
+    }
+    return true;
+}
+
+Program *pipeline_read(Arena *arena, SourceSet *sources, const Strings *defines, Error *error) {
+    const Source *model = sources->files.items[0];
+    bool is_lowered = lowered_recognise(model);
+    if (is_lowered && defines && defines->count) {
+        error_set(error, "%s is lowered text, which -D cannot change; edit its settings instead",
+                  model->path);
+        return NULL;
+    }
+    Program *program = is_lowered ? lowered_read(arena, model, error)
+                                  : expand_model(arena, sources, defines, error);
+    return program && verify_and_prune(program, error) ? program : NULL;
+}
+
+bool pipeline_lower(Program *program, Stage last, Error *error) {
+    while (program->stage < last) {
+        Stage stage = ++program->stage;
+        if (passes[stage].for_training && !program_trains(program)) {
+            continue;
+        }
+        if (!passes[stage].run(program, error)) {
+            return false;
+        }
+        if (!verify_and_prune(program, error)) {
+            error_append(error, "\n  found after the pass %s", stage_name(stage));
+            return false;
+        }
+    }
+    return true;
+}

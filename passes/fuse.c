@@ -1,0 +1,356 @@
+// Merges the stored nodes and the stores into groups, each of which becomes one kernel.
+//
+// Nodes are taken in order. One may join a group that runs over the same points if it reads that
+// group's values only at its own point, or in its own row. It tries the groups that make its
+// operands first, and then groups that read the same tensors. Every group has a level above those
+// of the groups that it must follow, and a level rises only while nothing follows the group, so no
+// cycle can arise. Groups of one level are independent, and make a wave.
+#include "base/integer.h"
+#include "passes/scalarise.h"
+
+enum {
+    MOST_MEMBERS = 48,   // More would not fit in registers.
+    MOST_SCALARS = 2048, // A kernel of one point has no such worry.
+    MOST_SIBLINGS = 4,   // Of the groups that read a tensor, how many of the latest are tried.
+    MOST_COLUMNS = 4096, // Of a map, whose rows are shared among threads.
+};
+
+typedef int32_t GroupId;
+
+typedef struct {
+    Home home;
+    bool aligned;  // Whether each point reads only the element of that point, or of its row.
+    bool is_large; // Whether the tensor has an element for each point.
+} Read;
+
+// A stored node or a store, before it has a group.
+typedef struct {
+    NodeId id;
+    Group domain;
+    bool is_serial;
+    int64_t period; // A row of a divisor of this length is free of divisions.
+    ARRAY(Read) reads;
+    Ids follows; // The groups that it must follow, or be in.
+} Candidate;
+
+typedef struct {
+    GroupId group;
+    bool aligned;
+} Reader;
+
+typedef ARRAY(Reader) Readers;
+
+// What matters of a group only while it grows.
+typedef struct {
+    bool is_followed, has_serial;
+    int64_t period;
+} Growth;
+
+typedef struct {
+    const Fusion *fusion;
+    Arena *arena;
+    Arena scratch;
+    Groups groups;
+    ARRAY(Growth) growth;
+    GroupId *makers;   // By Home.
+    Readers *readers;  // By Home.
+    NodeId *gates;     // By node; see find_gates.
+    Ids scalar_groups; // By level.
+} Fuser;
+
+// The work that leads up to a conditional store waits for the condition, if that is known first.
+// Otherwise an update would join the sweep that computes its own verdict, and need buffers to wait
+// in.
+static NodeId *find_gates(Arena *arena, const Graph *graph) {
+    NodeId *gates = new_id_map(arena, graph->count);
+    for (NodeId id = graph->count - 1; id >= 0; id--) {
+        const Node *node = &graph->items[id];
+        if (node->op == OP_STORE && node->operand_count == 2) {
+            gates[id] = skip_reshapes(graph, node->operands[1]);
+        }
+        for (int i = 0; i < node->operand_count && gates[id] != NONE; i++) {
+            NodeId operand = node->operands[i];
+            gates[operand] = operand > gates[id] ? gates[id] : gates[operand];
+        }
+    }
+    return gates;
+}
+
+// What a node reads
+
+// Narrows `period` to the divisors that an index applies to the point itself.
+static int64_t narrow_period(const Indices *indices, IndexId id, int64_t period) {
+    const Index *index = index_at(indices, id);
+    for (int i = 0; i < index->term_count; i++) {
+        Term term = index->terms[i];
+        if (term.kind == TERM_LOOP || term.kind == TERM_VALUE) {
+            continue;
+        }
+        int64_t stride;
+        if (term.kind != TERM_GUARDED && index_stride(indices, term.operand, LOOP_ROW, &stride) &&
+            stride) {
+            period = common_divisor(period, term.size);
+        }
+        period = narrow_period(indices, term.operand, period);
+    }
+    return period;
+}
+
+// Writes the node out as a kernel of its own, and looks at the loads.
+static void find_reads(Fuser *fuser, Candidate *candidate) {
+    Group domain = candidate->domain;
+    int64_t columns = max_of(domain.columns, 1);
+    Scalariser s = scalariser_begin(&fuser->scratch, fuser->fusion, domain.kind,
+                                    domain.points / columns, columns);
+    scalarise_member(&s, candidate->id);
+    Indices *indices = &s.kernel->indices;
+    IndexId point = scalariser_point(&s);
+    bool is_pointwise = domain.kind == KERNEL_MAP || domain.kind == KERNEL_ROW;
+    for (ValueId id = 0; id < s.kernel->values.count; id++) {
+        Value value = s.kernel->values.items[id];
+        if (value.kind == VALUE_LOAD || value.kind == VALUE_INDEX) {
+            candidate->period = narrow_period(indices, value.index, candidate->period);
+        }
+        if (value.kind == VALUE_LOAD) {
+            Binding binding = s.bindings.items[value.slot];
+            bool aligned =
+                is_pointwise && domain.points % binding.elements == 0 &&
+                value.index == index_quotient(indices, point, domain.points / binding.elements);
+            PUSH(fuser->arena, candidate->reads,
+                 (Read){binding.home, aligned, binding.elements == domain.points});
+        }
+        candidate->is_serial |= value.kind == VALUE_SERIAL_REDUCE;
+    }
+    arena_release(&fuser->scratch);
+}
+
+static void add_read(Fuser *fuser, Candidate *candidate, NodeId id) {
+    Home home = home_of(fuser->fusion, skip_reshapes(&fuser->fusion->graph, id));
+    PUSH(fuser->arena, candidate->reads, (Read){.home = home, .aligned = true});
+}
+
+static Candidate examine(Fuser *fuser, NodeId id) {
+    const Fusion *fusion = fuser->fusion;
+    const Node *node = &fusion->graph.items[id];
+    Candidate candidate = {.id = id, .domain = member_domain(&fusion->graph, id)};
+    candidate.period = candidate.domain.points;
+    if (node->op == OP_STORE) {
+        for (int i = 0; i < node->operand_count; i++) {
+            add_read(fuser, &candidate, node->operands[i]);
+        }
+        Readers readers = fuser->readers[node->variable];
+        for (int i = 0; i < readers.count; i++) {
+            PUSH(fuser->arena, candidate.follows, readers.items[i].group);
+        }
+    } else if (node->op == OP_MATMUL && fusion->options.library_gemms) {
+        Gemm gemm = describe_gemm(fusion, id);
+        PUSH(fuser->arena, candidate.reads, (Read){.home = gemm.left.buffer});
+        PUSH(fuser->arena, candidate.reads, (Read){.home = gemm.right.buffer});
+    } else {
+        find_reads(fuser, &candidate);
+    }
+    if (node->op != OP_STORE && fuser->gates[id] != NONE && candidate.domain.points > 1) {
+        add_read(fuser, &candidate, fuser->gates[id]);
+    }
+    for (int i = 0; i < candidate.reads.count; i++) {
+        GroupId maker = fuser->makers[candidate.reads.items[i].home];
+        if (maker != NONE) {
+            PUSH(fuser->arena, candidate.follows, maker);
+        }
+    }
+    return candidate;
+}
+
+// Which group it may join
+
+static bool fits_domain(const Fuser *fuser, const Candidate *candidate, GroupId id) {
+    const Group *group = &fuser->groups.all.items[id];
+    Group domain = candidate->domain;
+    if (group->members.count >= (domain.points == 1 ? MOST_SCALARS : MOST_MEMBERS) ||
+        domain.kind == KERNEL_PRODUCT || domain.kind == KERNEL_SCATTER) {
+        return false;
+    }
+    bool same_points = domain.points == group->points;
+    bool is_plain = domain.kind == KERNEL_MAP && !candidate->is_serial;
+    switch (group->kind) {
+    case KERNEL_MAP:
+        return same_points && !(domain.kind == KERNEL_ROW && fuser->growth.items[id].has_serial);
+    case KERNEL_ROW:
+        return is_plain ? same_points || domain.points * group->columns == group->points
+                        : same_points && domain.columns == group->columns;
+    case KERNEL_PRODUCT:
+        return same_points && is_plain && !fuser->fusion->options.library_gemms;
+    case KERNEL_SCATTER:
+        break;
+    }
+    return false;
+}
+
+// No point may depend on another: neither read its values, nor overwrite what it has yet to read.
+static bool keeps_points_apart(const Fuser *fuser, const Candidate *candidate, GroupId id) {
+    for (int i = 0; i < candidate->reads.count; i++) {
+        Read read = candidate->reads.items[i];
+        if (fuser->makers[read.home] == id && !read.aligned) {
+            return false;
+        }
+    }
+    const Node *node = &fuser->fusion->graph.items[candidate->id];
+    Readers readers = node->op == OP_STORE ? fuser->readers[node->variable] : (Readers){0};
+    for (int i = 0; i < readers.count; i++) {
+        if (readers.items[i].group == id && !readers.items[i].aligned) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// The least level at which the candidate can be in this group, or with NONE in a new one.
+static int32_t least_level(const Fuser *fuser, const Candidate *candidate, GroupId id) {
+    int64_t level = 0;
+    for (int i = 0; i < candidate->follows.count; i++) {
+        GroupId other = candidate->follows.items[i];
+        level = other == id ? level : max_of(level, fuser->groups.all.items[other].level + 1);
+    }
+    return (int32_t)level;
+}
+
+static bool may_join(const Fuser *fuser, const Candidate *candidate, GroupId id) {
+    if (id == NONE || !fits_domain(fuser, candidate, id) ||
+        !keeps_points_apart(fuser, candidate, id)) {
+        return false;
+    }
+    // A scalar saves no traffic, and is not worth holding a group back for.
+    bool may_rise = !fuser->growth.items[id].is_followed && candidate->domain.points > 1;
+    return may_rise || least_level(fuser, candidate, id) <= fuser->groups.all.items[id].level;
+}
+
+static GroupId find_maker(const Fuser *fuser, const Candidate *candidate) {
+    GroupId best = NONE;
+    for (int i = 0; i < candidate->reads.count; i++) {
+        GroupId id = fuser->makers[candidate->reads.items[i].home];
+        if (id != best && may_join(fuser, candidate, id) &&
+            (best == NONE ||
+             fuser->groups.all.items[id].level > fuser->groups.all.items[best].level)) {
+            best = id;
+        }
+    }
+    return best;
+}
+
+static GroupId find_sibling(const Fuser *fuser, const Candidate *candidate) {
+    if (candidate->domain.points == 1) {
+        int32_t level = least_level(fuser, candidate, NONE);
+        GroupId id = level < fuser->scalar_groups.count ? fuser->scalar_groups.items[level] : NONE;
+        return may_join(fuser, candidate, id) ? id : NONE;
+    }
+    for (int i = 0; i < candidate->reads.count; i++) {
+        Read read = candidate->reads.items[i];
+        Readers readers = read.aligned && read.is_large ? fuser->readers[read.home] : (Readers){0};
+        for (int j = readers.count - 1; j >= max_of(0, readers.count - MOST_SIBLINGS); j--) {
+            if (readers.items[j].aligned && may_join(fuser, candidate, readers.items[j].group)) {
+                return readers.items[j].group;
+            }
+        }
+    }
+    return NONE;
+}
+
+static GroupId find_group(const Fuser *fuser, const Candidate *candidate) {
+    if (!fuser->fusion->options.fuse) {
+        // Even so, an op may write its result straight to a variable.
+        bool is_store = fuser->fusion->graph.items[candidate->id].op == OP_STORE;
+        GroupId maker = is_store ? fuser->makers[candidate->reads.items[0].home] : NONE;
+        return may_join(fuser, candidate, maker) ? maker : NONE;
+    }
+    GroupId maker = find_maker(fuser, candidate);
+    return maker == NONE ? find_sibling(fuser, candidate) : maker;
+}
+
+// Joining it
+
+static GroupId start_group(Fuser *fuser, const Candidate *candidate) {
+    GroupId id = fuser->groups.all.count;
+    Group group = candidate->domain;
+    group.level = least_level(fuser, candidate, NONE);
+    if (!fuser->fusion->options.fuse) {
+        group.level = (int32_t)max_of(group.level, id); // Keeps the program's order.
+    }
+    PUSH(fuser->arena, fuser->groups.all, group);
+    PUSH(fuser->arena, fuser->growth, (Growth){.period = group.points});
+    if (group.points == 1 && group.kind == KERNEL_MAP) {
+        while (fuser->scalar_groups.count <= group.level) {
+            PUSH(fuser->arena, fuser->scalar_groups, NONE);
+        }
+        fuser->scalar_groups.items[group.level] = id;
+    }
+    return id;
+}
+
+static void note_read(Fuser *fuser, Read read, GroupId id) {
+    Readers *readers = &fuser->readers[read.home];
+    if (readers->count && readers->items[readers->count - 1].group == id) {
+        readers->items[readers->count - 1].aligned &= read.aligned;
+    } else {
+        PUSH(fuser->arena, *readers, (Reader){id, read.aligned});
+    }
+    if (fuser->makers[read.home] != NONE && fuser->makers[read.home] != id) {
+        fuser->groups.escapes[read.home - fuser->fusion->program->variables.count] = true;
+    }
+}
+
+static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
+    Group *group = &fuser->groups.all.items[id];
+    PUSH(fuser->arena, group->members, candidate->id);
+    group->level = (int32_t)max_of(group->level, least_level(fuser, candidate, id));
+    if (candidate->domain.kind == KERNEL_ROW) {
+        group->kind = KERNEL_ROW;
+        group->columns = candidate->domain.columns;
+    }
+    Growth *growth = &fuser->growth.items[id];
+    growth->has_serial |= candidate->is_serial;
+    growth->period = common_divisor(growth->period, candidate->period);
+    for (int i = 0; i < candidate->follows.count; i++) {
+        fuser->growth.items[candidate->follows.items[i]].is_followed |=
+            candidate->follows.items[i] != id;
+    }
+    for (int i = 0; i < candidate->reads.count; i++) {
+        note_read(fuser, candidate->reads.items[i], id);
+    }
+    if (fuser->fusion->stored[candidate->id]) {
+        fuser->makers[home_of(fuser->fusion, candidate->id)] = id;
+    }
+}
+
+Groups fuse(const Fusion *fusion) {
+    Arena *arena = fusion->program->arena;
+    const Graph *graph = &fusion->graph;
+    int32_t homes = fusion->program->variables.count + graph->count;
+    Fuser fuser = {
+        .fusion = fusion,
+        .arena = arena,
+        .scratch = {.exhausted = arena->exhausted},
+        .groups = {.escapes = NEW(arena, bool, graph->count)},
+        .makers = new_id_map(arena, homes),
+        .readers = NEW(arena, Readers, homes),
+        .gates = find_gates(arena, graph),
+    };
+    // Stores go last, when all readers of their variables are known.
+    for (int stores = 0; stores <= 1; stores++) {
+        for (NodeId id = 0; id < graph->count; id++) {
+            if (stores ? graph->items[id].op == OP_STORE && !fusion->absorbed[id]
+                       : fusion->stored[id]) {
+                Candidate candidate = examine(&fuser, id);
+                GroupId group = find_group(&fuser, &candidate);
+                join(&fuser, &candidate, group == NONE ? start_group(&fuser, &candidate) : group);
+            }
+        }
+    }
+    for (GroupId id = 0; id < fuser.groups.all.count; id++) {
+        int64_t period = fuser.growth.items[id].period;
+        if (fuser.groups.all.items[id].kind == KERNEL_MAP) {
+            fuser.groups.all.items[id].columns =
+                period > MOST_COLUMNS ? choose_chunk(period, MOST_COLUMNS) : period;
+        }
+    }
+    return fuser.groups;
+}

@@ -1,0 +1,55 @@
+#include "passes/layout.h"
+
+static IndexId coordinate(Indices *indices, IndexId position, Type shape, int axis) {
+    IndexId upper = index_quotient(indices, position, type_span(shape, axis + 1, shape.rank));
+    return index_remainder(indices, upper, shape.sizes[axis]);
+}
+
+Around take_apart(Indices *indices, IndexId position, Type shape, int axis) {
+    Around around = {.inner_size = type_span(shape, axis + 1, shape.rank)};
+    around.outer = index_quotient(indices, position, around.inner_size * shape.sizes[axis]);
+    around.along = coordinate(indices, position, shape, axis);
+    around.inner = index_remainder(indices, position, around.inner_size);
+    return around;
+}
+
+IndexId put_together(Indices *indices, Around around, int64_t size) {
+    IndexId upper = index_multiply_add(indices, around.outer, size, around.along);
+    return index_multiply_add(indices, upper, around.inner_size, around.inner);
+}
+
+// Every view but a reshape steps through its operand by a stride along each of its own axes.
+static int64_t view_stride(const Node *view, Type from, int axis) {
+    const int64_t *attributes = view->attributes;
+    int source = axis;
+    int64_t step = 1;
+    if (view->op == OP_PERMUTE) {
+        source = (int)attributes[axis];
+    } else if (view->op == OP_EXPAND) {
+        step = from.sizes[axis] > 1;
+    } else if (axis == from.rank) {
+        source = (int)attributes[ATTRIBUTE_AXIS];
+    } else if (axis == attributes[ATTRIBUTE_AXIS]) {
+        step = attributes[view->op == OP_SLICE ? ATTRIBUTE_STEP : ATTRIBUTE_UNFOLD_STEP];
+    }
+    return step * type_span(from, source + 1, from.rank);
+}
+
+IndexId view_position(Indices *indices, const Node *view, Type from, IndexId position) {
+    if (view->op == OP_RESHAPE) {
+        return position;
+    }
+    int64_t start = 0;
+    if (view->op == OP_SLICE) {
+        int axis = (int)view->attributes[ATTRIBUTE_AXIS];
+        start = view->attributes[ATTRIBUTE_START] * type_span(from, axis + 1, from.rank);
+    }
+    IndexId result = index_constant(indices, start);
+    for (int axis = view->type.rank - 1; axis >= 0; axis--) {
+        if (view->type.sizes[axis] > 1) {
+            IndexId along = coordinate(indices, position, view->type, axis);
+            result = index_multiply_add(indices, along, view_stride(view, from, axis), result);
+        }
+    }
+    return result;
+}

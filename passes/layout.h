@@ -1,0 +1,19 @@
+// Layout ops as index arithmetic. An element is known by its position in row-major order, so a
+// reshape changes nothing.
+#pragma once
+
+#include "ir/graph.h"
+#include "passes/index.h"
+
+// A position, taken apart around one axis.
+typedef struct {
+    IndexId outer, along, inner;
+    int64_t inner_size;
+} Around;
+
+Around take_apart(Indices *indices, IndexId position, Type shape, int axis);
+// The position in a tensor that has `size` elements along the axis.
+IndexId put_together(Indices *indices, Around around, int64_t size);
+
+// The position in a view's operand, of shape `from`, that the view has at `position`.
+IndexId view_position(Indices *indices, const Node *view, Type from, IndexId position);

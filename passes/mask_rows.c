@@ -1,0 +1,76 @@
+// A short micro-batch is filled up with copies of its first row. This pass gives those rows weight
+// 0 in each objective. Where that would not be enough, because rows meet in a function that never
+// reads `rows` or cannot be followed to the loss, it says so in `needs_full_rows`.
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+#include "passes/rows.h"
+
+// The calls of functions that read `rows`, each known by the origin of the call.
+static Table find_careful_calls(const Program *program, const Graph *graph) {
+    Table calls = {0};
+    VariableId rows = program_find(program, VARIABLE_ROWS);
+    for (NodeId id = 0; id < graph->count; id++) {
+        const Node *node = &graph->items[id];
+        if (node->op == OP_LOAD && node->variable == rows && node->origin) {
+            table_set(program->arena, &calls, &node->origin->caller, sizeof(Origin *), id);
+        }
+    }
+    return calls;
+}
+
+// A user's function answers for the library functions that it calls.
+static bool is_careful(const Table *calls, const Origin *origin) {
+    for (; origin; origin = origin->source->is_library ? origin->caller : NULL) {
+        if (table_get(calls, &origin->caller, sizeof(Origin *)) != NONE) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void demand_full_rows(Program *program, const Origin *origin, const char *reason) {
+    if (program->needs_full_rows) {
+        return;
+    }
+    origin = origin ? origin_in_model(origin) : NULL;
+    program->needs_full_rows = origin ? arena_format(program->arena, "%s (%s:%d)", reason,
+                                                     origin->source->name, origin_line(origin))
+                                      : reason;
+}
+
+static NodeId build_real_rows(Builder *builder, Type shape, int64_t stride) {
+    int64_t batch = builder->program->settings.batch;
+    NodeId rows = build_load(builder, program_find(builder->program, VARIABLE_ROWS));
+    NodeId real = build_binary(builder, OP_LESS, build_iota(builder, batch), rows);
+    real = build_reshape(builder, real, TYPE(DTYPE_BOOL, batch, 1));
+    Type spread = TYPE(DTYPE_BOOL, type_elements(shape) / (batch * stride), batch, stride);
+    return build_reshape(builder, build_expand(builder, real, spread), shape);
+}
+
+static void mask_region(Program *program, Graph *graph) {
+    const Rows *all = trace_rows(program, graph);
+    Table careful = find_careful_calls(program, graph);
+    for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
+        Rows rows = all[r.at];
+        if (rows.meets && !is_careful(&careful, r.node.origin)) {
+            demand_full_rows(program, r.node.origin,
+                             "its rows meet in a function that never reads `rows`");
+        }
+        if (r.node.op == OP_OBJECTIVE && rows.kind == ROWS_MIXED) {
+            demand_full_rows(program, r.node.origin,
+                             "its rows cannot be followed to the loss or a metric");
+        }
+        if (r.node.op == OP_OBJECTIVE && rows.kind == ROWS_TRACED) {
+            NodeId weights = r.node.operands[1];
+            NodeId real = build_real_rows(&r.builder, type_of(&r.builder, weights), rows.stride);
+            r.operands.items[1] = build_masked(&r.builder, real, weights, 0);
+        }
+    }
+}
+
+bool mask_rows(Program *program, Error *error) {
+    (void)error;
+    mask_region(program, &program->regions[REGION_MICRO]);
+    mask_region(program, &program->regions[REGION_EVAL]);
+    return true;
+}

@@ -1,0 +1,31 @@
+// The passes that lower a program, in the order of pipeline.c. Each file says what its pass needs
+// and what it leaves. A pass gets a verified program, and need not remove what it makes unused.
+#pragma once
+
+#include "ir/program.h"
+
+typedef bool Pass(Program *program, Error *error);
+
+Pass mask_rows;
+Pass check_indices;
+Pass autocast;
+Pass autodiff;
+Pass scale_loss;
+Pass accumulate;
+Pass unscale;
+Pass clip;
+Pass skip;
+Pass adjust_scale;
+Pass keep_narrow_copies;
+Pass simplify;
+
+// Appends a `clear` of every accumulator and total.
+void clear_accumulators(Program *program, Region region);
+// The simplifier, for one graph.
+void simplify_graph(Program *program, Graph *graph);
+
+// The variables that one pass declares and another reads.
+#define TOTAL_PREFIX "ampc.total."
+#define TOTAL_LOSS_SUM TOTAL_PREFIX "loss" SUM_SUFFIX
+#define TOTAL_LOSS_WEIGHT TOTAL_PREFIX "loss" WEIGHT_SUFFIX
+#define COUNTER_DIVERGENCE "ampc.divergence"

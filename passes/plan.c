@@ -1,0 +1,223 @@
+// For each launch list: specialise its region, choose what is stored, fuse that into groups, write
+// each group out as a kernel, and place the buffers.
+#include "base/integer.h"
+#include "passes/scalarise.h"
+
+#include <stdlib.h>
+
+// One list being written into the plan.
+typedef struct {
+    Plan *plan;
+    ListKind list;
+    Fusion fusion;
+    Groups groups;
+    BufferId *buffers; // By node.
+} Planner;
+
+static BufferId buffer_of(Planner *planner, Home home) {
+    Plan *plan = planner->plan;
+    NodeId id = home - plan->program->variables.count;
+    if (id < 0) {
+        return home;
+    }
+    if (planner->buffers[id] == NONE) {
+        planner->buffers[id] = plan->buffers.count;
+        Buffer buffer = {.bytes = type_bytes(planner->fusion.graph.items[id].type)};
+        PUSH(plan->program->arena, plan->buffers, buffer);
+    }
+    return planner->buffers[id];
+}
+
+static BufferId buffer_to_read(Planner *planner, Home home) {
+    if (home < planner->plan->program->variables.count) {
+        planner->plan->readers[home] |= 1U << planner->list;
+    }
+    return buffer_of(planner, home);
+}
+
+static int32_t written_slot(Scalariser *s, Home home, Type type) {
+    int32_t slot = scalariser_slot(s, home, type);
+    s->kernel->slots.items[slot].written = true;
+    return slot;
+}
+
+static void add_write(Scalariser *s, Home home, Type type, ValueId value, ValueId condition) {
+    Kernel *kernel = s->kernel;
+    Write write = {.slot = written_slot(s, home, type), .value = value, .condition = condition};
+    write.per_row = kernel->kind == KERNEL_ROW && type_elements(type) == s->extents[LOOP_ROW];
+    write.index = write.per_row ? index_loop(&kernel->indices, LOOP_ROW, s->extents[LOOP_ROW])
+                                : scalariser_point(s);
+    PUSH(s->arena, kernel->writes, write);
+    int64_t waits = max_of(kernel->values.items[value].sweeps,
+                           condition == NONE ? 0 : kernel->values.items[condition].sweeps);
+    kernel->sweeps = (int32_t)max_of(kernel->sweeps, waits + !write.per_row);
+}
+
+static void add_member(const Planner *planner, Scalariser *s, NodeId id) {
+    const Node *node = &planner->fusion.graph.items[id];
+    Home home = home_of(&planner->fusion, id);
+    if (node->op == OP_STORE) {
+        Type type = planner->fusion.graph.items[node->operands[0]].type;
+        ValueId value = scalarise(s, node->operands[0], scalariser_point(s));
+        IndexId first = index_constant(&s->kernel->indices, 0);
+        ValueId condition =
+            node->operand_count == 2 ? scalarise(s, node->operands[1], first) : NONE;
+        add_write(s, node->variable, type, value, condition);
+        return;
+    }
+    ValueId value = scalarise_member(s, id);
+    if (node->op == OP_SCATTER_ADD) {
+        s->kernel->scatter.slot = written_slot(s, home, node->type);
+    } else if (planner->groups.escapes[id]) {
+        add_write(s, home, node->type, value, NONE);
+    }
+}
+
+// With a margin, since the emitter adds terms in any order and rounds grids up.
+static bool needs_wide_indices(const Scalariser *s) {
+    int64_t largest = s->extents[LOOP_ROW] * s->extents[LOOP_COLUMN];
+    for (int i = 0; i < s->bindings.count; i++) {
+        largest = max_of(largest, s->bindings.items[i].elements);
+    }
+    for (IndexId id = 0; id < s->kernel->indices.all.count; id++) {
+        const Index *index = index_at(&s->kernel->indices, id);
+        largest = max_of(largest, max_of(llabs(index->min), index->max));
+    }
+    return largest > INT32_MAX / 2;
+}
+
+static Scalariser write_kernel(const Planner *planner, Arena *arena, const Group *group) {
+    Scalariser s = scalariser_begin(arena, &planner->fusion, group->kind,
+                                    group->points / group->columns, group->columns);
+    for (int i = 0; i < group->members.count; i++) {
+        add_member(planner, &s, group->members.items[i]);
+    }
+    s.kernel->wide = needs_wide_indices(&s);
+    s.kernel->origin = planner->fusion.graph.items[group->members.items[0]].origin;
+    return s;
+}
+
+// Most kernels have been met before, so one is written in scratch memory first and kept only if
+// new.
+static KernelId intern_kernel(const Planner *planner, const Scalariser *draft, const Group *group) {
+    Plan *plan = planner->plan;
+    Arena *arena = plan->program->arena;
+    Text text = {.arena = draft->arena};
+    kernel_print(draft->kernel, &text);
+    KernelId id = table_get(&plan->kernel_texts, text.data, text.length);
+    if (id == NONE) {
+        id = plan->kernels.count;
+        PUSH(arena, plan->kernels, write_kernel(planner, arena, group).kernel);
+        table_set(arena, &plan->kernel_texts, text.data, text.length, id);
+    }
+    return id;
+}
+
+static int64_t estimate_work(const Scalariser *s) {
+    const Kernel *kernel = s->kernel;
+    int64_t each = kernel->kind == KERNEL_PRODUCT ? kernel->product.k : 0;
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        const Value *value = &kernel->values.items[id];
+        int64_t cost =
+            value->kind == VALUE_APPLY && op_info(value->op)->form == FORM_FUNCTION ? 16 : 1;
+        if (value->depends & ON_SERIAL) {
+            each += cost * s->extents[LOOP_SERIAL];
+        } else if (value->depends & ON_COLUMN) {
+            each += cost;
+        }
+    }
+    int64_t work;
+    int64_t points = s->extents[LOOP_ROW] * s->extents[LOOP_COLUMN];
+    return checked_multiply(points, each + kernel->writes.count, &work) ? min_of(work, MAX_ELEMENTS)
+                                                                        : MAX_ELEMENTS;
+}
+
+static Call make_call(Planner *planner, const Group *group) {
+    Arena *arena = planner->plan->program->arena;
+    Arena scratch = {.exhausted = arena->exhausted};
+    Scalariser s = write_kernel(planner, &scratch, group);
+    Call call = {
+        .kernel = intern_kernel(planner, &s, group),
+        .rows = s.extents[LOOP_ROW],
+        .arguments = NEW(arena, Argument, s.bindings.count),
+        .work = estimate_work(&s),
+    };
+    for (int i = 0; i < s.bindings.count; i++) {
+        Binding binding = s.bindings.items[i];
+        Slot slot = s.kernel->slots.items[i];
+        call.arguments[i] = (Argument){NONE, binding.number};
+        if (slot.is_buffer) {
+            call.arguments[i].buffer = binding.reads ? buffer_to_read(planner, binding.home)
+                                                     : buffer_of(planner, binding.home);
+            int64_t moved =
+                min_of(binding.reads, binding.elements) + slot.written * binding.elements;
+            call.bytes += moved * dtype_size(slot.dtype);
+        }
+    }
+    arena_release(&scratch);
+    return call;
+}
+
+static Gemm make_gemm(Planner *planner, NodeId product) {
+    Gemm gemm = describe_gemm(&planner->fusion, product);
+    gemm.left.buffer = buffer_to_read(planner, gemm.left.buffer);
+    gemm.right.buffer = buffer_to_read(planner, gemm.right.buffer);
+    gemm.result.buffer = buffer_of(planner, gemm.result.buffer);
+    return gemm;
+}
+
+static void add_to_list(Planner *planner, const Group *group, bool starts_wave) {
+    Plan *plan = planner->plan;
+    Arena *arena = plan->program->arena;
+    LaunchList *list = &plan->lists[planner->list];
+    if (starts_wave || !plan->options.fuse) {
+        PUSH(arena, *list, (Wave){0});
+    }
+    Wave *wave = &list->items[list->count - 1];
+    if (group->kind == KERNEL_PRODUCT && plan->options.library_gemms) {
+        PUSH(arena, wave->gemms, make_gemm(planner, group->members.items[0]));
+    } else {
+        PUSH(arena, wave->calls, make_call(planner, group));
+    }
+}
+
+// By level, and else in the program's order.
+static int compare_groups(const void *left, const void *right) {
+    const Group *a = left;
+    const Group *b = right;
+    return a->level != b->level ? a->level - b->level : a->members.items[0] - b->members.items[0];
+}
+
+static void plan_list(Plan *plan, ListKind list) {
+    // The steps only add to the program's arena.
+    Program program = *plan->program;
+    Planner planner = {.plan = plan, .list = list};
+    planner.fusion = (Fusion){
+        .program = &program, .options = plan->options, .graph = specialise(&program, list)};
+    choose_storage(&planner.fusion);
+    planner.groups = fuse(&planner.fusion);
+    planner.buffers = new_id_map(program.arena, planner.fusion.graph.count);
+
+    Group *groups = planner.groups.all.items;
+    if (planner.groups.all.count) {
+        qsort(groups, (size_t)planner.groups.all.count, sizeof *groups, compare_groups);
+    }
+    for (int i = 0; i < planner.groups.all.count; i++) {
+        add_to_list(&planner, &groups[i], i == 0 || groups[i].level != groups[i - 1].level);
+    }
+}
+
+Plan *plan_create(const Program *program, PlanOptions options) {
+    Plan *plan = NEW(program->arena, Plan, 1);
+    plan->program = program;
+    plan->options = options;
+    plan->readers = NEW(program->arena, uint32_t, program->variables.count);
+    place_variables(plan);
+    int64_t variable_bytes = plan->memory_bytes;
+    for (int list = 0; list < LIST_COUNT; list++) {
+        BufferId first = plan->buffers.count;
+        plan_list(plan, (ListKind)list);
+        place_temporaries(plan, &plan->lists[list], first, variable_bytes);
+    }
+    return plan;
+}

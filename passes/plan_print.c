@@ -1,0 +1,88 @@
+// A plan as text, for people. It does not read back.
+#include "passes/plan.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    const Plan *plan;
+    bool offsets;
+    Text *text;
+} Printer;
+
+static void print_buffer(const Printer *printer, BufferId id) {
+    const Program *program = printer->plan->program;
+    if (id < program->variables.count) {
+        text_print(printer->text, "@%s", program->variables.items[id].name);
+    } else {
+        text_print(printer->text, "t%d", id - program->variables.count);
+    }
+    if (printer->offsets) {
+        Buffer buffer = printer->plan->buffers.items[id];
+        text_print(printer->text, "[%" PRId64 "..%" PRId64 "]", buffer.offset,
+                   buffer.offset + buffer.bytes);
+    }
+}
+
+static void print_call(const Printer *printer, const Call *call) {
+    const Kernel *kernel = printer->plan->kernels.items[call->kernel];
+    text_print(printer->text, "    k%d on %" PRId64 " x %" PRId64 ":", call->kernel, call->rows,
+               kernel->columns);
+    for (int i = 0; i < kernel->slots.count; i++) {
+        text_print(printer->text, "%s %s", i ? "," : "",
+                   kernel->slots.items[i].written ? "write " : "");
+        if (call->arguments[i].buffer == NONE) {
+            text_print(printer->text, "%" PRId64, call->arguments[i].number);
+        } else {
+            print_buffer(printer, call->arguments[i].buffer);
+        }
+    }
+    text_print(printer->text, "\n");
+}
+
+static void print_matrix(const Printer *printer, Matrix matrix, const char *after) {
+    print_buffer(printer, matrix.buffer);
+    text_print(printer->text, "%s%s", matrix.transposed ? "'" : "", after);
+}
+
+static void print_gemm(const Printer *printer, const Gemm *gemm) {
+    text_print(printer->text,
+               "    gemm of %s, batch %" PRId64 ", m %" PRId64 ", n %" PRId64 ", k %" PRId64 ": ",
+               dtype_name(gemm->left.dtype), gemm->batch, gemm->m, gemm->n, gemm->k);
+    print_matrix(printer, gemm->result, gemm->accumulates ? " += " : " = ");
+    print_matrix(printer, gemm->left, " * ");
+    print_matrix(printer, gemm->right, "\n");
+}
+
+static void print_list(const Printer *printer, const char *name, const LaunchList *list) {
+    text_print(printer->text, "\nlist %s\n", name);
+    for (int at = 0; at < list->count; at++) {
+        const Wave *wave = &list->items[at];
+        text_print(printer->text, "  wave %d\n", at);
+        for (int i = 0; i < wave->calls.count; i++) {
+            print_call(printer, &wave->calls.items[i]);
+        }
+        for (int i = 0; i < wave->gemms.count; i++) {
+            print_gemm(printer, &wave->gemms.items[i]);
+        }
+    }
+}
+
+void plan_print(const Plan *plan, bool offsets, Text *text) {
+    static const char *const names[LIST_COUNT] = {
+#define X(id, name) name,
+        LISTS(X)
+#undef X
+    };
+    if (offsets) {
+        text_print(text, "memory: %" PRId64 " bytes\n", plan->memory_bytes);
+    }
+    for (KernelId id = 0; id < plan->kernels.count; id++) {
+        text_print(text, "\nk%d: ", id);
+        kernel_print(plan->kernels.items[id], text);
+    }
+    for (int list = 0; list < LIST_COUNT; list++) {
+        if (plan->lists[list].count) {
+            print_list(&(Printer){plan, offsets, text}, names[list], &plan->lists[list]);
+        }
+    }
+}

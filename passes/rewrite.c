@@ -1,0 +1,80 @@
+#include "passes/rewrite.h"
+
+Rewrite rewrite_begin(Program *program, Graph *graph) {
+    Rewrite rewrite = {
+        .builder = {.program = program, .graph = graph},
+        .old = *graph,
+        .moved = new_id_map(program->arena, graph->count),
+        .at = NONE,
+        .settled = true,
+    };
+    int32_t capacity = graph->count + graph->count / 4;
+    *graph = (Graph){.items = NEW(program->arena, Node, capacity), .capacity = capacity};
+    return rewrite;
+}
+
+bool rewrite_next(Rewrite *rewrite) {
+    if (!rewrite->settled) {
+        rewrite_keep(rewrite);
+    }
+    if (rewrite->at + 1 == rewrite->old.count) {
+        rewrite->builder.origin = NULL;
+        return false;
+    }
+    Node node = rewrite->old.items[++rewrite->at];
+    rewrite->operands.count = 0;
+    for (int i = 0; i < node.operand_count; i++) {
+        PUSH(rewrite->builder.program->arena, rewrite->operands, rewrite->moved[node.operands[i]]);
+    }
+    node.operands = rewrite->operands.items;
+    rewrite->node = node;
+    rewrite->builder.origin = node.origin;
+    rewrite->settled = false;
+    return true;
+}
+
+NodeId rewrite_keep(Rewrite *rewrite) {
+    rewrite_replace(rewrite, build_node(&rewrite->builder, rewrite->node));
+    return rewrite->moved[rewrite->at];
+}
+
+void rewrite_replace(Rewrite *rewrite, NodeId id) {
+    rewrite->moved[rewrite->at] = id;
+    rewrite->settled = true;
+}
+
+void rewrite_through_last(Rewrite *rewrite, Op op) {
+    NodeId last = rewrite->old.count - 1;
+    while (last >= 0 && rewrite->old.items[last].op != op) {
+        last--;
+    }
+    while (rewrite->at < last && rewrite_next(rewrite)) {
+        rewrite_keep(rewrite);
+    }
+    rewrite->builder.origin = NULL;
+}
+
+void rewrite_finish(Rewrite *rewrite) {
+    while (rewrite_next(rewrite)) {
+    }
+}
+
+Builder append_to(Program *program, Region region) {
+    return (Builder){.program = program, .graph = &program->regions[region]};
+}
+
+VariableId declare_scalar(Program *program, const char *name, Role role, DType dtype,
+                          double first) {
+    VariableId variable = program_add_variable(program, name, role, type_scalar(dtype));
+    Builder init = append_to(program, REGION_INIT);
+    build_store(&init, variable, build_scalar(&init, dtype, first), NONE);
+    return variable;
+}
+
+void build_report(Builder *builder, const char *name, NodeId value, NodeId condition) {
+    VariableId report = program_find(builder->program, name);
+    if (report == NONE) {
+        report = program_add_variable(builder->program, name, ROLE_REPORT, type_scalar(DTYPE_F64));
+    }
+    build_store(builder, report, build_cast(builder, value, DTYPE_F64), condition);
+}

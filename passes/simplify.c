@@ -1,0 +1,245 @@
+// Folds constants, merges equal nodes, and straightens casts and layout. No rewrite assumes finite
+// values or changes a rounding; protocol ops are opaque, and effects stay as they are.
+#include "ir/evaluate.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    Builder *builder;
+    Table known;       // From what a node computes to the node.
+    int32_t *versions; // Of each variable: the effects on it so far.
+    Ids key;
+    bool sole_user; // Whether the node being rewritten was the only user of its first operand.
+} Simplifier;
+
+static NodeId add(Simplifier *simplifier, Node node);
+
+static void append_to_key(Simplifier *simplifier, const void *data, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += sizeof(int32_t)) {
+        int32_t word;
+        memcpy(&word, (const char *)data + at, sizeof word);
+        PUSH(simplifier->builder->program->arena, simplifier->key, word);
+    }
+}
+
+static NodeId intern(Simplifier *simplifier, Node node) {
+    bool is_load = node.op == OP_LOAD;
+    int32_t head[] = {(int32_t)node.op, (int32_t)node.type.dtype, node.type.rank,
+                      is_load ? node.variable : NONE,
+                      is_load ? simplifier->versions[node.variable] : 0};
+    simplifier->key.count = 0;
+    append_to_key(simplifier, head, sizeof head);
+    append_to_key(simplifier, node.type.sizes, (size_t)node.type.rank * sizeof(int64_t));
+    append_to_key(simplifier, node.operands, (size_t)node.operand_count * sizeof(NodeId));
+    if (*op_info(node.op)->attributes) {
+        append_to_key(simplifier, node.attributes, sizeof node.attributes);
+    }
+    if (node.op == OP_CONSTANT) {
+        append_to_key(simplifier, &node.constant, sizeof node.constant);
+    }
+    size_t bytes = (size_t)simplifier->key.count * sizeof(int32_t);
+    NodeId id = table_get(&simplifier->known, simplifier->key.items, bytes);
+    if (id == NONE) {
+        id = build_node(simplifier->builder, node);
+        table_set(simplifier->builder->program->arena, &simplifier->known, simplifier->key.items,
+                  bytes, id);
+    } else if (node.label) {
+        build_label(simplifier->builder, id, node.label);
+    }
+    return id;
+}
+
+static Node operand(const Simplifier *simplifier, const Node *node, int position) {
+    return *node_at(simplifier->builder, node->operands[position]);
+}
+
+static NodeId add_constant(Simplifier *simplifier, Type type, Scalar value) {
+    return intern(simplifier, (Node){.op = OP_CONSTANT, .type = type, .constant = value});
+}
+
+// The same op on another operand, with another element type.
+static NodeId add_like(Simplifier *simplifier, Node node, NodeId x, DType dtype) {
+    node.type.dtype = dtype;
+    node.operands = &x;
+    return add(simplifier, node);
+}
+
+static NodeId fold_constants(Simplifier *simplifier, const Node *node) {
+    Scalar values[3];
+    bool moves = op_info(node->op)->form == FORM_LAYOUT && node->operand_count == 1;
+    if (!moves && !op_is_elementwise(node->op)) {
+        return NONE;
+    }
+    DType from = node->type.dtype;
+    for (int i = 0; i < node->operand_count; i++) {
+        Node x = operand(simplifier, node, i);
+        if (x.op != OP_CONSTANT) {
+            return NONE;
+        }
+        values[i] = x.constant;
+        from = x.type.dtype;
+    }
+    Scalar value =
+        moves ? values[0] : evaluate_elementwise(node->op, values, from, node->type.dtype);
+    return add_constant(simplifier, node->type, value);
+}
+
+// Compares signs too: x + -0 is x, but x + 0 is not.
+static bool is_constant(const Simplifier *simplifier, const Node *node, int position,
+                        double value) {
+    Node x = operand(simplifier, node, position);
+    if (x.op != OP_CONSTANT) {
+        return false;
+    }
+    double has = scalar_to_double(x.constant, x.type.dtype);
+    return has == value && (!dtype_is_real(x.type.dtype) || !signbit(has) == !signbit(value));
+}
+
+// The position of the operand that the node passes through unchanged, or NONE.
+static int passed_operand(const Simplifier *simplifier, const Node *node) {
+    Op op = node->op;
+    if (op == OP_DETACH || op == OP_CAST || op == OP_RESHAPE || op == OP_EXPAND || op == OP_SLICE ||
+        op == OP_PAD || op == OP_CONCAT || op_info(op)->form == FORM_REDUCTION) {
+        return 0; // If the type is the same, which the caller checks.
+    }
+    if (op == OP_WHERE) {
+        if (node->operands[1] == node->operands[2] || is_constant(simplifier, node, 0, 1)) {
+            return 1;
+        }
+        return is_constant(simplifier, node, 0, 0) ? 2 : NONE;
+    }
+    if (op == OP_ADD || op == OP_OR || op == OP_MULTIPLY || op == OP_AND) {
+        double neutral = op == OP_ADD || op == OP_OR ? -0.0 : 1;
+        if (is_constant(simplifier, node, 0, neutral)) {
+            return 1;
+        }
+        return is_constant(simplifier, node, 1, neutral) ? 0 : NONE;
+    }
+    if (op == OP_SUBTRACT || op == OP_DIVIDE) {
+        return is_constant(simplifier, node, 1, op == OP_DIVIDE) ? 0 : NONE;
+    }
+    return NONE;
+}
+
+static bool holds_every_value(DType wide, DType narrow) {
+    if (dtype_is_real(narrow)) {
+        return wide >= DTYPE_F32 && wide > narrow;
+    }
+    return wide > narrow &&
+           (narrow <= DTYPE_U8 || wide == DTYPE_I64 || (narrow == DTYPE_I32 && wide == DTYPE_F64));
+}
+
+static NodeId simplify_cast(Simplifier *simplifier, Node node) {
+    Node x = operand(simplifier, &node, 0);
+    DType to = node.type.dtype;
+    if (x.op == OP_CAST && holds_every_value(x.type.dtype, operand(simplifier, &x, 0).type.dtype)) {
+        return add_like(simplifier, node, x.operands[0], to);
+    }
+    if (!dtype_is_narrow(to)) {
+        return NONE;
+    }
+    // A product rounds its own sums.
+    if (x.op == OP_MATMUL && simplifier->sole_user && operand(simplifier, &x, 0).type.dtype == to) {
+        x.type.dtype = to;
+        return intern(simplifier, x);
+    }
+    // Rounding before moving lets all views of a value share one 16-bit tensor.
+    if (x.op == OP_RESHAPE || x.op == OP_PERMUTE || x.op == OP_EXPAND || x.op == OP_UNFOLD) {
+        node.type = operand(simplifier, &x, 0).type;
+        simplifier->sole_user = false;
+        return add_like(simplifier, x, add_like(simplifier, node, x.operands[0], to), to);
+    }
+    return NONE;
+}
+
+static NodeId simplify_permute(Simplifier *simplifier, Node node) {
+    Node x = operand(simplifier, &node, 0);
+    int rank = node.type.rank;
+    if (x.op == OP_PERMUTE) {
+        for (int axis = 0; axis < rank; axis++) {
+            node.attributes[axis] = x.attributes[node.attributes[axis]];
+        }
+        simplifier->sole_user = false;
+        return add_like(simplifier, node, x.operands[0], node.type.dtype);
+    }
+    int unmoved = 0;
+    while (unmoved < rank && node.attributes[unmoved] == unmoved) {
+        unmoved++;
+    }
+    if (unmoved == rank) {
+        return node.operands[0];
+    }
+    // (A B)' = B' A', so that a weight's gradient comes out laid like the weight.
+    if (x.op != OP_MATMUL || unmoved != rank - 2 || !simplifier->sole_user) {
+        return NONE;
+    }
+    simplifier->sole_user = false;
+    Type result = node.type;
+    NodeId swapped[2];
+    for (int i = 0; i < 2; i++) {
+        Type from = operand(simplifier, &x, 1 - i).type;
+        node.type = from;
+        node.type.sizes[rank - 2] = from.sizes[rank - 1];
+        node.type.sizes[rank - 1] = from.sizes[rank - 2];
+        swapped[i] = add_like(simplifier, node, x.operands[1 - i], from.dtype);
+    }
+    x.type = result;
+    x.operands = swapped;
+    return intern(simplifier, x);
+}
+
+// Returns a simpler node with the same value, or NONE.
+static NodeId find_simpler(Simplifier *simplifier, Node node) {
+    int passed = passed_operand(simplifier, &node);
+    if (passed != NONE && type_equal(operand(simplifier, &node, passed).type, node.type)) {
+        return node.operands[passed];
+    }
+    NodeId folded = fold_constants(simplifier, &node);
+    if (folded != NONE) {
+        return folded;
+    }
+    if (node.op == OP_RESHAPE && operand(simplifier, &node, 0).op == OP_RESHAPE) {
+        return add_like(simplifier, node, operand(simplifier, &node, 0).operands[0],
+                        node.type.dtype);
+    }
+    if (node.op == OP_CAST) {
+        return simplify_cast(simplifier, node);
+    }
+    return node.op == OP_PERMUTE ? simplify_permute(simplifier, node) : NONE;
+}
+
+static NodeId add(Simplifier *simplifier, Node node) {
+    NodeId simpler = find_simpler(simplifier, node);
+    return simpler == NONE ? intern(simplifier, node) : simpler;
+}
+
+void simplify_graph(Program *program, Graph *graph) {
+    const int32_t *uses = graph_count_uses(program->arena, graph);
+    Rewrite r = rewrite_begin(program, graph);
+    Simplifier simplifier = {
+        .builder = &r.builder,
+        .versions = NEW(program->arena, int32_t, program->variables.count),
+    };
+    while (rewrite_next(&r)) {
+        if (op_is_effect(r.node.op)) {
+            simplifier.versions[r.node.variable]++;
+        } else if (op_info(r.node.op)->form != FORM_PROTOCOL) {
+            const Node *old = &r.old.items[r.at];
+            simplifier.sole_user = old->operand_count && uses[old->operands[0]] == 1 &&
+                                   r.old.items[old->operands[0]].op == OP_MATMUL;
+            rewrite_replace(&r, add(&simplifier, r.node));
+        }
+    }
+    graph_prune(program->arena, graph);
+}
+
+bool simplify(Program *program, Error *error) {
+    (void)error;
+    for (int region = 0; region < REGION_COUNT; region++) {
+        simplify_graph(program, &program->regions[region]);
+    }
+    return true;
+}

@@ -1,0 +1,250 @@
+// Lets the device decide whether a window is applied. Each accumulator is tested before it is
+// unscaled; the tests, the loss and the forward state give one verdict; and every write that must
+// not outlive a skipped window happens only under it. Forward state gets a working copy, which the
+// verdict commits or undoes. After too many skips, or an update that writes a value that is not
+// finite, a latch fails every later verdict.
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+#include <math.h>
+
+// Something that held or failed for one parameter.
+typedef struct {
+    NodeId holds;
+    VariableId parameter;
+} Check;
+
+typedef ARRAY(Check) Checks;
+
+typedef struct {
+    Builder *builder;
+    Ids working; // The working copies of forward state.
+    VariableId latch;
+    NodeId latched, live; // The latch as the window found it, and whether it was open.
+    NodeId outcome, overflowed, ok;
+} Verdict;
+
+static Ids redirect_forward_state(Program *program) {
+    Ids working = {0};
+    VariableId *copies = new_id_map(program->arena, program->variables.count);
+    Graph *micro = &program->regions[REGION_MICRO];
+    Builder init = append_to(program, REGION_INIT);
+    for (NodeId id = 0; id < micro->count; id++) {
+        VariableId state = micro->items[id].op == OP_STORE ? micro->items[id].variable : NONE;
+        if (state == NONE || program->variables.items[state].role != ROLE_STATE ||
+            copies[state] != NONE) {
+            continue;
+        }
+        Variable committed = program->variables.items[state];
+        const char *name = arena_format(program->arena, "ampc.working.%s", committed.name);
+        copies[state] = program_add_variable(program, name, ROLE_WORKING, committed.type);
+        program->variables.items[copies[state]].owner = state;
+        build_store(&init, copies[state], build_load(&init, state), NONE);
+        PUSH(program->arena, working, copies[state]);
+    }
+    for (NodeId id = 0; id < micro->count; id++) {
+        Node *node = &micro->items[id];
+        if (op_names_variable(node->op) && copies[node->variable] != NONE) {
+            node->variable = copies[node->variable];
+        }
+    }
+    return working;
+}
+
+static Checks test_gradients(Rewrite *r) {
+    Builder *builder = &r->builder;
+    Checks tests = {0};
+    int32_t left = 0;
+    for (NodeId id = 0; id < r->old.count; id++) {
+        left += r->old.items[id].op == OP_UNSCALE;
+    }
+    while (left && rewrite_next(r)) {
+        if (r->node.op == OP_UNSCALE) {
+            Node test = r->node;
+            test.op = OP_TEST_FINITE;
+            test.type = type_scalar(DTYPE_BOOL);
+            VariableId accumulator = node_at(builder, test.operands[0])->variable;
+            VariableId parameter = builder->program->variables.items[accumulator].owner;
+            PUSH(builder->program->arena, tests, (Check){build_node(builder, test), parameter});
+            rewrite_keep(r);
+            left--;
+        }
+    }
+    builder->origin = NULL;
+    return tests;
+}
+
+// x - x is 0 for a finite element and NaN for any other, so the sum cannot overflow.
+static NodeId build_all_finite(Builder *builder, NodeId x) {
+    x = build_cast(builder, x, DTYPE_F32);
+    NodeId zeros = build_binary(builder, OP_SUBTRACT, x, x);
+    return build_is_finite(builder, build_reduce_all(builder, OP_SUM, zeros));
+}
+
+// The first parameter whose check failed, or -1.
+static NodeId build_culprit(Builder *builder, Checks checks) {
+    NodeId culprit = build_scalar(builder, DTYPE_I32, -1);
+    for (int i = checks.count - 1; i >= 0; i--) {
+        culprit = build_masked(builder, checks.items[i].holds, culprit, checks.items[i].parameter);
+    }
+    return culprit;
+}
+
+static NodeId load_named(Builder *builder, const char *name) {
+    return build_load(builder, program_find(builder->program, name));
+}
+
+// The outcome that the forward pass alone decides: `applied`, unless no scale can save the window.
+static NodeId build_forward_outcome(const Verdict *verdict) {
+    Builder *builder = verdict->builder;
+    const Program *program = builder->program;
+    NodeId finite = build_is_finite(builder, load_named(builder, TOTAL_LOSS_SUM));
+    for (int i = 0; i < verdict->working.count; i++) {
+        VariableId state = verdict->working.items[i];
+        if (dtype_is_real(program->variables.items[state].type.dtype)) {
+            NodeId holds = build_all_finite(builder, build_load(builder, state));
+            finite = build_binary(builder, OP_AND, finite, holds);
+        }
+    }
+    NodeId outcome = build_scalar(builder, DTYPE_I32, OUTCOME_APPLIED);
+    outcome = build_masked(builder, finite, outcome, OUTCOME_NONFINITE_LOSS);
+    NodeId empty = build_with(builder, OP_EQUAL, load_named(builder, TOTAL_LOSS_WEIGHT), 0);
+    outcome = build_masked(builder, build_unary(builder, OP_NOT, empty), outcome, OUTCOME_EMPTY);
+    if (program_find(program, RESERVED_PREFIX FAULT_SITE) != NONE) {
+        NodeId site = load_named(builder, RESERVED_PREFIX FAULT_SITE);
+        NodeId in_range = build_with(builder, OP_EQUAL, site, 0);
+        outcome = build_masked(builder, in_range, outcome, OUTCOME_BAD_INDEX);
+    }
+    return outcome;
+}
+
+static void decide(Verdict *verdict, Checks tests) {
+    Builder *builder = verdict->builder;
+    Arena *arena = builder->program->arena;
+    NodeId outcome = build_forward_outcome(verdict);
+    NodeId sound =
+        build_label(builder, build_with(builder, OP_EQUAL, outcome, OUTCOME_APPLIED), "sound");
+    verdict->overflowed = build_masked(builder, sound, build_culprit(builder, tests), -1);
+    NodeId none_overflowed = build_with(builder, OP_LESS, verdict->overflowed, 0);
+    outcome = build_masked(builder, none_overflowed, outcome, OUTCOME_OVERFLOW);
+    verdict->outcome = build_label(builder, outcome, "outcome");
+
+    verdict->latched = build_load(builder, verdict->latch);
+    verdict->live = build_with(builder, OP_EQUAL, verdict->latched, DIVERGENCE_NONE);
+    Ids conditions = {0};
+    PUSH(arena, conditions, build_label(builder, verdict->live, "live"));
+    PUSH(arena, conditions, sound);
+    for (int i = 0; i < tests.count; i++) {
+        PUSH(arena, conditions, tests.items[i].holds);
+    }
+    verdict->ok = build_node(builder, (Node){.op = OP_VERDICT,
+                                             .type = type_scalar(DTYPE_BOOL),
+                                             .operand_count = conditions.count,
+                                             .operands = conditions.items,
+                                             .label = "ok"});
+}
+
+// Copies the optimizer with its stores under the verdict. Returns whether each new parameter is
+// finite.
+static Checks guard_update(Rewrite *r, NodeId ok) {
+    Builder *builder = &r->builder;
+    Checks updates = {0};
+    while (rewrite_next(r)) {
+        if (r->node.op == OP_CLEAR) {
+            rewrite_replace(r, NONE);
+        }
+        if (r->node.op != OP_STORE) {
+            continue;
+        }
+        Role role = builder->program->variables.items[r->node.variable].role;
+        if (role != ROLE_PARAMETER && role != ROLE_OPTIMIZER && role != ROLE_STATE) {
+            continue;
+        }
+        NodeId value = r->node.operands[0];
+        NodeId condition = r->node.operand_count == 2
+                               ? build_binary(builder, OP_AND, r->node.operands[1], ok)
+                               : ok;
+        build_store(builder, r->node.variable, value, condition);
+        rewrite_replace(r, NONE);
+        if (role == ROLE_PARAMETER) {
+            Check finite = {build_all_finite(builder, value), r->node.variable};
+            PUSH(builder->program->arena, updates, finite);
+        }
+    }
+    return updates;
+}
+
+static NodeId has_outcome(const Verdict *verdict, Outcome outcome) {
+    return build_with(verdict->builder, OP_EQUAL, verdict->outcome, outcome);
+}
+
+// Counts the skips since the last update, and returns whether there have been too many.
+static NodeId count_skips(const Verdict *verdict) {
+    Builder *builder = verdict->builder;
+    VariableId counter = declare_scalar(builder->program, "ampc.skips", ROLE_COUNTER, DTYPE_I64, 0);
+    NodeId overflow = has_outcome(verdict, OUTCOME_OVERFLOW);
+    NodeId failed =
+        build_binary(builder, OP_OR, overflow, has_outcome(verdict, OUTCOME_NONFINITE_LOSS));
+    NodeId skips = build_load(builder, counter);
+    skips = build_binary(builder, OP_ADD, skips, build_cast(builder, failed, DTYPE_I64));
+    skips = build_masked(builder, build_unary(builder, OP_NOT, verdict->ok), skips, 0);
+    build_store(builder, counter, skips, verdict->live);
+    NodeId most = build_scalar(builder, DTYPE_I64, (double)builder->program->settings.max_skips);
+    return build_binary(builder, OP_AND, failed, build_binary(builder, OP_LESS_EQUAL, most, skips));
+}
+
+static void latch_divergence(const Verdict *verdict, Checks updates) {
+    Builder *builder = verdict->builder;
+    NodeId spoiled = build_masked(builder, verdict->ok, build_culprit(builder, updates), -1);
+    NodeId none_spoiled = build_with(builder, OP_LESS, spoiled, 0);
+    NodeId patient = build_unary(builder, OP_NOT, count_skips(verdict));
+    NodeId divergence = build_masked(builder, patient, verdict->latched, DIVERGENCE_SKIPS);
+    divergence = build_masked(builder, none_spoiled, divergence, DIVERGENCE_PARAMETER);
+    build_store(builder, verdict->latch, divergence, verdict->live);
+    build_report(builder, REPORT_DIVERGENCE, build_load(builder, verdict->latch), NONE);
+    NodeId culprit = build_where(builder, none_spoiled, verdict->overflowed, spoiled);
+    build_report(builder, REPORT_CULPRIT, culprit, NONE);
+}
+
+static void count_and_report(Builder *builder, VariableId counter, NodeId condition,
+                             const char *report) {
+    NodeId count = build_with(builder, OP_ADD, build_load(builder, counter), 1);
+    build_store(builder, counter, count, condition);
+    build_report(builder, report, build_load(builder, counter), NONE);
+}
+
+static void report(const Verdict *verdict) {
+    Builder *builder = verdict->builder;
+    Program *program = builder->program;
+    VariableId window = declare_scalar(program, "ampc.window", ROLE_COUNTER, DTYPE_I64, 0);
+    count_and_report(builder, window, verdict->live, REPORT_WINDOW);
+    count_and_report(builder, program_find(program, VARIABLE_STEP), verdict->ok, REPORT_STEP);
+    build_report(builder, REPORT_OUTCOME, verdict->outcome, NONE);
+    NodeId undefined = build_scalar(builder, DTYPE_F64, NAN);
+    build_report(builder, REPORT_GRAD_NORM, undefined, build_unary(builder, OP_NOT, verdict->ok));
+    build_report(builder, REPORT_LOSS, undefined, has_outcome(verdict, OUTCOME_BAD_INDEX));
+}
+
+bool skip(Program *program, Error *error) {
+    (void)error;
+    Rewrite r = rewrite_begin(program, &program->regions[REGION_CLOSE]);
+    Builder *builder = &r.builder;
+    Verdict verdict = {.builder = builder, .working = redirect_forward_state(program)};
+    verdict.latch = declare_scalar(program, COUNTER_DIVERGENCE, ROLE_COUNTER, DTYPE_I32, 0);
+    decide(&verdict, test_gradients(&r));
+
+    for (int i = 0; i < verdict.working.count; i++) {
+        VariableId copy = verdict.working.items[i];
+        build_store(builder, program->variables.items[copy].owner, build_load(builder, copy),
+                    verdict.ok);
+    }
+    Checks updates = guard_update(&r, verdict.ok);
+    for (int i = 0; i < verdict.working.count; i++) {
+        VariableId copy = verdict.working.items[i];
+        build_store(builder, copy, build_load(builder, program->variables.items[copy].owner), NONE);
+    }
+    latch_divergence(&verdict, updates);
+    report(&verdict);
+    clear_accumulators(program, REGION_CLOSE);
+    return true;
+}

@@ -1,0 +1,218 @@
+// Cuts the graph of one launch list out of its region. The verifier has had its say by now, so the
+// protocol ops become the arithmetic that they stand for, and are free to be merged and fused.
+// `clear` becomes nothing at all: instead, a window's first micro-batch overwrites the
+// accumulators.
+#include "passes/passes.h"
+#include "passes/planning.h"
+#include "passes/rewrite.h"
+
+#include <assert.h>
+#include <string.h>
+
+static Role role_of(const Program *program, const Node *node) {
+    return program->variables.items[node->variable].role;
+}
+
+// For each node, whether it depends on a load of a variable that `chosen` marks.
+static bool *find_readers(const Program *program, const Graph *graph, const bool *chosen) {
+    bool *reads = NEW(program->arena, bool, graph->count);
+    for (NodeId id = 0; id < graph->count; id++) {
+        const Node *node = &graph->items[id];
+        reads[id] = node->op == OP_LOAD && chosen[node->variable];
+        for (int i = 0; i < node->operand_count; i++) {
+            reads[id] |= reads[node->operands[i]];
+        }
+    }
+    return reads;
+}
+
+// The inputs that no output needs.
+static bool *find_other_inputs(const Program *program, const Graph *graph) {
+    bool *others = NEW(program->arena, bool, program->variables.count);
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        const Variable *variable = &program->variables.items[id];
+        others[id] = variable->role == ROLE_BATCH || variable->role == ROLE_INPUT;
+    }
+    bool *needed = NEW(program->arena, bool, graph->count);
+    for (NodeId id = graph->count - 1; id >= 0; id--) {
+        const Node *node = &graph->items[id];
+        needed[id] |= node->op == OP_STORE && role_of(program, node) == ROLE_OUTPUT;
+        for (int i = 0; needed[id] && i < node->operand_count; i++) {
+            needed[node->operands[i]] = true;
+        }
+        if (needed[id] && node->op == OP_LOAD) {
+            others[node->variable] = false;
+        }
+    }
+    return others;
+}
+
+static bool *find_model_tensors(const Program *program) {
+    bool *tensors = NEW(program->arena, bool, program->variables.count);
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        Role role = program->variables.items[id].role;
+        tensors[id] = role == ROLE_PARAMETER || role == ROLE_STATE;
+    }
+    return tensors;
+}
+
+// `reads` says of the effect what specialise() has found out for this kind of list.
+static bool belongs_to(const Program *program, const Node *effect, ListKind list, bool reads) {
+    const Variable *variable = &program->variables.items[effect->variable];
+    bool is_copy = variable->role == ROLE_COPY || variable->role == ROLE_WORKING;
+    switch (list) {
+    case LIST_INITIALISE:
+        return !is_copy;
+    case LIST_DERIVE:
+        return !is_copy && reads;
+    case LIST_REFRESH:
+        return is_copy;
+    case LIST_INFER:
+        return variable->role == ROLE_OUTPUT ||
+               (strstr(variable->name, RESULT_PREFIX "fault.") == variable->name && !reads);
+    case LIST_NEXT:
+        return program->settings.accumulate > 1;
+    case LIST_FIRST:
+    case LIST_CLOSE:
+    case LIST_EVALUATE:
+        break;
+    }
+    return true;
+}
+
+// In f64 the squares of finite f32 values cannot overflow, so one sum serves as norm and as test.
+static NodeId build_sum_of_squares(Builder *builder, NodeId x) {
+    NodeId wide = build_cast(builder, x, DTYPE_F64);
+    return build_reduce_all(builder, OP_SUM, build_binary(builder, OP_MULTIPLY, wide, wide));
+}
+
+static NodeId build_norm(Builder *builder, const Node *norm) {
+    bool is_maximum = norm->attributes[0] == 0;
+    NodeId total = NONE;
+    for (int i = 0; i < norm->operand_count; i++) {
+        NodeId x = norm->operands[i];
+        builder->origin = node_at(builder, x)->origin;
+        NodeId part = is_maximum
+                          ? build_reduce_all(builder, OP_MAX, build_unary(builder, OP_ABS, x))
+                          : build_sum_of_squares(builder, x);
+        total = i ? build_binary(builder, is_maximum ? OP_MAXIMUM : OP_ADD, total, part) : part;
+    }
+    return is_maximum ? build_cast(builder, total, DTYPE_F64)
+                      : build_unary(builder, OP_SQRT, total);
+}
+
+static NodeId open_protocol_op(Builder *builder, const Node *node) {
+    const NodeId *x = node->operands;
+    if (node->op == OP_SCALE || node->op == OP_UNSCALE || node->op == OP_CLIP) {
+        return build_binary(builder, OP_MULTIPLY, x[0], x[1]);
+    }
+    if (node->op == OP_UNSCALE_FACTOR) {
+        NodeId divisor =
+            build_binary(builder, OP_MULTIPLY, build_cast(builder, x[0], DTYPE_F64), x[1]);
+        return build_cast(builder, build_binary(builder, OP_DIVIDE, x[2], divisor), DTYPE_F32);
+    }
+    if (node->op == OP_TEST_FINITE) {
+        NodeId unscaled = build_binary(builder, OP_MULTIPLY, x[0], x[1]);
+        return build_is_finite(builder, build_sum_of_squares(builder, unscaled));
+    }
+    if (node->op == OP_CLIP_VALUE) {
+        NodeId least = build_with(builder, OP_MULTIPLY, x[1], -1);
+        return build_binary(builder, OP_MINIMUM, build_binary(builder, OP_MAXIMUM, x[0], least),
+                            x[1]);
+    }
+    if (node->op == OP_VERDICT) {
+        NodeId all = x[0];
+        for (int i = 1; i < node->operand_count; i++) {
+            all = build_binary(builder, OP_AND, all, x[i]);
+        }
+        return all;
+    }
+    if (node->op == OP_NORM) {
+        return build_norm(builder, node);
+    }
+    assert(node->op == OP_SEED);
+    return x[0];
+}
+
+// What the list has stored in a variable so far: `value` where `condition` holds.
+typedef struct {
+    bool written;
+    NodeId value, condition;
+    const Origin *origin;
+} Pending;
+
+static NodeId build_current(Builder *builder, VariableId variable, Pending pending) {
+    if (!pending.written) {
+        return build_load(builder, variable);
+    }
+    if (pending.condition == NONE) {
+        return pending.value;
+    }
+    return build_where(builder, pending.condition, pending.value, build_load(builder, variable));
+}
+
+static void defer_effect(Builder *builder, const Node *effect, ListKind list, Pending *pending) {
+    NodeId value = effect->operands[0];
+    NodeId condition = effect->operand_count == 2 ? effect->operands[1] : NONE;
+    if (effect->op == OP_ACCUMULATE && (pending->written || list == LIST_NEXT)) {
+        value = build_binary(builder, OP_ADD, build_current(builder, effect->variable, *pending),
+                             value);
+    }
+    if (condition != NONE && pending->written) {
+        value = build_where(builder, condition, value, pending->value);
+        condition = pending->condition == NONE
+                        ? NONE
+                        : build_binary(builder, OP_OR, condition, pending->condition);
+    }
+    *pending = (Pending){true, value, condition, effect->origin};
+}
+
+// A store that read a variable itself could see another store's value. Its `detach` is a copy.
+static void isolate_stores(Program *program, Graph *graph) {
+    for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
+        for (int i = 0; r.node.op == OP_STORE && i < r.node.operand_count; i++) {
+            if (node_at(&r.builder, skip_reshapes(graph, r.node.operands[i]))->op == OP_LOAD) {
+                r.operands.items[i] = build_unary(&r.builder, OP_DETACH, r.node.operands[i]);
+            }
+        }
+    }
+}
+
+Graph specialise(Program *program, ListKind list) {
+    static const Region regions[LIST_COUNT] = {
+        [LIST_INITIALISE] = REGION_INIT, [LIST_DERIVE] = REGION_INIT, [LIST_REFRESH] = REGION_INIT,
+        [LIST_FIRST] = REGION_MICRO,     [LIST_NEXT] = REGION_MICRO,  [LIST_CLOSE] = REGION_CLOSE,
+        [LIST_EVALUATE] = REGION_EVAL,   [LIST_INFER] = REGION_EVAL,
+    };
+    Graph graph = program->regions[regions[list]];
+    const bool *reads = find_readers(program, &graph,
+                                     list == LIST_INFER ? find_other_inputs(program, &graph)
+                                                        : find_model_tensors(program));
+    Pending *pending = NEW(program->arena, Pending, program->variables.count);
+
+    Rewrite r = rewrite_begin(program, &graph);
+    while (rewrite_next(&r)) {
+        if (op_is_effect(r.node.op)) {
+            if (r.node.op != OP_CLEAR && belongs_to(program, &r.node, list, reads[r.at])) {
+                defer_effect(&r.builder, &r.node, list, &pending[r.node.variable]);
+            }
+            rewrite_replace(&r, NONE);
+        } else if (r.node.op == OP_LOAD) {
+            rewrite_replace(&r,
+                            build_current(&r.builder, r.node.variable, pending[r.node.variable]));
+        } else if (op_info(r.node.op)->form == FORM_PROTOCOL) {
+            rewrite_replace(&r, open_protocol_op(&r.builder, &r.node));
+        }
+    }
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        if (pending[id].written) {
+            r.builder.origin = pending[id].origin;
+            build_store(&r.builder, id, pending[id].value, pending[id].condition);
+        }
+    }
+    graph_prune(program->arena, &graph);
+    shape_reductions(program, &graph);
+    simplify_graph(program, &graph);
+    isolate_stores(program, &graph);
+    return graph;
+}

@@ -1,0 +1,227 @@
+// Decides which values are computed once and stored. All others are computed again inside each
+// user, because arithmetic is cheaper than memory traffic. A stored value that only its own kernel
+// uses never reaches memory, so storing too much costs little; see fuse.c.
+#include "base/integer.h"
+#include "passes/planning.h"
+
+enum {
+    MOST_SOURCES = 6,
+    MOST_SHARED_COST = 48,  // Of a value that several users compute for themselves.
+    MOST_REPEATED_COST = 3, // Of a value that one user computes many times over, as in a broadcast.
+    MOST_NODES = 200,       // Of any one expression, which bounds the depth of recursion over it.
+};
+
+// What it takes to compute one element of a node inside a user.
+typedef struct {
+    int32_t cost, nodes;
+    int32_t source_count; // Past MOST_SOURCES, only that there are too many.
+    NodeId sources[MOST_SOURCES];
+} Expression;
+
+typedef struct {
+    int32_t count;
+    bool repeated;
+} Demand;
+
+bool is_view(const Node *node) {
+    return op_info(node->op)->form == FORM_LAYOUT && node->op != OP_PAD && node->op != OP_CONCAT;
+}
+
+NodeId skip_reshapes(const Graph *graph, NodeId id) {
+    while (graph->items[id].op == OP_RESHAPE) {
+        id = graph->items[id].operands[0];
+    }
+    return id;
+}
+
+Home home_of(const Fusion *fusion, NodeId id) {
+    if (fusion->graph.items[id].op == OP_LOAD) {
+        return fusion->graph.items[id].variable;
+    }
+    return fusion->stored[id] ? fusion->program->variables.count + id : NONE;
+}
+
+static void store(Fusion *fusion, NodeId id) {
+    id = skip_reshapes(&fusion->graph, id);
+    fusion->stored[id] = fusion->graph.items[id].op != OP_LOAD;
+}
+
+// A product reads each element of its operands many times, so they are kept, in their 16 bits.
+static void store_factor(Fusion *fusion, NodeId operand) {
+    NodeId base = operand;
+    if (!fusion->options.library_gemms) {
+        while (is_view(&fusion->graph.items[base]) && !fusion->stored[base]) {
+            base = fusion->graph.items[base].operands[0];
+        }
+    } else if (!find_strides(fusion, operand, &(Matrix){0}, &base)) {
+        base = operand;
+    }
+    store(fusion, base);
+}
+
+// Lets the library write a product straight to a variable that nothing else reads, or add it there.
+static bool absorb_store(Fusion *fusion, NodeId id, const int32_t *uses, const int32_t *reads) {
+    const Node *nodes = fusion->graph.items;
+    VariableId variable = nodes[id].variable;
+    NodeId sum = NONE;
+    NodeId value = nodes[id].operands[0];
+    if (nodes[value].op == OP_ADD && uses[value] == 1 && nodes[value].type.dtype == DTYPE_F32 &&
+        home_of(fusion, nodes[value].operands[0]) == variable) {
+        sum = value;
+        value = nodes[sum].operands[1];
+    }
+    while (nodes[value].op == OP_RESHAPE && uses[value] == 1) {
+        value = nodes[value].operands[0];
+    }
+    if (nodes[id].operand_count > 1 || nodes[value].op != OP_MATMUL || uses[value] > 1 ||
+        reads[variable] != (sum != NONE) ||
+        type_elements(nodes[value].type) != type_elements(nodes[nodes[id].operands[0]].type)) {
+        return false;
+    }
+    fusion->goes_into[value] = variable;
+    fusion->accumulates[value] = sum != NONE;
+    fusion->absorbed[id] = fusion->absorbed[sum == NONE ? id : sum] = true;
+    return true;
+}
+
+static void store_by_need(Fusion *fusion) {
+    const Graph *graph = &fusion->graph;
+    const int32_t *uses = graph_count_uses(fusion->program->arena, graph);
+    int32_t *reads = NEW(fusion->program->arena, int32_t, fusion->program->variables.count);
+    bool absorbs = fusion->options.library_gemms && fusion->options.fuse;
+    // Stores come last, so all reads have been counted by then.
+    for (NodeId id = 0; id < graph->count; id++) {
+        const Node *node = &graph->items[id];
+        if (node->op == OP_LOAD) {
+            reads[node->variable] += uses[id];
+        } else if (node->op == OP_STORE && !(absorbs && absorb_store(fusion, id, uses, reads))) {
+            store(fusion, node->operands[0]);
+            store(fusion, node->operands[node->operand_count - 1]);
+        } else if (node->op == OP_MATMUL) {
+            store_factor(fusion, node->operands[0]);
+            store_factor(fusion, node->operands[1]);
+            store(fusion, id);
+        } else if (node->op == OP_SCATTER_ADD || op_info(node->op)->form == FORM_REDUCTION) {
+            store(fusion, id);
+        }
+    }
+}
+
+static bool repeats_operand(const Graph *graph, const Node *node, int position) {
+    if (node->op == OP_PAD || node->op == OP_CONCAT) {
+        return false;
+    }
+    return node->op == OP_SCATTER_ADD ? position == 1
+                                      : type_elements(graph->items[node->operands[position]].type) <
+                                            type_elements(node->type);
+}
+
+// Views cost nothing, so the demand on one falls on its operand.
+static Demand *find_demands(const Fusion *fusion) {
+    const Graph *graph = &fusion->graph;
+    Demand *demands = NEW(fusion->program->arena, Demand, graph->count);
+    for (NodeId id = graph->count - 1; id >= 0; id--) {
+        const Node *node = &graph->items[id];
+        Demand own = is_view(node) && !fusion->stored[id] ? demands[id] : (Demand){.count = 1};
+        for (int i = 0; i < node->operand_count && node->op != OP_STORE; i++) {
+            Demand *demand = &demands[node->operands[i]];
+            demand->count = (int32_t)min_of(demand->count + own.count, 2);
+            demand->repeated |= own.repeated || repeats_operand(graph, node, i);
+        }
+    }
+    return demands;
+}
+
+static int32_t cost_of(const Node *node) {
+    if (node->op == OP_RANDOM ||
+        (op_info(node->op)->form == FORM_FUNCTION && node->op != OP_FLOOR)) {
+        return 16;
+    }
+    if (node->op == OP_DIVIDE || node->op == OP_REMAINDER || node->op == OP_SQRT) {
+        return node->type.dtype == DTYPE_F32 ? 4 : 8;
+    }
+    return node->operand_count && !is_view(node);
+}
+
+static void add_source(Expression *expression, NodeId source) {
+    for (int i = 0; i < min_of(expression->source_count, MOST_SOURCES); i++) {
+        if (expression->sources[i] == source) {
+            return;
+        }
+    }
+    if (expression->source_count < MOST_SOURCES) {
+        expression->sources[expression->source_count] = source;
+    }
+    expression->source_count += expression->source_count <= MOST_SOURCES;
+}
+
+static Expression inline_operands(const Node *node, const Expression *all) {
+    Expression expression = {.cost = cost_of(node), .nodes = 1};
+    for (int i = 0; i < node->operand_count; i++) {
+        if (i && node->operands[i] == node->operands[i - 1]) {
+            continue;
+        }
+        const Expression *operand = &all[node->operands[i]];
+        expression.cost += operand->cost;
+        expression.nodes += operand->nodes;
+        for (int j = 0; j < min_of(operand->source_count, MOST_SOURCES); j++) {
+            add_source(&expression, operand->sources[j]);
+        }
+        expression.source_count = (int32_t)max_of(expression.source_count, operand->source_count);
+    }
+    return expression;
+}
+
+// Whether computing the value reads clearly more bytes than loading it would. This keeps the 16-bit
+// side of a cast, and a mask rather than the values that it came from.
+static bool reads_more(const Graph *graph, const Node *node, const Expression *expression) {
+    if (expression->source_count > MOST_SOURCES) {
+        return true;
+    }
+    int64_t bytes = 0;
+    for (int i = 0; i < expression->source_count; i++) {
+        Type source = graph->items[expression->sources[i]].type;
+        bytes +=
+            min_of(type_elements(source), type_elements(node->type)) * dtype_size(source.dtype);
+    }
+    return 4 * bytes > 5 * type_bytes(node->type);
+}
+
+static bool is_worth_storing(const Fusion *fusion, const Node *node, const Expression *expression,
+                             Demand demand) {
+    if (expression->nodes > MOST_NODES) {
+        return node->op != OP_RESHAPE;
+    }
+    if (is_view(node) || !node->operand_count) {
+        return false;
+    }
+    if (!fusion->options.fuse || (demand.repeated && expression->cost > MOST_REPEATED_COST)) {
+        return true;
+    }
+    return demand.count > 1 &&
+           (expression->cost > MOST_SHARED_COST || reads_more(&fusion->graph, node, expression));
+}
+
+void choose_storage(Fusion *fusion) {
+    Arena *arena = fusion->program->arena;
+    const Graph *graph = &fusion->graph;
+    fusion->stored = NEW(arena, bool, graph->count);
+    fusion->absorbed = NEW(arena, bool, graph->count);
+    fusion->accumulates = NEW(arena, bool, graph->count);
+    fusion->goes_into = new_id_map(arena, graph->count);
+    store_by_need(fusion);
+
+    const Demand *demands = find_demands(fusion);
+    Expression *expressions = NEW(arena, Expression, graph->count);
+    for (NodeId id = 0; id < graph->count; id++) {
+        const Node *node = &graph->items[id];
+        if (node->op == OP_STORE || fusion->absorbed[id]) {
+            continue;
+        }
+        expressions[id] = inline_operands(node, expressions);
+        fusion->stored[id] |= is_worth_storing(fusion, node, &expressions[id], demands[id]);
+        if (home_of(fusion, id) != NONE) {
+            expressions[id] = (Expression){.nodes = 1, .source_count = 1, .sources = {id}};
+        }
+    }
+}

@@ -29,7 +29,7 @@ static const double round_seconds = 0.05;
 
 typedef struct {
     const char *name;
-    Trainer trainer;
+    Runner runner;
     Dataset dataset;
     int64_t position;      // In the data.
     int64_t round_windows; // How many windows make a round.
@@ -62,7 +62,7 @@ static void fill_column(const Dataset *dataset, Column *column, uint64_t key) {
     }
     int64_t elements = type_elements(type);
     void *data = arena_allocate(dataset->arena, (size_t)type_bytes(type), 1);
-    uint64_t limit = (uint64_t)integer_limit(&dataset->trainer->step, &column->input);
+    uint64_t limit = (uint64_t)integer_limit(&dataset->runner->step, &column->input);
     for (int64_t at = 0; at < elements; at++) {
         double value = dtype_is_real(type.dtype) ? 1 - random_uniform(key, (uint64_t)at)
                                                  : (double)(mix64(key + (uint64_t)at) % limit);
@@ -79,7 +79,7 @@ static void fill_column(const Dataset *dataset, Column *column, uint64_t key) {
 
 static void count_reports(Contender *contender) {
     ampc_report report = AMPC_REPORT_INIT;
-    while (ampc_next_report(contender->trainer.handle, &report) == AMPC_OK) {
+    while (ampc_next_report(contender->runner.handle, &report) == AMPC_OK) {
         contender->windows++;
         contender->skipped += report.outcome != AMPC_OUTCOME_APPLIED;
     }
@@ -96,17 +96,17 @@ static bool goes_on(Contender *contender, ampc_status status, Error *error) {
 }
 
 static bool time_windows(Contender *contender, int64_t windows, double *seconds, Error *error) {
-    const Trainer *trainer = &contender->trainer;
-    int64_t batch = trainer->info.batch;
+    const Runner *runner = &contender->runner;
+    int64_t batch = runner->info.batch;
     double start = clock_seconds();
-    for (int64_t i = 0; i < windows * trainer->info.accumulate; i++) {
+    for (int64_t i = 0; i < windows * runner->info.accumulate; i++) {
         if (!dataset_feed(&contender->dataset, &(Shuffle){0}, contender->position, error) ||
-            !goes_on(contender, ampc_train(trainer->handle, (size_t)batch), error)) {
+            !goes_on(contender, ampc_train(runner->handle, (size_t)batch), error)) {
             return false;
         }
         contender->position = (contender->position + batch) % (batch * MICRO_BATCHES);
     }
-    bool finished = goes_on(contender, ampc_wait(trainer->handle), error);
+    bool finished = goes_on(contender, ampc_wait(runner->handle), error);
     *seconds = clock_seconds() - start;
     return finished;
 }
@@ -133,21 +133,21 @@ static bool warm_up(Contender *contender, Error *error) {
 static bool enter(Contender *contender, Program *program, bool no_fuse, const char *device,
                   Error *error) {
     contender->name = no_fuse ? "unfused" : "fused";
-    Trainer *trainer = &contender->trainer;
+    Runner *runner = &contender->runner;
     Recipe recipe = program->recipe;
     recipe.no_fuse = no_fuse;
-    if (!trainer_open(trainer, program, recipe, device, error) ||
-        !trainer_can_train(trainer, program->options, error)) {
+    if (!runner_open(runner, program, recipe, device, error) ||
+        !runner_can_train(runner, program->options, error)) {
         return false;
     }
     Dataset *dataset = &contender->dataset;
-    dataset_start(dataset, program->arena, trainer);
+    dataset_start(dataset, program->arena, runner);
     for (int i = 0; i < dataset->columns.count; i++) {
         fill_column(dataset, &dataset->columns.items[i],
                     mix64(mix64(program->options->seed) + (uint64_t)i));
     }
     return dataset_select(dataset, AMPC_NEEDED_TO_TRAIN, error) &&
-           succeeded(ampc_set_total_steps(trainer->handle, TOTAL_STEPS), error) &&
+           succeeded(ampc_set_total_steps(runner->handle, TOTAL_STEPS), error) &&
            warm_up(contender, error);
 }
 
@@ -183,12 +183,12 @@ static double median(const Contender *contender) {
 }
 
 static Cost contender_cost(const Contender *contender) {
-    const Trainer *trainer = &contender->trainer;
-    return cost_of(newest_target(&trainer->step, trainer->info.device));
+    const Runner *runner = &contender->runner;
+    return cost_of(newest_target(&runner->step, runner->info.device));
 }
 
 static json_t *race_to_json(const Contender *contenders, int count) {
-    json_t *result = json_pack("{ss}", "device", contenders->trainer.info.device);
+    json_t *result = json_pack("{ss}", "device", contenders->runner.info.device);
     for (const Contender *contender = contenders; contender < contenders + count; contender++) {
         json_t *entry = json_pack(
             "{sf sf sf sI sI}", "ms_per_window", median(contender), "min_ms",
@@ -201,7 +201,7 @@ static json_t *race_to_json(const Contender *contenders, int count) {
 }
 
 static void print_race(const Contender *contenders, int count) {
-    const ampc_info *info = &contenders->trainer.info;
+    const ampc_info *info = &contenders->runner.info;
     printf("%s; a window is %" PRId64 " x %s; medians of %d rounds\n\n%-8s%12s", info->device,
            info->accumulate, counted(info->batch, "row").text, ROUNDS, "", "window");
     print_cost_heading();
@@ -221,7 +221,7 @@ ExitStatus run_bench(Program *program, Error *error) {
     bool timed;
     if (has_compiler()) {
         timed = enter(&contenders[0], program, false, NULL, error) &&
-                enter(&contenders[1], program, true, contenders[0].trainer.info.device, error);
+                enter(&contenders[1], program, true, contenders[0].runner.info.device, error);
     } else {
         say("this ampc has no compiler, so it times the step as it is, with nothing to compare");
         timed = enter(&contenders[0], program, program->recipe.no_fuse, NULL, error);
@@ -234,7 +234,7 @@ ExitStatus run_bench(Program *program, Error *error) {
     }
     for (int i = 0; i < count; i++) {
         dataset_close(&contenders[i].dataset);
-        trainer_close(&contenders[i].trainer);
+        runner_close(&contenders[i].runner);
     }
     return status_of(timed);
 }

@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     Arena *arena;
     const Options *options;
-    Trainer trainer;
+    Runner runner;
     Dataset dataset;
     unsigned wanted; // AMPC_EVAL_* bits
     int64_t micro_batches;
@@ -30,24 +30,24 @@ typedef struct {
 
 static const Shuffle in_order = {0};
 
-static bool has_tensor(const Trainer *trainer, ampc_kind kind) {
-    for (size_t i = 0; i < trainer->info.tensor_count; i++) {
-        if (trainer_tensor(trainer, i).kind == kind) {
+static bool has_tensor(const Runner *runner, ampc_kind kind) {
+    for (size_t i = 0; i < runner->info.tensor_count; i++) {
+        if (runner_tensor(runner, i).kind == kind) {
             return true;
         }
     }
     return false;
 }
 
-static bool has_loss(const Trainer *trainer) {
-    return step_find_variable(&trainer->step, RESULT_PREFIX, "loss", SUM_SUFFIX) != NULL;
+static bool has_loss(const Runner *runner) {
+    return step_find_variable(&runner->step, RESULT_PREFIX, "loss", SUM_SUFFIX) != NULL;
 }
 
 // With --outputs, data without labels gives the outputs alone.
 static ExitStatus choose_results(Evaluation *evaluation, Error *error) {
     const Options *options = evaluation->options;
-    bool with_loss = has_loss(&evaluation->trainer);
-    if (options->outputs && !has_tensor(&evaluation->trainer, AMPC_OUTPUT)) {
+    bool with_loss = has_loss(&evaluation->runner);
+    if (options->outputs && !has_tensor(&evaluation->runner, AMPC_OUTPUT)) {
         error_set(error, "--outputs has nothing to write: %s declares no `output`", options->path);
         return STATUS_FAILED;
     }
@@ -73,7 +73,7 @@ static ExitStatus choose_results(Evaluation *evaluation, Error *error) {
 static bool plan_output(Evaluation *evaluation, ampc_tensor tensor, Error *error) {
     const Dataset *dataset = &evaluation->dataset;
     Type type = tensor_type(&tensor);
-    bool has_rows = dataset->rows && type.rank && type.sizes[0] == evaluation->trainer.info.batch;
+    bool has_rows = dataset->rows && type.rank && type.sizes[0] == evaluation->runner.info.batch;
     if (has_rows) {
         type.sizes[0] = dataset->used_rows;
     } else if (dataset->rows && type.rank++ < MAX_RANK) {
@@ -90,9 +90,9 @@ static bool plan_output(Evaluation *evaluation, ampc_tensor tensor, Error *error
 }
 
 static bool plan_outputs(Evaluation *evaluation, Error *error) {
-    const Trainer *trainer = &evaluation->trainer;
-    for (size_t i = 0; evaluation->options->outputs && i < trainer->info.tensor_count; i++) {
-        ampc_tensor tensor = trainer_tensor(trainer, i);
+    const Runner *runner = &evaluation->runner;
+    for (size_t i = 0; evaluation->options->outputs && i < runner->info.tensor_count; i++) {
+        ampc_tensor tensor = runner_tensor(runner, i);
         if (tensor.kind == AMPC_OUTPUT && !plan_output(evaluation, tensor, error)) {
             return false;
         }
@@ -105,9 +105,9 @@ static ampc_status gather_outputs(Evaluation *evaluation, int64_t rows) {
         Gathered *output = &evaluation->outputs.items[i];
         size_t bytes = output->tensor.bytes;
         if (output->has_rows) {
-            bytes = bytes / (size_t)evaluation->trainer.info.batch * (size_t)rows;
+            bytes = bytes / (size_t)evaluation->runner.info.batch * (size_t)rows;
         }
-        ampc_status status = ampc_read_output(evaluation->trainer.handle, output->tensor.name,
+        ampc_status status = ampc_read_output(evaluation->runner.handle, output->tensor.name,
                                               output->data + output->filled, bytes);
         if (status != AMPC_OK) {
             return status;
@@ -133,7 +133,7 @@ static bool write_outputs(const Evaluation *evaluation, Error *error) {
 }
 
 static bool has_bad_index(const Evaluation *evaluation, int64_t rows) {
-    ampc_trainer *handle = evaluation->trainer.handle;
+    ampc_trainer *handle = evaluation->runner.handle;
     ampc_evaluation result = AMPC_EVALUATION_INIT;
     return ampc_eval(handle, (size_t)rows, evaluation->wanted) == AMPC_OK &&
            ampc_finish_eval(handle, &result) == AMPC_BAD_INDEX;
@@ -143,10 +143,10 @@ static bool has_bad_index(const Evaluation *evaluation, int64_t rows) {
 // through that one's rows. In the first micro-batch the library's row is the data's already.
 static int64_t find_bad_row(const Evaluation *evaluation) {
     const Dataset *dataset = &evaluation->dataset;
-    int64_t batch = evaluation->trainer.info.batch;
+    int64_t batch = evaluation->runner.info.batch;
     Error lesser;
     ampc_evaluation spoiled = AMPC_EVALUATION_INIT;
-    ampc_finish_eval(evaluation->trainer.handle, &spoiled);
+    ampc_finish_eval(evaluation->runner.handle, &spoiled);
     int64_t first = 0;
     while (first < dataset->used_rows && dataset_feed(dataset, &in_order, first, &lesser) &&
            !has_bad_index(evaluation, dataset_rows_from(dataset, first))) {
@@ -161,10 +161,10 @@ static int64_t find_bad_row(const Evaluation *evaluation) {
 }
 
 static bool evaluate_all(Evaluation *evaluation, ampc_evaluation *result, Error *error) {
-    ampc_trainer *handle = evaluation->trainer.handle;
+    ampc_trainer *handle = evaluation->runner.handle;
     ampc_status status = AMPC_OK;
     for (int64_t number = 0; status == AMPC_OK && number < evaluation->micro_batches; number++) {
-        int64_t position = number * evaluation->trainer.info.batch;
+        int64_t position = number * evaluation->runner.info.batch;
         int64_t rows = dataset_rows_from(&evaluation->dataset, position);
         if (!dataset_feed(&evaluation->dataset, &in_order, position, error)) {
             return false;
@@ -181,7 +181,7 @@ static bool evaluate_all(Evaluation *evaluation, ampc_evaluation *result, Error 
 
 static void print_result(const Evaluation *evaluation, const ampc_evaluation *result) {
     bool with_loss = evaluation->wanted & AMPC_EVAL_LOSS;
-    const char *const *names = evaluation->trainer.info.metric_names;
+    const char *const *names = evaluation->runner.info.metric_names;
     size_t metric_count = with_loss ? result->metric_count : 0;
     int64_t rows = evaluation->dataset.used_rows;
     if (evaluation->options->json) {
@@ -202,8 +202,8 @@ static void print_result(const Evaluation *evaluation, const ampc_evaluation *re
 
 static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
     const Options *options = evaluation->options;
-    const Trainer *trainer = &evaluation->trainer;
-    dataset_start(&evaluation->dataset, evaluation->arena, trainer);
+    const Runner *runner = &evaluation->runner;
+    dataset_start(&evaluation->dataset, evaluation->arena, runner);
     if (!dataset_read(&evaluation->dataset, options, error)) {
         return STATUS_FAILED;
     }
@@ -211,13 +211,13 @@ static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
     if (status != STATUS_OK) {
         return status;
     }
-    if (!options->weights.count && has_tensor(trainer, AMPC_PARAM)) {
+    if (!options->weights.count && has_tensor(runner, AMPC_PARAM)) {
         say_warning("no --weights were given, so this evaluates the untrained model");
     }
     evaluation->micro_batches =
-        max_of(ceil_divide(evaluation->dataset.used_rows, trainer->info.batch), 1);
+        max_of(ceil_divide(evaluation->dataset.used_rows, runner->info.batch), 1);
     ampc_evaluation result = AMPC_EVALUATION_INIT;
-    if (!trainer_load_weights(trainer, options, error) || !plan_outputs(evaluation, error) ||
+    if (!runner_load_weights(runner, options, error) || !plan_outputs(evaluation, error) ||
         !evaluate_all(evaluation, &result, error) || !write_outputs(evaluation, error)) {
         return STATUS_FAILED;
     }
@@ -227,11 +227,11 @@ static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
 
 ExitStatus run_eval(Program *program, Error *error) {
     Evaluation evaluation = {.arena = program->arena, .options = program->options};
-    if (!trainer_open(&evaluation.trainer, program, program->recipe, NULL, error)) {
+    if (!runner_open(&evaluation.runner, program, program->recipe, NULL, error)) {
         return STATUS_FAILED;
     }
     ExitStatus status = evaluate(&evaluation, error);
     dataset_close(&evaluation.dataset);
-    trainer_close(&evaluation.trainer);
+    runner_close(&evaluation.runner);
     return status;
 }

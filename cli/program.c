@@ -139,10 +139,10 @@ bool program_compile(Program *program, Recipe recipe, Emit emit, SectionBytes *b
     Compilation result = {0};
     bool compiled = compile(&scratch, &recipe, emit, program->options->after, &result, error) &&
                     protect_imports(program, &recipe.sources, error);
-    for (int i = 0; !program->has_warned && i < result.warnings.count; i++) {
+    for (int i = 0; !program->has_compiled && i < result.warnings.count; i++) {
         say_warning(result.warnings.items[i]);
     }
-    program->has_warned = true;
+    program->has_compiled = true;
     if (compiled) {
         bytes->count = result.bytes.length;
         bytes->items = arena_copy(program->arena, text_string(&result.bytes), bytes->count);
@@ -151,24 +151,22 @@ bool program_compile(Program *program, Recipe recipe, Emit emit, SectionBytes *b
     return compiled;
 }
 
+// Says, before the first compilation, why a step.bin does not run as it is.
 static bool stored_step_will_do(const Program *program, const Recipe *recipe) {
+    if (program->form != PROGRAM_STEP) {
+        return false;
+    }
     const char *path = program->options->path;
-    if (program->form != PROGRAM_STEP || recipe->no_fuse != program->recipe.no_fuse) {
-        return false;
-    }
-    if (program->stored.version != STEP_VERSION) {
-        if (!program->has_warned) {
-            say("%s has plan version %u and this ampc runs version %d, so it is being recompiled; "
-                "to do that once and for all: ampc %s -o new.bin",
-                path, program->stored.version, STEP_VERSION, path);
-        }
-        return false;
-    }
-    bool changed = options_change_program(program->options);
-    if (changed && !program->has_warned) {
+    bool is_current = program->stored.version == STEP_VERSION;
+    bool is_changed = options_change_program(program->options);
+    if (!program->has_compiled && !is_current) {
+        say("recompiling %s, which has plan version %u and not %d; to do that once and for all: "
+            "ampc %s -o new.bin",
+            path, program->stored.version, STEP_VERSION, path);
+    } else if (!program->has_compiled && is_changed) {
         say("recompiling %s with the options given", path);
     }
-    return !changed;
+    return is_current && !is_changed && recipe->no_fuse == program->recipe.no_fuse;
 }
 
 bool program_step(Program *program, Recipe recipe, const char *device, StepFile *step,

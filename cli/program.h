@@ -18,9 +18,9 @@ typedef struct {
     const Options *options;
     MappedFile contents;
     ProgramForm form;
-    StepFile stored; // For PROGRAM_STEP. Only its frame is parsed.
-    Recipe recipe;   // What the file asks for, and over that what the options do.
-    bool has_warned;
+    StepFile stored;   // For PROGRAM_STEP. Only its frame is parsed.
+    Recipe recipe;     // What the file asks for, and over that what the options do.
+    bool has_compiled; // So that notes and warnings come only once.
 } Program;
 
 // Reads options->path. After a failure there is nothing to close.

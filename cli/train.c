@@ -10,7 +10,7 @@
 
 typedef struct {
     const Options *options;
-    Trainer trainer;
+    Runner runner;
     Dataset dataset;
     Log log;
     Progress progress;
@@ -28,7 +28,7 @@ typedef struct {
 } Window;
 
 static int64_t window_rows(const Run *run) {
-    return run->trainer.info.batch * run->trainer.info.accumulate;
+    return run->runner.info.batch * run->runner.info.accumulate;
 }
 
 static Window window_at(const Run *run, int64_t number) {
@@ -56,14 +56,14 @@ static bool measure_run(Run *run, Error *error) {
                           run->windows > INT32_MAX)) {
         return FAIL(error, "the run is too long: the limit is %d windows", INT32_MAX);
     }
-    return succeeded(ampc_set_total_steps(run->trainer.handle, run->windows), error);
+    return succeeded(ampc_set_total_steps(run->runner.handle, run->windows), error);
 }
 
 static int64_t find_bad_row(const Run *run, const ampc_report *report) {
     if (report->bad_micro_batch < 0 || report->bad_row < 0 || !run->dataset.rows) {
         return -1;
     }
-    int64_t batch = run->trainer.info.batch;
+    int64_t batch = run->runner.info.batch;
     int64_t epoch_micro_batches = ceil_divide(run->epoch_rows, batch);
     Shuffle order = epoch_order(run, report->bad_micro_batch / epoch_micro_batches);
     return dataset_row_at(&run->dataset, &order,
@@ -73,9 +73,9 @@ static int64_t find_bad_row(const Run *run, const ampc_report *report) {
 // The device runs on for a few windows after a bad index, and those are no part of the run.
 static bool take_reports(Run *run, Error *error) {
     ampc_report report = AMPC_REPORT_INIT;
-    while (!run->met_bad_index && ampc_next_report(run->trainer.handle, &report) == AMPC_OK) {
+    while (!run->met_bad_index && ampc_next_report(run->runner.handle, &report) == AMPC_OK) {
         Window window = window_at(run, report.window - 1);
-        if (!log_window(&run->log, &run->trainer.info, &report, window.epoch + 1, error)) {
+        if (!log_window(&run->log, &run->runner.info, &report, window.epoch + 1, error)) {
             return false;
         }
         progress_add(&run->progress, &report, window.epoch + 1, window.end - window.first,
@@ -93,7 +93,7 @@ static ExitStatus follow(Run *run, ampc_status status, Error *error) {
     if (succeeded(status, error)) {
         return status_of(take_reports(run, error));
     }
-    ampc_wait(run->trainer.handle);
+    ampc_wait(run->runner.handle);
     Error lesser;
     take_reports(run, &lesser);
     if (status == AMPC_BAD_INDEX) {
@@ -104,17 +104,17 @@ static ExitStatus follow(Run *run, ampc_status status, Error *error) {
 
 static ExitStatus train_window(Run *run, Window window, Error *error) {
     Shuffle order = epoch_order(run, window.epoch);
-    for (int64_t at = window.first; at < window.end; at += run->trainer.info.batch) {
+    for (int64_t at = window.first; at < window.end; at += run->runner.info.batch) {
         if (!dataset_feed(&run->dataset, &order, at, error)) {
             return STATUS_FAILED;
         }
         size_t rows = (size_t)dataset_rows_from(&run->dataset, at);
-        ExitStatus status = follow(run, ampc_train(run->trainer.handle, rows), error);
+        ExitStatus status = follow(run, ampc_train(run->runner.handle, rows), error);
         if (status != STATUS_OK) {
             return status;
         }
     }
-    return window.end == run->epoch_rows ? follow(run, ampc_flush(run->trainer.handle), error)
+    return window.end == run->epoch_rows ? follow(run, ampc_flush(run->runner.handle), error)
                                          : STATUS_OK;
 }
 
@@ -125,16 +125,16 @@ static ExitStatus train_all(Run *run, Error *error) {
             return status;
         }
     }
-    return follow(run, ampc_wait(run->trainer.handle), error);
+    return follow(run, ampc_wait(run->runner.handle), error);
 }
 
 static ExitStatus prepare(Run *run, Program *program, Error *error) {
     const Options *options = run->options;
-    if (!trainer_open(&run->trainer, program, program->recipe, NULL, error) ||
-        !trainer_can_train(&run->trainer, options, error)) {
+    if (!runner_open(&run->runner, program, program->recipe, NULL, error) ||
+        !runner_can_train(&run->runner, options, error)) {
         return STATUS_FAILED;
     }
-    dataset_start(&run->dataset, program->arena, &run->trainer);
+    dataset_start(&run->dataset, program->arena, &run->runner);
     if (!dataset_read(&run->dataset, options, error) ||
         !dataset_select(&run->dataset, AMPC_NEEDED_TO_TRAIN, error)) {
         return status_without_data(options);
@@ -145,8 +145,7 @@ static ExitStatus prepare(Run *run, Program *program, Error *error) {
         return STATUS_USAGE;
     }
     // The log comes last, so that a run that cannot start leaves an older one alone.
-    return status_of(measure_run(run, error) &&
-                     trainer_load_weights(&run->trainer, options, error) &&
+    return status_of(measure_run(run, error) && runner_load_weights(&run->runner, options, error) &&
                      log_open(&run->log, options->log, error));
 }
 
@@ -154,7 +153,7 @@ ExitStatus run_train(Program *program, Error *error) {
     Run run = {.options = program->options, .bad_row = -1};
     ExitStatus status = prepare(&run, program, error);
     if (status == STATUS_OK) {
-        progress_start(&run.progress, program->arena, &run.trainer.info, run.windows,
+        progress_start(&run.progress, program->arena, &run.runner.info, run.windows,
                        ceil_divide(run.windows, run.epoch_windows));
         status = train_all(&run, error);
         progress_stop(&run.progress);
@@ -162,10 +161,10 @@ ExitStatus run_train(Program *program, Error *error) {
     if (status == STATUS_OK) {
         progress_print_summary(&run.progress);
         const char *export = run.options->export;
-        status = status_of(!export || succeeded(ampc_export(run.trainer.handle, export), error));
+        status = status_of(!export || succeeded(ampc_export(run.runner.handle, export), error));
     }
     log_close(&run.log);
     dataset_close(&run.dataset);
-    trainer_close(&run.trainer);
+    runner_close(&run.runner);
     return status;
 }

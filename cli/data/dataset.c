@@ -13,11 +13,11 @@ enum {
     MOST_NAMES_SHOWN = 12
 };
 
-void dataset_start(Dataset *dataset, Arena *arena, const Trainer *trainer) {
-    *dataset = (Dataset){.arena = arena, .trainer = trainer};
-    dataset->order = NEW(arena, int64_t, trainer->info.batch);
-    for (size_t i = 0; i < trainer->info.tensor_count; i++) {
-        ampc_tensor tensor = trainer_tensor(trainer, i);
+void dataset_start(Dataset *dataset, Arena *arena, const Runner *runner) {
+    *dataset = (Dataset){.arena = arena, .runner = runner};
+    dataset->order = NEW(arena, int64_t, runner->info.batch);
+    for (size_t i = 0; i < runner->info.tensor_count; i++) {
+        ampc_tensor tensor = runner_tensor(runner, i);
         if (tensor.kind == AMPC_INPUT) {
             PUSH(arena, dataset->columns, (Column){.input = tensor});
         }
@@ -198,7 +198,7 @@ static bool convert(const Column *column, int64_t first, int64_t count, void *re
 
 static bool set_input(const Dataset *dataset, const Column *column, const void *data, size_t bytes,
                       Error *error) {
-    return succeeded(ampc_set_input(dataset->trainer->handle, column->input.name, data, bytes),
+    return succeeded(ampc_set_input(dataset->runner->handle, column->input.name, data, bytes),
                      error);
 }
 
@@ -260,7 +260,7 @@ static bool agree_on_rows(Dataset *dataset, Error *error) {
 }
 
 static bool drop_short_micro_batch(Dataset *dataset, Error *error) {
-    const ampc_info *info = &dataset->trainer->info;
+    const ampc_info *info = &dataset->runner->info;
     int64_t rest = dataset->rows % info->batch;
     if (!info->needs_full_rows || !rest) {
         return true;
@@ -297,7 +297,7 @@ bool dataset_select(Dataset *dataset, uint32_t needs, Error *error) {
 // Feeding
 
 int64_t dataset_rows_from(const Dataset *dataset, int64_t position) {
-    int64_t batch = dataset->trainer->info.batch;
+    int64_t batch = dataset->runner->info.batch;
     return dataset->rows ? min_of(batch, dataset->used_rows - position) : batch;
 }
 
@@ -336,7 +336,7 @@ bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t positi
 }
 
 bool dataset_feed_copies(const Dataset *dataset, int64_t row, Error *error) {
-    int64_t batch = dataset->trainer->info.batch;
+    int64_t batch = dataset->runner->info.batch;
     for (int64_t i = 0; i < batch; i++) {
         dataset->order[i] = row;
     }

@@ -1,9 +1,9 @@
-// The tensors of --data, matched with a trainer's inputs and fed to it a micro-batch at a time.
+// The tensors of --data, matched with a model's inputs and fed to it a micro-batch at a time.
 #pragma once
 
 #include "cli/data/data_file.h"
+#include "cli/runner.h"
 #include "cli/shuffle.h"
-#include "cli/trainer.h"
 
 // One input of the model, and its data.
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
-    const Trainer *trainer;
+    const Runner *runner;
     ARRAY(DataFile *) files;
     ARRAY(Column) columns;
     Strings unmatched; // Names in the files that no input has.
@@ -26,7 +26,7 @@ typedef struct {
 } Dataset;
 
 // Makes a column without data for each input. End with dataset_close, which allows {0} too.
-void dataset_start(Dataset *dataset, Arena *arena, const Trainer *trainer);
+void dataset_start(Dataset *dataset, Arena *arena, const Runner *runner);
 void dataset_close(Dataset *dataset);
 
 // Opens the files of --data, and gives their tensors to the columns.

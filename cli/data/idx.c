@@ -78,7 +78,9 @@ static int64_t read_some(Reader *reader, uint8_t *result, int64_t size) {
         reader->status = inflate(stream, Z_NO_FLUSH);
         reader->next = stream->next_in;
     }
-    return stream->next_out - result;
+    size = stream->next_out - result;
+    stream->next_out = NULL;
+    return size;
 }
 
 static bool explain_short_read(const Reader *reader, Error *error) {

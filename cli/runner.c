@@ -1,4 +1,4 @@
-#include "cli/trainer.h"
+#include "cli/runner.h"
 
 #include "cli/message.h"
 #include "cli/outputs.h"
@@ -16,70 +16,70 @@ static bool is_auto(const char *device) {
 }
 
 // A failure to compile comes back as AMPC_BAD_FILE.
-static ampc_status open_on(Trainer *trainer, Program *program, Recipe recipe, const char *device,
+static ampc_status open_on(Runner *runner, Program *program, Recipe recipe, const char *device,
                            Error *error) {
     Failure failure;
     if (strstr(device, "cuda") && !cuda_find_gpu(&failure)) {
         *error = failure.error;
         return AMPC_NO_DEVICE;
     }
-    if (!program_step(program, recipe, is_auto(device) ? NULL : device, &trainer->step, error)) {
+    if (!program_step(program, recipe, is_auto(device) ? NULL : device, &runner->step, error)) {
         return AMPC_BAD_FILE;
     }
     ampc_options settings = AMPC_OPTIONS_INIT;
     settings.device = device;
     settings.seed = program->options->seed;
     settings.threads = (int64_t)program->options->threads;
-    SectionBytes bytes = trainer->step.whole;
-    ampc_status status = ampc_open_memory(bytes.items, bytes.count, &settings, &trainer->handle);
+    SectionBytes bytes = runner->step.whole;
+    ampc_status status = ampc_open_memory(bytes.items, bytes.count, &settings, &runner->handle);
     if (succeeded(status, error)) {
-        return ampc_get_info(trainer->handle, &trainer->info);
+        return ampc_get_info(runner->handle, &runner->info);
     }
     error_context(error, "%s", program->options->path);
     return status;
 }
 
 // The library chooses alike, but only among the targets of a step that has been compiled already.
-static bool open_on_either(Trainer *trainer, Program *program, Recipe recipe, Error *error) {
-    ampc_status status = open_on(trainer, program, recipe, "cuda", error);
+static bool open_on_either(Runner *runner, Program *program, Recipe recipe, Error *error) {
+    ampc_status status = open_on(runner, program, recipe, "cuda", error);
     if (status == AMPC_OK) {
-        say("running on %s", trainer->info.description);
+        say("running on %s", runner->info.description);
     }
     if (status == AMPC_OK || status == AMPC_BAD_FILE) {
         return status == AMPC_OK;
     }
     Error why_no_gpu = *error;
-    if (open_on(trainer, program, recipe, "cpu", error) != AMPC_OK) {
+    if (open_on(runner, program, recipe, "cpu", error) != AMPC_OK) {
         return false;
     }
-    say("running on %s (CUDA is not usable: %s)", trainer->info.description, why_no_gpu.message);
+    say("running on %s (CUDA is not usable: %s)", runner->info.description, why_no_gpu.message);
     return true;
 }
 
-bool trainer_open(Trainer *trainer, Program *program, Recipe recipe, const char *device,
-                  Error *error) {
-    *trainer = (Trainer){.info = AMPC_INFO_INIT};
+bool runner_open(Runner *runner, Program *program, Recipe recipe, const char *device,
+                 Error *error) {
+    *runner = (Runner){.info = AMPC_INFO_INIT};
     if (!device) {
         device = program->options->device ? program->options->device : "auto";
     }
     if (is_auto(device) && recipe.for_cpu && recipe.for_cuda) {
-        return open_on_either(trainer, program, recipe, error);
+        return open_on_either(runner, program, recipe, error);
     }
-    if (open_on(trainer, program, recipe, device, error) != AMPC_OK) {
+    if (open_on(runner, program, recipe, device, error) != AMPC_OK) {
         return false;
     }
     if (is_auto(device)) {
-        say("running on %s", trainer->info.description);
+        say("running on %s", runner->info.description);
     }
     return true;
 }
 
-void trainer_close(Trainer *trainer) {
-    ampc_close(trainer->handle);
-    trainer->handle = NULL;
+void runner_close(Runner *runner) {
+    ampc_close(runner->handle);
+    runner->handle = NULL;
 }
 
-bool trainer_load_weights(const Trainer *trainer, const Options *options, Error *error) {
+bool runner_load_weights(const Runner *runner, const Options *options, Error *error) {
     if (!options->weights.count) {
         return true;
     }
@@ -95,7 +95,7 @@ bool trainer_load_weights(const Trainer *trainer, const Options *options, Error 
     weights.fresh_count = (size_t)options->fresh.count;
     weights.renames = options->renames.items;
     weights.rename_count = (size_t)options->renames.count;
-    if (!succeeded(ampc_load_weights(trainer->handle, &weights), error)) {
+    if (!succeeded(ampc_load_weights(runner->handle, &weights), error)) {
         return false;
     }
     if (weights.warning) {
@@ -104,16 +104,16 @@ bool trainer_load_weights(const Trainer *trainer, const Options *options, Error 
     return true;
 }
 
-bool trainer_can_train(const Trainer *trainer, const Options *options, Error *error) {
-    return trainer->info.trains ||
+bool runner_can_train(const Runner *runner, const Options *options, Error *error) {
+    return runner->info.trains ||
            FAIL(error, "%s has no optimizer, so it cannot train; run it with `ampc eval --outputs`",
                 options->path);
 }
 
-ampc_tensor trainer_tensor(const Trainer *trainer, size_t index) {
-    assert(index < trainer->info.tensor_count);
+ampc_tensor runner_tensor(const Runner *runner, size_t index) {
+    assert(index < runner->info.tensor_count);
     ampc_tensor tensor = AMPC_TENSOR_INIT;
-    ampc_get_tensor(trainer->handle, index, &tensor);
+    ampc_get_tensor(runner->handle, index, &tensor);
     return tensor;
 }
 

@@ -7,21 +7,20 @@ typedef struct {
     ampc_trainer *handle;
     ampc_info info;
     StepFile step;
-} Trainer;
+} Runner;
 
 // Compiles the recipe if need be. `device` is NULL for that of the options, and then says what
 // "auto" chose. After a failure there is nothing to close.
-bool trainer_open(Trainer *trainer, Program *program, Recipe recipe, const char *device,
-                  Error *error);
+bool runner_open(Runner *runner, Program *program, Recipe recipe, const char *device, Error *error);
 // {0} is allowed.
-void trainer_close(Trainer *trainer);
+void runner_close(Runner *runner);
 
 // Does what --weights, --fresh and --rename ask for, if anything.
-bool trainer_load_weights(const Trainer *trainer, const Options *options, Error *error);
+bool runner_load_weights(const Runner *runner, const Options *options, Error *error);
 // Fails for an inference program.
-bool trainer_can_train(const Trainer *trainer, const Options *options, Error *error);
+bool runner_can_train(const Runner *runner, const Options *options, Error *error);
 
-ampc_tensor trainer_tensor(const Trainer *trainer, size_t index);
+ampc_tensor runner_tensor(const Runner *runner, size_t index);
 Type tensor_type(const ampc_tensor *tensor);
 
 // Turns a status of the library into an Error.

@@ -1,6 +1,5 @@
 #include "ir/program.h"
 
-#include <assert.h>
 #include <string.h>
 
 Program *program_create(Arena *arena) {
@@ -10,7 +9,6 @@ Program *program_create(Arena *arena) {
 }
 
 VariableId program_add_variable(Program *program, const char *name, Role role, Type type) {
-    assert(program_find(program, name) == NONE);
     VariableId id = program->variables.count;
     PUSH(program->arena, program->variables,
          (Variable){.name = name, .role = role, .type = type, .owner = NONE});

@@ -42,6 +42,12 @@ enum {
     STAGE_COUNT = STAGE_SIMPLIFY + 1
 };
 
+// The variables that one pass declares and another reads.
+#define TOTAL_PREFIX "ampc.total."
+#define TOTAL_LOSS_SUM TOTAL_PREFIX "loss" SUM_SUFFIX
+#define TOTAL_LOSS_WEIGHT TOTAL_PREFIX "loss" WEIGHT_SUFFIX
+#define COUNTER_DIVERGENCE "ampc.divergence"
+
 typedef struct {
     const char *name;
     Role role;
@@ -102,7 +108,7 @@ typedef struct {
 
 // With no variables and no nodes.
 Program *program_create(Arena *arena);
-// The name must be new.
+// A name that is taken already makes a program that the verifier refuses.
 VariableId program_add_variable(Program *program, const char *name, Role role, Type type);
 // Returns NONE where there is no such variable.
 VariableId program_find(const Program *program, const char *name);

@@ -85,22 +85,28 @@ static const struct {
     [ROLE_OUTPUT] = {OUTPUT_PREFIX, ANY_TYPE, false, NO_OWNER},
 };
 
-// The scalars that the runtime looks for by name.
+// The scalars that the runtime or a pass looks for by name.
 typedef struct {
     const char *name;
     Role role;
     DType dtype;
-    bool optional;
+    Stage made_by; // Past the first stage, only in a program that trains.
 } Known;
 
 static const Known known[] = {
-    {VARIABLE_ROWS, ROLE_BATCH, DTYPE_I32, false},
-    {VARIABLE_SEED, ROLE_CONTROL, DTYPE_I64, false},
-    {VARIABLE_TOTAL_STEPS, ROLE_CONTROL, DTYPE_I32, false},
-    {VARIABLE_LR_FACTOR, ROLE_CONTROL, DTYPE_F32, false},
-    {VARIABLE_STEP, ROLE_STEP, DTYPE_I32, false},
-    {VARIABLE_MICRO, ROLE_COUNTER, DTYPE_I64, false},
-    {VARIABLE_SCALE, ROLE_SCALE, DTYPE_F32, true},
+    {VARIABLE_ROWS, ROLE_BATCH, DTYPE_I32, STAGE_EXPAND},
+    {VARIABLE_SEED, ROLE_CONTROL, DTYPE_I64, STAGE_EXPAND},
+    {VARIABLE_TOTAL_STEPS, ROLE_CONTROL, DTYPE_I32, STAGE_EXPAND},
+    {VARIABLE_LR_FACTOR, ROLE_CONTROL, DTYPE_F32, STAGE_EXPAND},
+    {VARIABLE_STEP, ROLE_STEP, DTYPE_I32, STAGE_EXPAND},
+    {VARIABLE_MICRO, ROLE_COUNTER, DTYPE_I64, STAGE_EXPAND},
+    {VARIABLE_SCALE, ROLE_SCALE, DTYPE_F32, STAGE_LOSS_SCALE},
+    {TOTAL_LOSS_SUM, ROLE_TOTAL, DTYPE_F64, STAGE_ACCUMULATE},
+    {TOTAL_LOSS_WEIGHT, ROLE_TOTAL, DTYPE_F64, STAGE_ACCUMULATE},
+    {COUNTER_DIVERGENCE, ROLE_COUNTER, DTYPE_I32, STAGE_SKIP},
+    {REPORT_OUTCOME, ROLE_REPORT, DTYPE_F64, STAGE_SKIP},
+    {REPORT_DIVERGENCE, ROLE_REPORT, DTYPE_F64, STAGE_SKIP},
+    {REPORT_WINDOW, ROLE_REPORT, DTYPE_F64, STAGE_SKIP},
 };
 
 static bool is_known(const char *name) {
@@ -115,10 +121,12 @@ static bool is_known(const char *name) {
 static bool verify_known(const Program *program, const Known *wanted, Error *error) {
     VariableId id = program_find(program, wanted->name);
     const Variable *variable = id == NONE ? NULL : &program->variables.items[id];
+    bool needed = wanted->made_by == STAGE_EXPAND ||
+                  (program_trains(program) && program->stage >= wanted->made_by);
     bool fits = variable ? variable->role == wanted->role && variable->owner == NONE &&
                                !variable->trained &&
                                type_equal(variable->type, type_scalar(wanted->dtype))
-                         : wanted->optional;
+                         : !needed;
     return fits ||
            FAIL_AT(error, variable ? variable->origin : NULL, "the program needs `%s @%s : %s[]`",
                    role_name(wanted->role), wanted->name, dtype_name(wanted->dtype));
@@ -211,6 +219,10 @@ static bool verify_variables(const Program *program, Error *error) {
     bool *twinned = NEW(program->arena, bool, program->variables.count);
     for (VariableId id = 0; id < program->variables.count; id++) {
         const Variable *variable = &program->variables.items[id];
+        if (program_find(program, variable->name) != id) {
+            return FAIL_AT(error, variable->origin, "the pass %s needs the name @%s for itself",
+                           stage_name(program->stage), variable->name);
+        }
         if (is_known(variable->name)) {
             continue;
         }

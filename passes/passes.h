@@ -23,9 +23,3 @@ Pass simplify;
 void clear_accumulators(Program *program, Region region);
 // The simplifier, for one graph.
 void simplify_graph(Program *program, Graph *graph);
-
-// The variables that one pass declares and another reads.
-#define TOTAL_PREFIX "ampc.total."
-#define TOTAL_LOSS_SUM TOTAL_PREFIX "loss" SUM_SUFFIX
-#define TOTAL_LOSS_WEIGHT TOTAL_PREFIX "loss" WEIGHT_SUFFIX
-#define COUNTER_DIVERGENCE "ampc.divergence"

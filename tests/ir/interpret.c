@@ -22,12 +22,9 @@ static const char values[] = "%i = iota : i32[6]\n"
                              "%no = not %yes : bool[]\n";
 
 // The elements of the last node.
-static const char *outcome(Arena *arena, const char *stage, const char *lines, bool exact) {
+static const char *outcome(Arena *arena, const char *lines, bool exact) {
     Error error;
-    bool accumulates = strcmp(stage, "expand") != 0;
-    Sketch sketch = {.stage = stage,
-                     .variables = accumulates ? variables : strstr(variables, "report"),
-                     .micro = arena_format(arena, "%s%s\n", values, lines)};
+    Sketch sketch = {.variables = variables, .micro = arena_format(arena, "%s%s\n", values, lines)};
     const Program *program = read_verified(arena, sketch_text(arena, sketch), &error);
     if (!program) {
         return arena_format(arena, "%s", error.message);
@@ -47,10 +44,10 @@ typedef struct {
     const char *lines, *expected;
 } Case;
 
-static void expect_outcomes(const char *stage, bool exact, const Case *cases, int count) {
+static void expect_outcomes(bool exact, const Case *cases, int count) {
     Arena arena = {0};
     for (int i = 0; i < count; i++) {
-        const char *actual = outcome(&arena, stage, cases[i].lines, exact);
+        const char *actual = outcome(&arena, cases[i].lines, exact);
         cr_expect(strcmp(actual, cases[i].expected) == 0, "%s\ngave %s", cases[i].lines, actual);
     }
     arena_release(&arena);
@@ -84,7 +81,7 @@ Test(interpret, primitives) {
          "%2 = load @ampc.report.loss : f64[]",
          "0.8"},
     };
-    expect_outcomes("expand", false, cases, COUNT_OF(cases));
+    expect_outcomes(false, cases, COUNT_OF(cases));
 }
 
 Test(interpret, variables_and_protocol) {
@@ -111,7 +108,7 @@ Test(interpret, variables_and_protocol) {
         {"%0 = verdict %yes, %yes : bool[]", "1"},
         {"%0 = verdict %yes, %no, %yes : bool[]", "0"},
     };
-    expect_outcomes("clip", false, cases, COUNT_OF(cases));
+    expect_outcomes(false, cases, COUNT_OF(cases));
 }
 
 Test(interpret, exact_mode_rounds_no_real) {
@@ -121,5 +118,5 @@ Test(interpret, exact_mode_rounds_no_real) {
         {"%0 = sqrt %two : f32[]\n%1 = cast %0 : i32[]", "1"},
         {"%0 = constant 300 : f16[1,1]\n%1 = matmul %0, %0 bits=16 : f16[1,1]", "90000"},
     };
-    expect_outcomes("expand", true, cases, COUNT_OF(cases));
+    expect_outcomes(true, cases, COUNT_OF(cases));
 }

@@ -16,7 +16,7 @@
 
 // Has every form of line, as the printer writes it.
 static const char sample[] =
-    "ampc lowered " AMPC_RELEASE " after clip\n"
+    "ampc lowered " AMPC_RELEASE " after autodiff\n"
     "\n"
     "settings precision=bf16 batch=4 accumulate=2 max_skips=50\n"
     "loss_scale dynamic init=65536 growth=2 backoff=0.5 interval=2000 hysteresis=1 min=0.001 "
@@ -164,7 +164,7 @@ Test(lowered, points_at_mistakes) {
     } cases[] = {
         {AMPC_RELEASE, "0.0.9",
          "1:14: error: ampc 0.0.9 printed this text, and ampc " AMPC_RELEASE},
-        {"after clip", "after clap", "there is no pass `clap`; did you mean `clip`?"},
+        {"autodiff", "clap", "there is no pass `clap`; did you mean `clip`?"},
         {"batch=4", "batch=4.5", "3:31: error: expected a whole number"},
         {"batch=4 ", "", "3:25: error: expected `batch`"},
         {"dynamic", "static", "4:12: error: expected `dynamic` or `fixed`"},

@@ -179,8 +179,7 @@ Test(verify, refuses_a_variable_that_does_not_fit_its_role) {
     };
     Arena arena = {0};
     for (int i = 0; i < COUNT_OF(faults); i++) {
-        Sketch sketch = {.stage = "simplify",
-                         .variables = arena_format(&arena, "%s%s\n", variables, faults[i].lines)};
+        Sketch sketch = {.variables = arena_format(&arena, "%s%s\n", variables, faults[i].lines)};
         const char *last = strrchr(faults[i].lines, '\n');
         expect_refusal(&arena, sketch_text(&arena, sketch), last ? last + 1 : faults[i].lines,
                        faults[i].message);
@@ -207,6 +206,7 @@ Test(verify, refuses_bad_settings_and_missing_parts) {
         {"clip none", "clip none\nsite input=\"\" location=\"\" limit=0 row_size=0",
          "site 1 needs"},
         {"control @ampc.seed : i64[]\n", "", "the program needs `control @ampc.seed : i64[]`"},
+        {"after expand", "after loss_scale", "the program needs `scale @ampc.scale : f32[]`"},
         {"counter @ampc.micro", "total @ampc.micro", "needs `counter @ampc.micro : i64[]`"},
         {"  %0 = load @ampc.step : i32[]\n", "", "must both be empty, or neither"},
     };

@@ -156,10 +156,14 @@ static void compose(Error *error, const char *severity, const Origin *origin, co
     append_calls(error, shown);
 }
 
+void error_at_list(Error *error, const Origin *origin, const char *format, va_list arguments) {
+    compose(error, "error", origin, format, arguments);
+}
+
 void error_at(Error *error, const Origin *origin, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    compose(error, "error", origin, format, arguments);
+    error_at_list(error, origin, format, arguments);
     va_end(arguments);
 }
 

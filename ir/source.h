@@ -49,6 +49,7 @@ int origin_line(const Origin *origin);
 // It points into the user's files rather than the library. The origin may be NULL.
 __attribute__((format(printf, 3, 4))) void error_at(Error *error, const Origin *origin,
                                                     const char *format, ...);
+void error_at_list(Error *error, const Origin *origin, const char *format, va_list arguments);
 // Adds a message of the same form to a list.
 __attribute__((format(printf, 4, 5))) void warn_at(Arena *arena, Strings *warnings,
                                                    const Origin *origin, const char *format, ...);

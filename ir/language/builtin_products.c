@@ -1,0 +1,159 @@
+// The built-in functions that combine or pick elements: reductions, products and lookups.
+#include "ir/language/expander.h"
+
+// Which axes `none`, an axis or a list of axes names, as bits.
+static unsigned reduced_axes(Expander *expander, Value value, Type type) {
+    if (value.kind == VALUE_NONE) {
+        return (1U << type.rank) - 1;
+    }
+    if (value.kind != VALUE_LIST) {
+        return 1U << expect_axis(expander, value, type);
+    }
+    unsigned axes = 0;
+    for (int32_t i = 0; i < value.list->count; i++) {
+        int axis = expect_axis(expander, value.list->items[i], type);
+        if (axes & 1U << axis) {
+            fail_here(expander, "axis %d is named twice", axis);
+        }
+        axes |= 1U << axis;
+    }
+    return axes;
+}
+
+static Value reduce(Expander *expander, const Value *arguments) {
+    NodeId x = promote_value(expander, arguments[0], "'x'");
+    Type kept = type_at(expander, x);
+    unsigned axes = reduced_axes(expander, arguments[1], kept);
+    Type dropped = {0};
+    for (int axis = 0; axis < kept.rank; axis++) {
+        if (axes & 1U << axis) {
+            kept.sizes[axis] = 1;
+        } else {
+            dropped.sizes[dropped.rank++] = kept.sizes[axis];
+        }
+    }
+    Builder *builder = builder_of(expander);
+    NodeId result = build_reduce(builder, (Op)expander->builtin->variant, x, kept);
+    bool keep = expect_bool(expander, arguments[2], "'keep'");
+    return tensor_value(keep ? result : build_reshape(builder, result, dropped));
+}
+
+static Type leading_axes(Type type) {
+    type.rank -= 2;
+    type.sizes[type.rank] = type.sizes[type.rank + 1] = 0;
+    return type;
+}
+
+static Type with_matrix(Expander *expander, Type leading, int64_t rows, int64_t columns) {
+    leading.sizes[leading.rank++] = rows;
+    leading.sizes[leading.rank++] = columns;
+    return checked_type(expander, leading);
+}
+
+// Broadcasts the operand's leading axes, and merges them into one.
+static NodeId to_batch(Expander *expander, NodeId x, Type leading) {
+    Type type = type_at(expander, x);
+    int64_t rows = type.sizes[type.rank - 2];
+    int64_t columns = type.sizes[type.rank - 1];
+    Builder *builder = builder_of(expander);
+    x = build_expand(builder, x, with_matrix(expander, leading, rows, columns));
+    return build_reshape(builder, x, TYPE(type.dtype, type_elements(leading), rows, columns));
+}
+
+static Type product_type(Expander *expander, Type left, Type right) {
+    const char *fault = NULL;
+    Type leading = {0};
+    if (left.rank < 2 || right.rank < 2) {
+        fault = "each needs at least two axes";
+    } else if (left.sizes[left.rank - 1] != right.sizes[right.rank - 2]) {
+        fault = "the inner sizes differ";
+    } else if (!common_shape(leading_axes(left), leading_axes(right), &leading)) {
+        fault = "the leading axes do not broadcast";
+    }
+    if (fault) {
+        fail_here(expander, "cannot multiply %s by %s: %s", type_name(left).text,
+                  type_name(right).text, fault);
+    }
+    return with_matrix(expander, leading, left.sizes[left.rank - 2], right.sizes[right.rank - 1]);
+}
+
+static Value matmul(Expander *expander, const Value *arguments) {
+    Type left = numeric_type(expander, arguments[0], "'a'");
+    Type right = numeric_type(expander, arguments[1], "'b'");
+    Type type = product_type(expander, left, right);
+    bool is_automatic = arguments[2].kind == VALUE_NONE;
+    DType dtype = is_automatic ? DTYPE_F32 : expect_precision(expander, arguments[2]);
+    NodeId a = convert_value(expander, arguments[0], dtype, "'a'");
+    NodeId b = convert_value(expander, arguments[1], dtype, "'b'");
+    Builder *builder = builder_of(expander);
+    if (right.rank == 2) {
+        a = build_reshape(builder, a,
+                          TYPE(dtype, type_span(left, 0, left.rank - 1), right.sizes[0]));
+    } else {
+        a = to_batch(expander, a, leading_axes(type));
+        b = to_batch(expander, b, leading_axes(type));
+    }
+    NodeId product = build_matmul(builder, a, b, dtype);
+    if (is_automatic) {
+        builder->graph->items[product].attributes[0] = 0;
+    }
+    return tensor_value(build_reshape(builder, build_cast(builder, product, DTYPE_F32), type));
+}
+
+static NodeId checked_index(Expander *expander, Value index, int64_t limit) {
+    DType dtype = numeric_type(expander, index, "an index").dtype;
+    if (dtype != DTYPE_I32 && dtype != DTYPE_U8) {
+        refuse_value(expander, index, "an index", "u8 or i32");
+    }
+    if (is_number(index)) {
+        expect_within(expander, index, "the index", 0, limit - 1);
+    }
+    NodeId node = convert_value(expander, index, DTYPE_I32, "an index");
+    if (is_number(index)) {
+        return node;
+    }
+    Node check = {.op = OP_CHECK_INDEX,
+                  .type = type_at(expander, node),
+                  OPERANDS(node),
+                  .attributes = {limit}};
+    return build_node(builder_of(expander), check);
+}
+
+static Value check_index(Expander *expander, const Value *arguments) {
+    int64_t limit = expect_within(expander, arguments[1], "'n'", 1, INT32_MAX);
+    NodeId index = checked_index(expander, arguments[0], limit);
+    return is_number(arguments[0]) ? arguments[0] : tensor_value(index);
+}
+
+static Value take(Expander *expander, const Value *arguments) {
+    NodeId table = to_tensor(expander, arguments[0], "'table'");
+    Type from = type_at(expander, table);
+    int axis = expect_axis(expander, arguments[2], from);
+    if (from.sizes[axis] > INT32_MAX) {
+        fail_here(expander, "axis %d of %s is too long for an i32 index", axis,
+                  type_name(from).text);
+    }
+    NodeId index = checked_index(expander, arguments[1], from.sizes[axis]);
+    Type picks = type_at(expander, index);
+    check_rank(expander, from.rank - 1 + picks.rank);
+    Type type = type_scalar(from.dtype);
+    for (int i = 0; i < from.rank; i++) {
+        for (int j = 0; j < (i == axis ? picks.rank : 1); j++) {
+            type.sizes[type.rank++] = i == axis ? picks.sizes[j] : from.sizes[i];
+        }
+    }
+    checked_type(expander, type);
+    Builder *builder = builder_of(expander);
+    index = build_reshape(builder, index, TYPE(DTYPE_I32, type_elements(picks)));
+    return tensor_value(build_reshape(builder, build_gather(builder, table, index, axis), type));
+}
+
+const Builtin product_builtins[] = {
+    {"sum(x, axis=none, keep=false)", reduce, OP_SUM},
+    {"max(x, axis=none, keep=false)", reduce, OP_MAX},
+    {"min(x, axis=none, keep=false)", reduce, OP_MIN},
+    {"matmul(a, b, precision=none)", matmul, 0},
+    {"take(table, index, axis=0)", take, 0},
+    {"check_index(i, n)", check_index, 0},
+    {0},
+};

@@ -1,0 +1,298 @@
+// Calls: finds the function, matches the arguments, enters the scope, and expands a `backward`.
+#include "base/spelling.h"
+#include "base/text.h"
+#include "ir/language/expander.h"
+#include "ir/language/lexer.h"
+
+#include <string.h>
+
+// A call whose arguments are evaluated.
+typedef struct {
+    const Function *function;
+    const char *name;
+    const Routine *routine;
+    Value *arguments; // By parameter.
+    bool *given;
+    const char *scope;
+    int32_t entry;
+} Call;
+
+// The library keeps the names that start with an underscore to itself.
+static bool is_visible(const Expander *expander, const char *library_name) {
+    return library_name[0] != '_' || expander->frame->place.source->is_library;
+}
+
+static const Function *lookup_function(const Expander *expander, const char *name) {
+    const Function *function = NULL;
+    if (!expander->frame->place.source->is_library) {
+        function = find_function(&expander->model.own, name);
+    }
+    if (!function && is_visible(expander, name)) {
+        function = find_function(&expander->model.library, name);
+    }
+    return function;
+}
+
+static _Noreturn void refuse_function(Expander *expander, const char *name) {
+    const Model *model = &expander->model;
+    Spelling spelling = {.wanted = name};
+    for (int32_t i = 0; i < model->own.list.count; i++) {
+        spelling_consider(&spelling, model->own.list.items[i].declaration->name.text);
+    }
+    for (int32_t i = 0; i < model->library.list.count; i++) {
+        const char *candidate = model->library.list.items[i].declaration->name.text;
+        if (is_visible(expander, candidate)) {
+            spelling_consider(&spelling, candidate);
+        }
+    }
+    fail_here(expander, "unknown function '%s'%s", name, did_you_mean(expander, spelling.nearest));
+}
+
+// "linear(x, out, bias)"
+static const char *signature_of(Expander *expander, const Call *call) {
+    Text text = {.arena = expander->arena};
+    text_print(&text, "%s(", call->name);
+    for (int32_t i = 0; i < call->routine->parameters.count; i++) {
+        text_print(&text, "%s%s", i ? ", " : "", call->routine->parameters.items[i].name.text);
+    }
+    text_print(&text, ")");
+    return text_string(&text);
+}
+
+static int32_t named_position(Expander *expander, const Call *call, const char *keyword) {
+    int32_t position = table_get(&call->routine->positions, keyword, strlen(keyword));
+    if (position == NONE) {
+        Spelling spelling = {.wanted = keyword};
+        for (int32_t i = 0; i < call->routine->parameters.count; i++) {
+            spelling_consider(&spelling, call->routine->parameters.items[i].name.text);
+        }
+        fail_here(expander, "%s has no argument '%s'%s", signature_of(expander, call), keyword,
+                  did_you_mean(expander, spelling.nearest));
+    }
+    if (call->given[position]) {
+        fail_here(expander, "the argument '%s' of %s is given twice", keyword, call->name);
+    }
+    return position;
+}
+
+static void evaluate_arguments(Expander *expander, Call *call, const Expression *expression) {
+    int32_t count = call->routine->parameters.count;
+    count_steps(expander, 2 + count);
+    call->arguments = NEW(expander->arena, Value, count);
+    call->given = NEW(expander->arena, bool, count);
+    for (int32_t i = 0; i < expression->parts.count; i++) {
+        const Part *part = &expression->parts.items[i];
+        move_to(expander, part->offset);
+        int32_t position = part->keyword ? named_position(expander, call, part->keyword) : i;
+        if (position >= count) {
+            fail_here(expander, "too many arguments for %s", signature_of(expander, call));
+        }
+        call->arguments[position] = evaluate_expression(expander, part->expression);
+        call->given[position] = true;
+    }
+    move_to(expander, expression->offset);
+    for (int32_t i = 0; i < count; i++) {
+        const Parameter *parameter = &call->routine->parameters.items[i];
+        if (!call->given[i] && !parameter->fallback) {
+            fail_here(expander, "%s lacks its argument '%s'", signature_of(expander, call),
+                      parameter->name.text);
+        }
+    }
+}
+
+static bool is_path(const char *path) {
+    char previous = '.';
+    for (; *path; previous = *path++) {
+        if (*path == '.' ? previous == '.' : !is_name_character(*path)) {
+            return false;
+        }
+    }
+    return previous != '.';
+}
+
+static void enter_scope(Expander *expander, Call *call, const Expression *scope) {
+    const char *path = evaluate_expression(expander, scope).string;
+    if (!is_path(path)) {
+        fail_here(expander,
+                  "the scope '%s' must be letters, digits and '_', with single dots between", path);
+    }
+    if (call->scope) {
+        path = arena_format(expander->arena, "%s.%s", call->scope, path);
+    }
+    call->scope = string_value(expander, path).string;
+    call->entry = ++expander->entries;
+}
+
+// The frame of a function or its `backward`, called from the current place.
+static Frame callee_frame(Expander *expander, const Call *call, const Statement *statement) {
+    const Frame *caller = expander->frame;
+    int depth = 0;
+    for (const Frame *active = caller; active; active = active->caller, depth++) {
+        if (active->statement == statement) {
+            fail_here(expander, "'%s' calls itself, and there is no recursion; use 'for'",
+                      call->name);
+        }
+    }
+    if (depth > MAX_CALL_DEPTH) {
+        fail_here(expander, "calls are nested deeper than the limit of %d", MAX_CALL_DEPTH);
+    }
+    Frame frame = new_frame(expander, statement, caller->purpose);
+    frame.caller = caller;
+    frame.entry = call->entry;
+    frame.custom = call->function->backward ? call->name : caller->custom;
+    frame.place.function = call->name;
+    frame.place.scope = call->scope;
+    // A copy for each activation, so that the pointer tells the activations of one call apart.
+    frame.place.caller = arena_copy(expander->arena, &caller->place, sizeof caller->place);
+    return frame;
+}
+
+void bind_arguments(Expander *expander, const Value *arguments) {
+    const Routine *routine = expander->frame->statement->routine;
+    for (int32_t i = 0; i < routine->parameters.count; i++) {
+        bind_value(expander, routine->parameters.items[i].name, arguments[i]);
+    }
+}
+
+// A default is evaluated in the callee, where it sees the arguments before it.
+static void complete_arguments(Expander *expander, const Call *call) {
+    for (int32_t i = 0; i < call->routine->parameters.count; i++) {
+        const Parameter *parameter = &call->routine->parameters.items[i];
+        if (!call->given[i]) {
+            call->arguments[i] = evaluate_expression(expander, parameter->fallback);
+        }
+        bind_value(expander, parameter->name, call->arguments[i]);
+    }
+}
+
+static Value run_function(Expander *expander, const Call *call) {
+    const Builtin *builtin = call->function->builtin;
+    Frame *caller = expander->frame;
+    Frame frame = callee_frame(expander, call, call->function->declaration);
+    expander->frame = &frame;
+    complete_arguments(expander, call);
+    Value result = builtin ? none_value() : run_routine(expander);
+    expander->frame = caller;
+    if (builtin) {
+        expander->builtin = builtin;
+        result = builtin->run(expander, call->arguments);
+        expander->builtin = NULL;
+    }
+    return result;
+}
+
+static bool holds_tensor(Expander *expander, Value value) {
+    count_steps(expander, 1);
+    for (int32_t i = 0; value.kind == VALUE_LIST && i < value.list->count; i++) {
+        if (holds_tensor(expander, value.list->items[i])) {
+            return true;
+        }
+    }
+    return value.kind == VALUE_TENSOR;
+}
+
+static void check_single(Expander *expander, const Call *call, Value value) {
+    if (value.kind == VALUE_LIST && holds_tensor(expander, value)) {
+        fail_here(expander,
+                  "'%s' has a 'backward', so it neither takes nor returns a list of tensors",
+                  call->name);
+    }
+}
+
+static bool is_real_tensor(const Expander *expander, Value value) {
+    return value.kind == VALUE_TENSOR && dtype_is_real(type_at(expander, value.node).dtype);
+}
+
+// Adds each argument that is given a gradient, and that gradient. There is a result for each
+// tensor argument or, which suits an argument that is only sometimes a tensor, for each argument.
+static void pair_gradients(Expander *expander, const Call *call, Value returned, Ids *operands) {
+    const Value *results = returned.kind == VALUE_LIST ? returned.list->items : &returned;
+    int32_t result_count = returned.kind == VALUE_LIST ? returned.list->count : 1;
+    int32_t count = call->routine->parameters.count;
+    int32_t tensors = 0;
+    for (int32_t i = 0; i < count; i++) {
+        tensors += call->arguments[i].kind == VALUE_TENSOR;
+    }
+    if (tensors && result_count != tensors && result_count != count) {
+        fail_here(
+            expander,
+            "'backward %s' must return one result for each tensor argument: %d, not %d; write "
+            "'none' for no gradient",
+            call->name, tensors, result_count);
+    }
+    for (int32_t i = 0, next = 0; i < count; i++) {
+        Value argument = call->arguments[i];
+        if (is_real_tensor(expander, argument) && results[next].kind != VALUE_NONE) {
+            const char *what = arena_format(expander->arena, "the gradient of '%s'",
+                                            call->routine->parameters.items[i].name.text);
+            NodeId gradient =
+                fit_value(expander, results[next], type_at(expander, argument.node), what);
+            PUSH(expander->arena, *operands, argument.node);
+            PUSH(expander->arena, *operands, gradient);
+        }
+        next += argument.kind == VALUE_TENSOR || result_count == count;
+    }
+}
+
+static NodeId expand_backward(Expander *expander, const Call *call, NodeId value) {
+    Node node = {.op = OP_INCOMING, .type = type_at(expander, value)};
+    NodeId incoming = build_node(builder_of(expander), node);
+    int32_t count = call->routine->parameters.count;
+    Value *arguments = NEW(expander->arena, Value, count + 1);
+    memcpy(arguments, call->arguments, (size_t)count * sizeof *arguments);
+    arguments[count] = tensor_value(incoming);
+    Ids operands = {0};
+    PUSH(expander->arena, operands, value);
+    PUSH(expander->arena, operands, incoming);
+
+    Frame *caller = expander->frame;
+    Frame frame = callee_frame(expander, call, call->function->backward);
+    frame.purpose = PURPOSE_BACKWARD;
+    expander->frame = &frame;
+    bind_arguments(expander, arguments);
+    pair_gradients(expander, call, run_routine(expander), &operands);
+    expander->frame = caller;
+
+    node.op = OP_CUSTOM;
+    node.operands = operands.items;
+    node.operand_count = operands.count;
+    return build_node(builder_of(expander), node);
+}
+
+static Value apply_backward(Expander *expander, const Call *call, Value result) {
+    check_single(expander, call, result);
+    for (int32_t i = 0; i < call->routine->parameters.count; i++) {
+        check_single(expander, call, call->arguments[i]);
+    }
+    bool is_differentiated =
+        expander->now.region == REGION_MICRO && expander->frame->purpose == PURPOSE_FORWARD;
+    if (!is_differentiated || !is_real_tensor(expander, result)) {
+        return result;
+    }
+    return tensor_value(expand_backward(expander, call, result.node));
+}
+
+Value evaluate_call(Expander *expander, const Expression *expression) {
+    Call call = {.function = lookup_function(expander, expression->name.text),
+                 .name = expression->name.text,
+                 .scope = expander->frame->place.scope,
+                 .entry = expander->frame->entry};
+    if (!call.function) {
+        refuse_function(expander, call.name);
+    }
+    call.routine = call.function->declaration->routine;
+    if (expression->scope) {
+        enter_scope(expander, &call, expression->scope);
+    }
+    evaluate_arguments(expander, &call, expression);
+    Value result = run_function(expander, &call);
+    return call.function->backward ? apply_backward(expander, &call, result) : result;
+}
+
+void run_call(Expander *expander, const Expression *call) {
+    Value result = evaluate_expression(expander, call);
+    // The model's own function may be called for its stores.
+    if (result.kind != VALUE_NONE && !find_function(&expander->model.own, call->name.text)) {
+        warn_once(expander, origin_here(expander), "the result of this call is not used");
+    }
+}

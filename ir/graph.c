@@ -8,7 +8,7 @@ bool node_passes_gradient(const Graph *graph, const Node *node, int position) {
     if (node->op == OP_CUSTOM) {
         return position >= 2 && position % 2 == 0;
     }
-    return node->op != OP_DETACH;
+    return node->op != OP_DETACH && op_info(node->op)->form != FORM_PROTOCOL;
 }
 
 bool *graph_gradient_reach(Arena *arena, const Graph *graph, NodeId from) {

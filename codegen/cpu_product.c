@@ -13,9 +13,11 @@
 #include "codegen/cpu_product.h"
 
 #include "base/integer.h"
+#include "codegen/cpu_cache.h"
 #include "codegen/cpu_tiling.h"
 #include "codegen/instructions.h"
 #include "codegen/shuffle.h"
+#include "codegen/walk.h"
 
 #include <assert.h>
 
@@ -24,18 +26,15 @@ enum {
 };
 
 typedef struct {
-    LLVMValueRef begin, end;
-} Range;
-
-typedef struct {
     Emitter *emitter;
     Unit *unit;
     const Product *product;
     Tiling tiling;
     LLVMValueRef scratch;
     // Where the loops around the code being emitted are.
-    LLVMValueRef matrix;              // Within the batch.
-    Range rows, slab, columns, depth; // Of the unit, the slab, the block and the block.
+    LLVMValueRef matrix; // Within the batch.
+    Range rows, slab;
+    Range columns, depth; // Of the block.
 } Multiplier;
 
 int64_t cpu_product_units(const Kernel *kernel, const X86 *x86) {
@@ -45,85 +44,6 @@ int64_t cpu_product_units(const Kernel *kernel, const X86 *x86) {
 
 int64_t cpu_product_scratch(const Kernel *kernel, const X86 *x86) {
     return tiling_choose(&kernel->product, x86).scratch_elements * dtype_size(DTYPE_F32);
-}
-
-// ---- Ranges and loops ----
-
-static LLVMValueRef smaller(Unit *unit, LLVMValueRef a, LLVMValueRef b) {
-    return overloaded(unit, "llvm.umin", (LLVMValueRef[]){a, b}, 2);
-}
-
-static LLVMValueRef larger(Unit *unit, LLVMValueRef a, LLVMValueRef b) {
-    return overloaded(unit, "llvm.umax", (LLVMValueRef[]){a, b}, 2);
-}
-
-static LLVMValueRef within(Unit *unit, Range range, LLVMValueRef at) {
-    return LLVMBuildNUWSub(unit->builder, at, range.begin, "");
-}
-
-static Range whole_axis(const Emitter *emitter, int64_t extent) {
-    return (Range){emit_number(emitter, 0), emit_number(emitter, extent)};
-}
-
-// Loops over the parts of `size` in a range of an axis, and sets `part` to the one at hand.
-static CountedLoop parts_begin(Emitter *emitter, Range range, int64_t extent, int64_t size,
-                               Range *part) {
-    if (size >= extent) {
-        *part = range;
-        Range once = whole_axis(emitter, 1);
-        return loop_begin(emitter, once.begin, once.end, 1, NOTHING_CARRIED);
-    }
-    CountedLoop loop = loop_begin(emitter, range.begin, range.end, size, NOTHING_CARRIED);
-    LLVMValueRef end = emit_offset(emitter, loop.counter, size);
-    *part = (Range){loop.counter, smaller(emitter->unit, end, range.end)};
-    return loop;
-}
-
-// Walks a range of an axis in steps, with a body for whole steps and another for the short one at
-// the axis's end: `for (Walk walk = walk_over(...); walk_next(emitter, &walk);) { emit a body }`.
-// The range begins at a multiple of the step, and ends at one or with the axis.
-typedef struct {
-    LLVMValueRef at;
-    int count; // The size of the step that this body takes; 0 before the first.
-
-    Range range;
-    int64_t extent, step;
-    Carried carried;
-    CountedLoop loop;
-    Branch branch;
-} Walk;
-
-static Walk walk_over(Range range, int64_t extent, int64_t step) {
-    return (Walk){.range = range, .extent = extent, .step = step};
-}
-
-static bool walk_next(Emitter *emitter, Walk *walk) {
-    int rest = (int)(walk->extent % walk->step);
-    LLVMValueRef edge = emit_number(emitter, walk->extent - rest);
-    if (!walk->count && walk->extent >= walk->step) {
-        LLVMValueRef end = rest ? smaller(emitter->unit, walk->range.end, edge) : walk->range.end;
-        walk->loop = loop_begin(emitter, walk->range.begin, end, walk->step, walk->carried);
-        walk->at = walk->loop.counter;
-        walk->count = (int)walk->step;
-        return true;
-    }
-    if (walk->count == walk->step) {
-        loop_end(emitter, &walk->loop);
-    } else if (walk->count) {
-        branch_end(emitter, &walk->branch);
-        return false;
-    }
-    if (rest) {
-        LLVMValueRef at_edge = emit_equals(emitter, walk->range.end, walk->extent);
-        walk->branch = branch_begin(emitter, at_edge, walk->carried);
-        walk->at = edge;
-        walk->count = rest;
-    }
-    return rest != 0;
-}
-
-static CountedLoop each_in(Emitter *emitter, Range range, Carried carried) {
-    return loop_begin(emitter, range.begin, range.end, 1, carried);
 }
 
 // ---- Scratch memory ----
@@ -156,16 +76,16 @@ static void store(const Multiplier *self, LLVMValueRef address, LLVMValueRef val
 
 // These three take positions in the product, which are within the slab and the blocks at hand.
 static LLVMValueRef left_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef depth) {
-    row = within(self->unit, self->slab, row);
-    depth = within(self->unit, self->depth, depth);
+    row = range_position(self->emitter, self->slab, row);
+    depth = range_position(self->emitter, self->depth, depth);
     return self->product->left.transposed ? element_at(self, self->tiling.left, depth, row)
                                           : element_at(self, self->tiling.left, row, depth);
 }
 
 static LLVMValueRef right_at(const Multiplier *self, LLVMValueRef depth, LLVMValueRef column) {
     int64_t width = self->tiling.tile_columns;
-    column = within(self->unit, self->columns, column);
-    depth = within(self->unit, self->depth, depth);
+    column = range_position(self->emitter, self->columns, column);
+    depth = range_position(self->emitter, self->depth, depth);
     LLVMValueRef panel = emit_quotient(self->emitter, column, width);
     LLVMValueRef inside = emit_remainder(self->emitter, column, width);
     return element_at(self, self->tiling.right, panel,
@@ -177,8 +97,9 @@ static bool has_one_block(const Multiplier *self) {
 }
 
 static LLVMValueRef sum_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef column) {
-    row = within(self->unit, has_one_block(self) ? self->slab : self->rows, row);
-    return element_at(self, self->tiling.sums, row, within(self->unit, self->columns, column));
+    row = range_position(self->emitter, has_one_block(self) ? self->slab : self->rows, row);
+    return element_at(self, self->tiling.sums, row,
+                      range_position(self->emitter, self->columns, column));
 }
 
 // ---- Reading the factors ----
@@ -195,10 +116,11 @@ static void seek_row(Multiplier *self, const Factor *factor, LLVMValueRef row) {
     emitter_set_row(self->emitter, emit_multiply_add(self->emitter, self->matrix, rows, row));
 }
 
-// `count` elements of that row, and then zeros up to `lanes`, of which the column is a multiple.
-static LLVMValueRef read_raw(Multiplier *self, const Factor *factor, LLVMValueRef column, int count,
+// What the walk's step has of that row from its element `first` on, padded with zeros to `lanes`.
+static LLVMValueRef read_raw(Multiplier *self, const Factor *factor, const Walk *walk, int first,
                              int lanes) {
-    emitter_set_column(self->emitter, column, count, lanes);
+    emitter_set_column(self->emitter, emit_offset(self->emitter, walk->at, first),
+                       (int)min_of(walk->count - first, lanes), common_divisor(walk->step, first));
     return shuffle_slice(self->unit, emit_lanes(self->emitter, factor->value), 0, lanes);
 }
 
@@ -206,34 +128,47 @@ static LLVMValueRef widen(Multiplier *self, const Factor *factor, LLVMValueRef r
     return emit_elementwise(self->unit, OP_CAST, &raw, factor_type(self, factor), DTYPE_F32);
 }
 
-// As a whole vector of f32. Of `count`, it takes as many as fit.
-static LLVMValueRef read_vector(Multiplier *self, const Factor *factor, LLVMValueRef column,
-                                int count) {
-    int lanes = self->tiling.lanes;
-    return widen(self, factor, read_raw(self, factor, column, (int)min_of(count, lanes), lanes));
+// A block is made of short pieces of rows, which the CPU does not see coming. So reading one asks
+// for a later one.
+static void read_ahead(Multiplier *self, const Factor *factor) {
+    const Value *value = &self->emitter->kernel->values.items[factor->value];
+    Lead lead = factor == &self->product->left ? self->tiling.left_lead : self->tiling.right_lead;
+    if (value->kind == VALUE_LOAD && (lead.rows || lead.columns)) {
+        cache_prefetch(self->emitter, value->slot, value->index, lead.rows, lead.columns);
+    }
+}
+
+static LLVMValueRef read_vector(Multiplier *self, const Factor *factor, const Walk *walk,
+                                int first) {
+    LLVMValueRef raw = read_raw(self, factor, walk, first, self->tiling.lanes);
+    if (first * dtype_size(factor_type(self, factor)) % CACHE_LINE_BYTES == 0) {
+        read_ahead(self, factor);
+    }
+    return widen(self, factor, raw);
 }
 
 // ---- Packing ----
+
+static void pack_step(Multiplier *self, const Factor *factor, const Walk *walk,
+                      LLVMValueRef address) {
+    for (int first = 0; first < walk->count; first += self->tiling.lanes) {
+        LLVMValueRef vector = read_vector(self, factor, walk, first);
+        store(self, beyond(self, address, first), vector);
+    }
+}
 
 static void pack_left(Multiplier *self) {
     Emitter *emitter = self->emitter;
     const Factor *left = &self->product->left;
     CountedLoop rows =
-        each_in(emitter, left->transposed ? self->depth : self->slab, NOTHING_CARRIED);
+        range_each(emitter, left->transposed ? self->depth : self->slab, NOTHING_CARRIED);
     seek_row(self, left, rows.counter);
     Walk walk = left->transposed ? walk_over(self->slab, self->product->m, self->tiling.slab_rows)
                                  : walk_over(self->depth, self->product->k, self->tiling.lanes);
     while (walk_next(emitter, &walk)) {
-        LLVMValueRef address = left->transposed ? left_at(self, walk.at, rows.counter)
-                                                : left_at(self, rows.counter, walk.at);
-        for (int i = 0; i < walk.count; i += self->tiling.lanes) {
-            int count = (int)min_of(walk.count - i, self->tiling.lanes);
-            emitter_set_column(emitter, emit_offset(emitter, walk.at, i), count,
-                               common_divisor(walk.step, i));
-            LLVMValueRef raw = emit_lanes(emitter, left->value);
-            raw = shuffle_slice(self->unit, raw, 0, self->tiling.lanes);
-            store(self, beyond(self, address, i), widen(self, left, raw));
-        }
+        pack_step(self, left, &walk,
+                  left->transposed ? left_at(self, walk.at, rows.counter)
+                                   : left_at(self, rows.counter, walk.at));
     }
     loop_end(emitter, &rows);
 }
@@ -241,21 +176,17 @@ static void pack_left(Multiplier *self) {
 static void pack_right_as_it_lies(Multiplier *self) {
     Emitter *emitter = self->emitter;
     const Factor *right = &self->product->right;
-    CountedLoop rows = each_in(emitter, self->depth, NOTHING_CARRIED);
+    CountedLoop rows = range_each(emitter, self->depth, NOTHING_CARRIED);
     seek_row(self, right, rows.counter);
     Walk walk = walk_over(self->columns, self->product->n, self->tiling.tile_columns);
     while (walk_next(emitter, &walk)) {
-        LLVMValueRef address = right_at(self, rows.counter, walk.at);
-        for (int i = 0; i < walk.count; i += self->tiling.lanes) {
-            LLVMValueRef column = emit_offset(emitter, walk.at, i);
-            store(self, beyond(self, address, i), read_vector(self, right, column, walk.count - i));
-        }
+        pack_step(self, right, &walk, right_at(self, rows.counter, walk.at));
     }
     loop_end(emitter, &rows);
 }
 
-// Transposes before widening, when there are fewer bytes to move.
-static void pack_right_square(Multiplier *self, const Walk *across, const Walk *along) {
+// Transposes before widening, while there are fewer bytes to move.
+static void transpose_step(Multiplier *self, const Walk *across, const Walk *along) {
     const Factor *right = &self->product->right;
     int granule = (int)along->step;
     LLVMValueRef rows[MOST_LANES];
@@ -263,7 +194,8 @@ static void pack_right_square(Multiplier *self, const Walk *across, const Walk *
         rows[i] = LLVMConstNull(register_type(self->unit, factor_type(self, right), granule));
         if (i < across->count) {
             seek_row(self, right, emit_offset(self->emitter, across->at, i));
-            rows[i] = read_raw(self, right, along->at, along->count, granule);
+            rows[i] = read_raw(self, right, along, 0, granule);
+            read_ahead(self, right);
         }
     }
     shuffle_transpose(self->unit, rows, self->tiling.lanes);
@@ -280,7 +212,7 @@ static void pack_right_transposed(Multiplier *self) {
     while (walk_next(self->emitter, &across)) {
         Walk along = walk_over(self->depth, self->product->k, granule);
         while (walk_next(self->emitter, &along)) {
-            pack_right_square(self, &across, &along);
+            transpose_step(self, &across, &along);
         }
     }
 }
@@ -308,7 +240,7 @@ static Tile zero_tile(const Multiplier *self, const Walk *down, const Walk *acro
 }
 
 // Adds the products of `right`, which has a vector for each of a row's sums, and the left side at
-// `depth`: one element of each row, or if `dotted` a vector.
+// `depth`: one element of each row, or a vector if the tile is dotted.
 static void multiply_step(Multiplier *self, Tile *tile, LLVMValueRef depth,
                           const LLVMValueRef *right) {
     const Tiling *tiling = &self->tiling;
@@ -330,7 +262,7 @@ static Branch after_first_block(Multiplier *self, Carried carried) {
     return branch_begin(self->emitter, is_later, carried);
 }
 
-// Moves `count` registers of `lanes` for each row of the tile from or to the sums in memory.
+// Loads or stores the tile's registers, each of which has `lanes` columns.
 static void move_sums(Multiplier *self, Tile *tile, int lanes, bool storing) {
     LLVMValueRef corner = sum_at(self, tile->row, tile->column);
     for (int i = 0; i < tile->rows * tile->width; i++) {
@@ -344,16 +276,54 @@ static void move_sums(Multiplier *self, Tile *tile, int lanes, bool storing) {
     }
 }
 
+static bool bypasses_cache(const Multiplier *self, const Write *write) {
+    return self->tiling.is_write_bound && cache_can_bypass(self->emitter->kernel, write->slot);
+}
+
+static Branch in_last_block(Multiplier *self) {
+    LLVMValueRef is_last = emit_equals(self->emitter, self->depth.end, self->product->k);
+    return branch_begin(self->emitter, is_last, NOTHING_CARRIED);
+}
+
+static void seek_result_row(Multiplier *self, LLVMValueRef row) {
+    Emitter *emitter = self->emitter;
+    emitter_set_row(emitter, emit_multiply_add(emitter, self->matrix, self->product->m, row));
+}
+
+// Asks for the lines that the tile below this one will write, so that they come while it
+// multiplies.
+static void prefetch_results(Multiplier *self, const Tile *tile) {
+    Emitter *emitter = self->emitter;
+    const Kernel *kernel = emitter->kernel;
+    Branch last = in_last_block(self);
+    CountedLoop rows = range_each(emitter, range_of(emitter, tile->rows), NOTHING_CARRIED);
+    seek_result_row(self, binary(self->unit, LLVMAdd, tile->row, rows.counter));
+    emitter_set_column(emitter, tile->column, 1, 1);
+    for (int32_t i = 0; i < kernel->writes.count; i++) {
+        const Write *write = &kernel->writes.items[i];
+        int64_t step = CACHE_LINE_BYTES / dtype_size(kernel->slots.items[write->slot].dtype);
+        for (int64_t j = 0; j < tile->columns && !bypasses_cache(self, write); j += step) {
+            cache_prefetch(emitter, write->slot, write->index, tile->rows, j);
+        }
+    }
+    loop_end(emitter, &rows);
+    branch_end(emitter, &last);
+}
+
+// Each step along k adds the outer product of a column of the left side and a row of the right.
 static void outer_tile(Multiplier *self, const Walk *down, const Walk *across) {
     Emitter *emitter = self->emitter;
     int lanes = self->tiling.lanes;
     Tile tile = zero_tile(self, down, across, (int)ceil_divide(across->count, lanes));
+    if (self->tiling.prefetches_results) {
+        prefetch_results(self, &tile);
+    }
     if (!has_one_block(self)) {
         Branch later = after_first_block(self, carried_sums(&tile));
         move_sums(self, &tile, lanes, false);
         branch_end(emitter, &later);
     }
-    CountedLoop depth = each_in(emitter, self->depth, carried_sums(&tile));
+    CountedLoop depth = range_each(emitter, self->depth, carried_sums(&tile));
     LLVMValueRef right[MOST_SUMS];
     for (int j = 0; j < tile.width; j++) {
         int first = j * lanes;
@@ -361,9 +331,8 @@ static void outer_tile(Multiplier *self, const Walk *down, const Walk *across) {
             LLVMValueRef panel = right_at(self, depth.counter, tile.column);
             right[j] = load(self, beyond(self, panel, first), lanes);
         } else {
-            LLVMValueRef column = emit_offset(emitter, tile.column, first);
             seek_row(self, &self->product->right, depth.counter);
-            right[j] = read_vector(self, &self->product->right, column, tile.columns - first);
+            right[j] = read_vector(self, &self->product->right, across, first);
         }
     }
     multiply_step(self, &tile, depth.counter, right);
@@ -395,7 +364,7 @@ static void dotted_tile(Multiplier *self, const Walk *down, const Walk *across) 
         LLVMValueRef right[MOST_SUMS];
         for (int j = 0; j < tile.width; j++) {
             seek_row(self, &self->product->right, emit_offset(emitter, tile.column, j));
-            right[j] = read_vector(self, &self->product->right, depth.at, depth.count);
+            right[j] = read_vector(self, &self->product->right, &depth, 0);
         }
         multiply_step(self, &tile, depth.at, right);
     }
@@ -431,9 +400,8 @@ static void multiply_slab(Multiplier *self) {
 static void map_slab(Multiplier *self) {
     Emitter *emitter = self->emitter;
     const Kernel *kernel = emitter->kernel;
-    CountedLoop rows = each_in(emitter, self->slab, NOTHING_CARRIED);
-    emitter_set_row(emitter,
-                    emit_multiply_add(emitter, self->matrix, self->product->m, rows.counter));
+    CountedLoop rows = range_each(emitter, self->slab, NOTHING_CARRIED);
+    seek_result_row(self, rows.counter);
     emit_invariants(emitter);
     Walk walk = walk_over(self->columns, self->product->n, self->tiling.lanes);
     while (walk_next(emitter, &walk)) {
@@ -453,8 +421,8 @@ static void emit_block_of_columns(Multiplier *self) {
     Emitter *emitter = self->emitter;
     const Product *product = self->product;
     const Tiling *tiling = &self->tiling;
-    CountedLoop blocks = parts_begin(emitter, whole_axis(emitter, product->k), product->k,
-                                     tiling->block_depth, &self->depth);
+    CountedLoop blocks = range_each_part(emitter, range_of(emitter, product->k), product->k,
+                                         tiling->block_depth, &self->depth);
     if (tiling->access == RIGHT_PACKED) {
         if (product->right.transposed) {
             pack_right_transposed(self);
@@ -463,26 +431,14 @@ static void emit_block_of_columns(Multiplier *self) {
         }
     }
     CountedLoop slabs =
-        parts_begin(emitter, self->rows, product->m, tiling->slab_rows, &self->slab);
+        range_each_part(emitter, self->rows, product->m, tiling->slab_rows, &self->slab);
     pack_left(self);
     multiply_slab(self);
-    Branch last =
-        branch_begin(emitter, emit_equals(emitter, self->depth.end, product->k), NOTHING_CARRIED);
+    Branch last = in_last_block(self);
     map_slab(self);
     branch_end(emitter, &last);
     loop_end(emitter, &slabs);
     loop_end(emitter, &blocks);
-}
-
-// The part of an axis that units first..last of `size` each cover.
-static Range covered(Emitter *emitter, LLVMValueRef first, LLVMValueRef last, int64_t size,
-                     int64_t extent) {
-    if (size >= extent) {
-        return whole_axis(emitter, extent);
-    }
-    LLVMValueRef end = emit_multiply_add(emitter, last, size, NULL);
-    return (Range){emit_multiply_add(emitter, first, size, NULL),
-                   smaller(emitter->unit, end, emit_number(emitter, extent))};
 }
 
 // A call's units that lie side by side are done together, so that they share the packed left side.
@@ -493,15 +449,14 @@ static void emit_row_of_units(Multiplier *self, LLVMValueRef line, Range units) 
     self->matrix = product->batch == 1 ? emit_number(emitter, 0)
                                        : emit_quotient(emitter, line, tiling->units_down);
     LLVMValueRef down = emit_remainder(emitter, line, tiling->units_down);
-    self->rows =
-        covered(emitter, down, emit_offset(emitter, down, 1), tiling->unit_rows, product->m);
+    Range part = {down, emit_offset(emitter, down, 1)};
+    self->rows = range_scale(emitter, part, tiling->unit_rows, product->m);
 
-    Range own = {emit_multiply_add(emitter, line, tiling->units_across, NULL), NULL};
-    LLVMValueRef first = within(self->unit, own, larger(self->unit, units.begin, own.begin));
-    LLVMValueRef last = within(self->unit, own, units.end);
-    Range columns = covered(emitter, first, last, tiling->unit_columns, product->n);
+    LLVMValueRef first = emit_multiply_add(emitter, line, tiling->units_across, NULL);
+    Range across = range_clip(emitter, units, first, tiling->units_across);
+    Range columns = range_scale(emitter, across, tiling->unit_columns, product->n);
     CountedLoop blocks =
-        parts_begin(emitter, columns, product->n, tiling->block_columns, &self->columns);
+        range_each_part(emitter, columns, product->n, tiling->block_columns, &self->columns);
     emit_block_of_columns(self);
     loop_end(emitter, &blocks);
 }
@@ -518,8 +473,14 @@ void cpu_product_emit(Emitter *emitter, const X86 *x86, LLVMValueRef begin, LLVM
     Branch any = branch_begin(emitter, emit_below(emitter, begin, end), NOTHING_CARRIED);
     Range lines = {emit_quotient(emitter, begin, across),
                    emit_quotient(emitter, emit_offset(emitter, end, across - 1), across)};
-    CountedLoop loop = each_in(emitter, lines, NOTHING_CARRIED);
+    CountedLoop loop = range_each(emitter, lines, NOTHING_CARRIED);
     emit_row_of_units(&self, loop.counter, (Range){begin, end});
     loop_end(emitter, &loop);
     branch_end(emitter, &any);
+    for (int32_t i = 0; i < emitter->kernel->writes.count; i++) {
+        const Write *write = &emitter->kernel->writes.items[i];
+        if (bypasses_cache(&self, write)) {
+            cache_bypass(emitter, write->slot);
+        }
+    }
 }

@@ -6,9 +6,11 @@
 enum {
     FEW_ROWS = 16,
     SHORTEST_DOT = 128, // Below this k, summing the lanes costs more than transposing.
+    SHALLOW = 32,       // Up to this k, a core multiplies faster than it can write to memory.
     MOST_TILE_ROWS = 14,
-    WANTED_UNITS = 8,
-    LINE_ELEMENTS = 16, // Of f32 in a cache line.
+    LINE_ELEMENTS = 16,         // Of f32 in a cache line.
+    NEAR_ELEMENTS = 32 * 1024,  // A matrix of fewer is likely to be in the core's own caches...
+    DISTANT_ELEMENTS = 2 << 20, // ...and one of this many is not likely to stay in any.
 };
 
 // The size of equal parts of `extent`, which is a multiple of `multiple` and about `most` or less.
@@ -37,43 +39,78 @@ static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) 
     tiling->tile_rows = share(product->m, rows, 1);
 }
 
-static void choose_blocks(Tiling *tiling, const Product *product) {
-    int64_t lanes = tiling->lanes;
-    tiling->slab_rows = round_up(product->m, tiling->tile_rows);
-    tiling->unit_rows = tiling->slab_rows;
-    tiling->unit_columns = round_up(tiling->tile_columns, lanes);
-    int64_t depth = 0;
-    int64_t columns = 0;
-    switch (tiling->access) {
-    case RIGHT_PACKED:
-        depth = 256;
-        columns = 16 * lanes;
-        tiling->slab_rows = tiling->tile_rows;
-        if (product->left.transposed) {
-            tiling->slab_rows *= 3 * lanes / tiling->tile_rows;
-        }
-        tiling->unit_rows = share(product->m, 256, tiling->slab_rows);
-        break;
-    case RIGHT_STREAMED:
-        depth = lanes;
-        columns = 1024;
-        tiling->unit_columns = 256;
-        break;
-    case RIGHT_DOTTED:
-        depth = 1024;
-        columns = 256;
-        break;
+// Each unit packs the right side anew, which costs as much as multiplying about 8 rows. So units
+// are tall, and become shorter only to give threads something to share.
+static int64_t choose_unit_rows(const Tiling *tiling, const Product *product) {
+    int64_t strips = product->batch * ceil_divide(product->n, tiling->unit_columns);
+    int64_t rows = 512;
+    while (rows > 64 && strips * ceil_divide(product->m, rows) < (rows > 128 ? 64 : 8)) {
+        rows /= 2;
     }
-    tiling->block_depth = share(product->k, depth, lanes);
-    tiling->block_columns = share(product->n, columns, tiling->unit_columns);
+    return share(product->m, rows, tiling->slab_rows);
 }
 
-static void count_units(Tiling *tiling, const Product *product) {
-    tiling->units_across = ceil_divide(product->n, tiling->unit_columns);
-    int64_t wanted = ceil_divide(WANTED_UNITS, product->batch * tiling->units_across);
-    int64_t rows = max_of(ceil_divide(product->m, wanted), 64);
-    tiling->unit_rows = min_of(tiling->unit_rows, share(product->m, rows, tiling->slab_rows));
+// A block of the right side takes a quarter of the second-level cache of most CPUs with these
+// lanes.
+static void cut_packed(Tiling *tiling, const Product *product) {
+    int64_t lanes = tiling->lanes;
+    tiling->slab_rows = tiling->tile_rows;
+    if (product->left.transposed && !tiling->is_write_bound) {
+        // Enough columns of [k, m] to use most of each cache line that is read.
+        tiling->slab_rows *= 3 * lanes / tiling->tile_rows;
+    }
+    tiling->unit_columns = tiling->tile_columns;
+    tiling->unit_rows = choose_unit_rows(tiling, product);
+    tiling->block_columns = share(product->n, 16 * lanes, tiling->unit_columns);
+    tiling->block_depth = share(product->k, 256, lanes);
+    tiling->left_lead = product->left.transposed ? (Lead){.columns = tiling->slab_rows}
+                                                 : (Lead){.rows = tiling->slab_rows};
+    tiling->right_lead.rows = product->right.transposed ? lanes : 8;
+}
+
+// Memory is fastest in long runs, so blocks are wide and shallow.
+static void cut_streamed(Tiling *tiling, const Product *product) {
+    tiling->unit_columns = 512;
+    tiling->block_columns = share(product->n, 1024, tiling->unit_columns);
+    tiling->block_depth = 16;
+    tiling->right_lead.rows = 16;
+}
+
+// The left side is read again for each tile, and so must stay in the first-level cache.
+static void cut_dotted(Tiling *tiling, const Product *product) {
+    tiling->unit_columns = tiling->lanes;
+    tiling->block_columns = share(product->n, 256, tiling->unit_columns);
+    tiling->block_depth = share(product->k, 8192 / round_up(product->m, 8), tiling->lanes);
+    tiling->right_lead.rows = 6;
+}
+
+static void choose_cuts(Tiling *tiling, const Product *product) {
+    tiling->slab_rows = round_up(product->m, tiling->tile_rows);
+    tiling->unit_rows = tiling->slab_rows;
+    switch (tiling->access) {
+    case RIGHT_PACKED:
+        cut_packed(tiling, product);
+        break;
+    case RIGHT_STREAMED:
+        cut_streamed(tiling, product);
+        break;
+    case RIGHT_DOTTED:
+        cut_dotted(tiling, product);
+        break;
+    }
     tiling->units_down = ceil_divide(product->m, tiling->unit_rows);
+    tiling->units_across = ceil_divide(product->n, tiling->unit_columns);
+}
+
+static void choose_prefetches(Tiling *tiling, const Product *product) {
+    if (product->batch * product->m * product->k < NEAR_ELEMENTS) {
+        tiling->left_lead = (Lead){0};
+    }
+    if (product->batch * product->k * product->n < NEAR_ELEMENTS) {
+        tiling->right_lead = (Lead){0};
+    }
+    int64_t results = product->batch * product->m * product->n;
+    tiling->prefetches_results = tiling->access == RIGHT_PACKED && results >= NEAR_ELEMENTS;
 }
 
 // A stride is an odd number of cache lines, which spreads a column over all the sets of a cache.
@@ -98,9 +135,11 @@ static void lay_out_scratch(Tiling *tiling, const Product *product) {
 
 Tiling tiling_choose(const Product *product, const X86 *x86) {
     Tiling tiling = {.access = choose_access(product), .lanes = x86->lanes};
+    tiling.is_write_bound =
+        product->k <= SHALLOW && product->batch * product->m * product->n >= DISTANT_ELEMENTS;
     choose_tile(&tiling, product, x86);
-    choose_blocks(&tiling, product);
-    count_units(&tiling, product);
+    choose_cuts(&tiling, product);
+    choose_prefetches(&tiling, product);
     lay_out_scratch(&tiling, product);
     return tiling;
 }

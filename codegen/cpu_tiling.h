@@ -19,6 +19,11 @@ typedef struct {
     int64_t start, stride;
 } ScratchMatrix;
 
+// How far past what it reads of a factor the code prefetches, as the factor is walked.
+typedef struct {
+    int64_t rows, columns;
+} Lead;
+
 // Each size is a multiple of the one before it on its line, or covers the whole axis.
 typedef struct {
     RightAccess access;
@@ -27,6 +32,11 @@ typedef struct {
     int64_t tile_columns, unit_columns, block_columns;
     int64_t block_depth;
     int64_t units_down, units_across; // In one matrix of the batch.
+
+    Lead left_lead, right_lead; // Zero for no prefetching.
+    bool prefetches_results;
+    // Whether the result is too large to stay cached, and takes longer to write than to compute.
+    bool is_write_bound;
 
     ScratchMatrix left;  // A slab: [slab_rows, block_depth], or transposed as the left side is.
     ScratchMatrix right; // A block. Each of its rows is a panel [block_depth, tile_columns].

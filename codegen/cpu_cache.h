@@ -1,0 +1,18 @@
+// Hints to the CPU's caches. They change no result.
+#pragma once
+
+#include "codegen/emitter.h"
+
+enum {
+    CACHE_LINE_BYTES = 64
+};
+
+// Starts fetching what an index would name `rows` rows and `columns` columns past the point, which
+// may lie outside the buffer. It does nothing unless the index steps evenly along rows and columns.
+void cache_prefetch(Emitter *emitter, int32_t slot, IndexId index, int64_t rows, int64_t columns);
+
+// Whether the slot is only written, and in rows of whole cache lines.
+bool cache_can_bypass(const Kernel *kernel, int32_t slot);
+// Makes the stores to the slot that have been emitted go straight to memory, which saves reading
+// their lines first. It must come after the last of them has run.
+void cache_bypass(Emitter *emitter, int32_t slot);

@@ -6,6 +6,7 @@
 #include "runtime/cpu/processor.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdalign.h>
@@ -17,7 +18,7 @@
 enum {
     // Two cache lines, because processors fetch them in pairs.
     APART = 128,
-    // Long enough to bridge the gap between two micro-batches; a wake-up costs about a quarter.
+    // Long enough to bridge the gap between two micro-batches.
     SPIN_NANOSECONDS = 200 * 1000,
     PAUSES_PER_CLOCK_READ = 32,
 };
@@ -59,6 +60,11 @@ static bool spin_until(Thread *thread, Condition *condition) {
                 return true;
             }
             processor_pause();
+        }
+        // On a crowded machine a worker had better give up its core now, than lose it while it
+        // holds a chunk that the owner waits for.
+        if (thread != &thread->pool->threads[0]) {
+            sched_yield();
         }
         int64_t now = nanoseconds();
         deadline = deadline ? deadline : now + SPIN_NANOSECONDS;

@@ -42,6 +42,7 @@ if(AMPC_COMPILER)
   add_subdirectory(codegen)
 endif()
 add_subdirectory(cli)
+add_subdirectory(bench)
 
 if(AMPC_TESTS AND AMPC_COMPILER)
   enable_testing()

@@ -30,7 +30,8 @@ typedef struct {
     Shape shape;
     DType dtype;
     bool left_transposed, right_transposed;
-    int64_t gap; // Unused elements between the rows of a factor.
+    int64_t gap;     // Unused elements between the rows of a factor.
+    bool overwrites; // Computes result = left * right instead.
 } Case;
 
 // Memory that ends where an unreadable page begins, and starts out as NaN of any type.
@@ -70,6 +71,11 @@ static Layout layout_of(Case test, SlotName slot) {
                     transposed};
 }
 
+static int64_t bytes_of(Shape shape, Layout layout) {
+    int64_t last_row = shape.batch * layout.rows - 1;
+    return (last_row * layout.stride + layout.columns) * dtype_size(layout.dtype);
+}
+
 static ValueId add_value(Arena *arena, Kernel *kernel, Value value) {
     value.depends = ON_ROW | ON_COLUMN;
     PUSH(arena, kernel->values, value);
@@ -88,14 +94,18 @@ static const Kernel *make_kernel(Arena *arena, Case test) {
         IndexId row = index_loop(indices, LOOP_ROW, shape.batch * layout.rows);
         IndexId column = index_loop(indices, LOOP_COLUMN, layout.columns);
         index = index_multiply_add(indices, row, layout.stride, column);
-        PUSH(arena, kernel->slots,
-             (Slot){true, slot == SLOT_RESULT, layout.dtype, dtype_size(layout.dtype)});
-        add_value(arena, kernel,
-                  (Value){.kind = VALUE_LOAD, .dtype = layout.dtype, .index = index, .slot = slot});
+        int64_t alignment = common_divisor(bytes_of(shape, layout), 64);
+        PUSH(arena, kernel->slots, (Slot){true, slot == SLOT_RESULT, layout.dtype, alignment});
+        if (slot != SLOT_RESULT || !test.overwrites) {
+            Value load = {.kind = VALUE_LOAD, .dtype = layout.dtype, .index = index, .slot = slot};
+            add_value(arena, kernel, load);
+        }
     }
-    ValueId product = add_value(arena, kernel, (Value){.kind = VALUE_PRODUCT, .dtype = DTYPE_F32});
-    Value sum = {VALUE_APPLY, OP_ADD, DTYPE_F32, 2, .operands = {SLOT_RESULT, product}};
-    ValueId result = add_value(arena, kernel, sum);
+    ValueId result = add_value(arena, kernel, (Value){.kind = VALUE_PRODUCT, .dtype = DTYPE_F32});
+    if (!test.overwrites) {
+        Value sum = {VALUE_APPLY, OP_ADD, DTYPE_F32, 2, .operands = {SLOT_RESULT, result}};
+        result = add_value(arena, kernel, sum);
+    }
     PUSH(arena, kernel->writes, (Write){SLOT_RESULT, index, result, NONE, false});
     Factor left = {SLOT_LEFT, test.left_transposed};
     Factor right = {SLOT_RIGHT, test.right_transposed};
@@ -118,8 +128,7 @@ static void emit_kernel(MachineCode *code, const Kernel *kernel) {
 static Fenced fill_slot(Arena *arena, Case test, SlotName slot, float **values) {
     Layout layout = layout_of(test, slot);
     int64_t rows = test.shape.batch * layout.rows;
-    int64_t span = (rows - 1) * layout.stride + layout.columns;
-    Fenced memory = fenced_create(span * dtype_size(layout.dtype));
+    Fenced memory = fenced_create(bytes_of(test.shape, layout));
     *values = NEW(arena, float, rows *layout.columns);
     for (int64_t row = 0; row < rows; row++) {
         int64_t within = row % layout.rows;
@@ -137,13 +146,14 @@ static Fenced fill_slot(Arena *arena, Case test, SlotName slot, float **values) 
 }
 
 // Returns the first wrong element, or NONE. Rounding errors add up like a random walk.
-static int64_t find_wrong(Shape shape, float *const *values, const float *result) {
+static int64_t find_wrong(Case test, float *const *values, const float *result) {
+    Shape shape = test.shape;
     double tolerance = 0x1p-22 * (double)(shape.k + 1);
     for (int64_t at = 0; at < shape.batch * shape.m * shape.n; at++) {
         int64_t row = at / shape.n;
         const float *left = values[SLOT_LEFT] + row * shape.k;
         const float *right = values[SLOT_RIGHT] + row / shape.m * shape.k * shape.n + at % shape.n;
-        double sum = values[SLOT_RESULT][at];
+        double sum = test.overwrites ? 0 : values[SLOT_RESULT][at];
         for (int64_t i = 0; i < shape.k; i++) {
             sum += (double)left[i] * right[i * shape.n];
         }
@@ -186,7 +196,7 @@ static void check_case(const char *cpu, Case test) {
     Fenced result = slots[SLOT_RESULT];
     run_units(function, slots, scratch, units, units);
     float *in_one_call = arena_copy(&code.arena, result.data, result.size);
-    int64_t wrong = find_wrong(test.shape, values, in_one_call);
+    int64_t wrong = find_wrong(test, values, in_one_call);
     bool repeats = true;
     for (int64_t step = 1; step <= 3; step += 2) {
         memcpy(result.data, values[SLOT_RESULT], result.size);
@@ -216,8 +226,11 @@ static void check_shapes(const char *cpu) {
     };
     static const DType dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32};
     for (int i = 0; i < 4 * COUNT_OF(shapes); i++) {
-        check_case(cpu, (Case){shapes[i / 4], dtypes[i % 3], i & 1, i & 2, i % 5});
+        check_case(cpu, (Case){shapes[i / 4], dtypes[i % 3], i & 1, i & 2, i % 5, false});
     }
+    // Results this large are written past the caches, unless they are also read.
+    check_case(cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, true});
+    check_case(cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, false});
 }
 
 Test(product, matches_a_plain_sum_with_avx2) {

@@ -1,0 +1,16 @@
+option(AMPC_BENCH "Build the comparison with oneDNN, where it is found" ${PROJECT_IS_TOP_LEVEL})
+if(NOT AMPC_BENCH OR NOT AMPC_COMPILER)
+  return()
+endif()
+
+find_path(AMPC_DNNL_HEADERS oneapi/dnnl/dnnl.h)
+find_library(AMPC_DNNL dnnl)
+if(NOT AMPC_DNNL_HEADERS OR NOT AMPC_DNNL)
+  message(STATUS "oneDNN was not found (on Debian: libdnnl-dev), so bench/gemm is left out")
+  return()
+endif()
+
+add_executable(bench_gemm gemm.c)
+target_include_directories(bench_gemm SYSTEM PRIVATE ${AMPC_DNNL_HEADERS})
+target_link_libraries(bench_gemm PRIVATE ampc_codegen ampc_runtime ${AMPC_DNNL})
+set_target_properties(bench_gemm PROPERTIES OUTPUT_NAME gemm)

@@ -206,7 +206,7 @@ static void print_race(const Contender *contenders, int count) {
            info->accumulate, counted(info->batch, "row").text, ROUNDS, "", "window");
     print_cost_heading();
     for (const Contender *contender = contenders; contender < contenders + count; contender++) {
-        printf("\n%-8s%9.3f ms", contender->name, median(contender));
+        printf("\n%-8s%9.4g ms", contender->name, median(contender));
         print_cost(contender_cost(contender));
     }
     printf("\n");

@@ -184,8 +184,12 @@ static bool check_combination(const Options *options, Error *error) {
     if (options->command == COMMAND_COMPILE && !options->output && !options->emit) {
         return FAIL(error, "say what to make of %s: -o step.bin, or --emit", options->path);
     }
-    if (options->after && (!options->emit || strcmp(options->emit, "ir") != 0)) {
+    const char *emit = options->emit ? options->emit : "";
+    if (options->after && strcmp(emit, "ir") != 0) {
         return FAIL(error, "--after needs --emit ir");
+    }
+    if (strcmp(emit, "ptx") == 0 && options->target && !strstr(options->target, "cuda")) {
+        return FAIL(error, "--emit ptx needs the target cuda");
     }
     if (options->epochs && options->windows) {
         return FAIL(error, "give --epochs or --windows, not both");

@@ -33,6 +33,7 @@ Test(usage, mistakes) {
         {"ampc mean.ir --emit asm", 2, "--emit takes ir|not 'asm'"},
         {"ampc mean.ir --emit 'ir|llvm'", 2, "--emit takes"},
         {"ampc mean.ir -o a.bin --after fuse", 2, "--after needs --emit ir"},
+        {"ampc mean.ir --emit ptx --target cpu", 2, "needs the target cuda"},
         {"ampc mean.ir -o a.bin -D batch", 2, "-D takes NAME=EXPR"},
         {"ampc mean.ir -o a.bin --target gpu", 2, "--target takes cpu,cuda"},
         {"ampc mean.ir -o a.bin --no-fuse=1", 2, "--no-fuse takes no value"},

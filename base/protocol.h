@@ -8,7 +8,7 @@
     X(BATCH, "batch")     /* an input with rows, or VARIABLE_ROWS: sent with each micro-batch */ \
     X(INPUT, "input")     /* an input that stays set */                                          \
     X(CONTROL, "control") /* a scalar that only the host writes */                               \
-    X(PARAMETER, "param") /* in f32 */                                                           \
+    X(PARAMETER, "param") /* in f32, or in 16 bits where it needs no more */                     \
     X(STATE, "state")     /* forward state, as the last applied window left it */                \
     X(WORKING, "working") /* its owner, a state, as the open window has changed it */            \
     X(OPTIMIZER, "optimizer") /* optimizer state of its owner */                                 \
@@ -20,7 +20,8 @@
     X(COUNTER, "counter")     /* bookkeeping that goes on through a skip */                      \
     X(REPORT, "report")       /* an f64 scalar that describes the window just closed */          \
     X(RESULT, "result")       /* an f64 scalar that evaluation adds to, and the host zeroes */   \
-    X(OUTPUT, "output")       /* written by evaluation */
+    X(OUTPUT, "output")       /* written by evaluation */                                        \
+    X(EMA, "ema")             /* the moving average of its owner; reals in f32 */
 
 typedef enum {
 #define X(id, name) ROLE_##id,
@@ -29,7 +30,7 @@ typedef enum {
 } Role;
 
 enum {
-    ROLE_COUNT = ROLE_OUTPUT + 1
+    ROLE_COUNT = ROLE_EMA + 1
 };
 
 // A list may be empty.
@@ -41,7 +42,9 @@ enum {
     X(NEXT, "next")         /* each later one, which adds to them */                              \
     X(CLOSE, "close")       /* the update and the report */                                       \
     X(EVALUATE, "evaluate") /* adds to the results, and writes the outputs */                     \
-    X(INFER, "infer")       /* writes the outputs, and of the results only a bad index */
+    X(INFER, "infer")       /* writes the outputs, and of the results only a bad index */         \
+    X(EVALUATE_EMA, "evaluate_ema") /* these two read the moving averages, where there are any */ \
+    X(INFER_EMA, "infer_ema")
 
 typedef enum {
 #define X(id, name) LIST_##id,
@@ -50,7 +53,7 @@ typedef enum {
 } ListKind;
 
 enum {
-    LIST_COUNT = LIST_INFER + 1
+    LIST_COUNT = LIST_INFER_EMA + 1
 };
 
 typedef enum {
@@ -84,6 +87,8 @@ typedef enum {
 #define VARIABLE_MICRO "ampc.micro"        // i64: the micro-batches trained so far
 #define VARIABLE_SCALE "ampc.scale"        // f32
 #define OPTIMIZER_PREFIX "ampc.optimizer." // + PARAMETER.STATE
+// + NAME. A tensor that training never changes has no average, and stands for its own.
+#define EMA_PREFIX "ampc.ema."
 // + NAME, since an output may share its name with an input or a parameter.
 #define OUTPUT_PREFIX "ampc.output."
 
@@ -96,6 +101,7 @@ typedef enum {
 #define REPORT_GRAD_NORM REPORT_PREFIX "grad_norm"
 #define REPORT_LR REPORT_PREFIX "lr"
 #define REPORT_LOSS_SCALE REPORT_PREFIX "loss_scale"
+#define REPORT_EMA_DECAY REPORT_PREFIX "ema_decay" // Only where the program has an EMA.
 #define REPORT_DIVERGENCE REPORT_PREFIX "divergence"
 // The number of the parameter that overflowed or diverged, among all variables; or -1.
 #define REPORT_CULPRIT REPORT_PREFIX "culprit"

@@ -233,6 +233,8 @@ LLVMValueRef emit_elementwise(Unit *unit, Op op, const LLVMValueRef *operands, D
         return overloaded(unit, "llvm.sqrt", &a, 1);
     case OP_FLOOR:
         return overloaded(unit, "llvm.floor", &a, 1);
+    case OP_BINADE:
+        return single_of_bits(unit, with_whole(unit, LLVMAnd, bits_of_single(unit, a), 0x7f800000));
     case OP_EXP:
         return emit_exp(unit, a);
     case OP_LOG:

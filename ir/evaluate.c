@@ -5,6 +5,7 @@
 #include "base/integer.h"
 
 #include <assert.h>
+#include <float.h>
 #include <math.h>
 
 static Scalar rounded(double value, DType dtype) {
@@ -47,6 +48,13 @@ static double real_minimum(double a, double b) {
     return a < b || isnan(a) ? a : b;
 }
 
+static double binade(double x) {
+    if (!isfinite(x)) {
+        return INFINITY;
+    }
+    return fabs(x) < FLT_MIN ? 0 : ldexp(1, ilogb(x));
+}
+
 Scalar evaluate_elementwise(Op op, const Scalar *operands, DType from, DType to) {
     assert(op_is_elementwise(op));
     bool real = dtype_is_real(from);
@@ -79,6 +87,8 @@ Scalar evaluate_elementwise(Op op, const Scalar *operands, DType from, DType to)
         return rounded(sqrt(a.real), to);
     case OP_FLOOR:
         return rounded(floor(a.real), to);
+    case OP_BINADE:
+        return rounded(binade(a.real), to);
     case OP_EXP:
         return rounded(exp(a.real), to);
     case OP_LOG:

@@ -1,5 +1,14 @@
 #include "ir/graph.h"
 
+NodeId graph_find(const Graph *graph, Op op) {
+    for (NodeId id = 0; id < graph->count; id++) {
+        if (graph->items[id].op == op) {
+            return id;
+        }
+    }
+    return NONE;
+}
+
 bool node_passes_gradient(const Graph *graph, const Node *node, int position) {
     const Node *operand = &graph->items[node->operands[position]];
     if (!dtype_is_real(node->type.dtype) || !dtype_is_real(operand->type.dtype)) {
@@ -7,6 +16,9 @@ bool node_passes_gradient(const Graph *graph, const Node *node, int position) {
     }
     if (node->op == OP_CUSTOM) {
         return position >= 2 && position % 2 == 0;
+    }
+    if (node->op == OP_RECALL) {
+        return position == 0;
     }
     return node->op != OP_DETACH && op_info(node->op)->form != FORM_PROTOCOL;
 }

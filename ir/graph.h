@@ -24,6 +24,8 @@ typedef struct {
 
 typedef ARRAY(Node) Graph;
 
+// The first node with this op, or NONE.
+NodeId graph_find(const Graph *graph, Op op);
 // Whether a gradient flows from the node to its operand at that position.
 bool node_passes_gradient(const Graph *graph, const Node *node, int position);
 // For each node, whether a gradient flows to it from `from`.

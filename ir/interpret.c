@@ -322,6 +322,7 @@ static void run_step(const Step *step) {
         run_elementwise(step, step->node->op);
         break;
     case OP_RESHAPE:
+    case OP_RECALL:
     case OP_CUSTOM:
     case OP_SEED:
         copy(step->result, operand(step, 0));

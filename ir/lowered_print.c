@@ -69,6 +69,9 @@ static void print_settings(Text *text, const Program *program) {
     print_fields(text, loss_scale_fields(settings->loss_scale.dynamic), &settings->loss_scale);
     text_print(text, "clip %s", clip_kind_name(settings->clip.kind));
     print_fields(text, clip_fields(settings->clip.kind), &settings->clip);
+    if (settings->no_master_weights) {
+        text_print(text, "no_master_weights\n");
+    }
     if (program->needs_full_rows) {
         text_print(text, "needs_full_rows ");
         print_string(text, program->needs_full_rows);

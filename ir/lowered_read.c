@@ -304,6 +304,10 @@ static bool read_settings(Reader *reader) {
         !read_loss_scale(reader, &settings->loss_scale) || !read_clip(reader, &settings->clip)) {
         return false;
     }
+    settings->no_master_weights = accept(reader, "no_master_weights");
+    if (settings->no_master_weights && !end_line(reader)) {
+        return false;
+    }
     if (accept(reader, "needs_full_rows") &&
         !(read_string(reader, &program->needs_full_rows) && end_line(reader))) {
         return false;

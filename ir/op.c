@@ -33,6 +33,10 @@ bool op_is_effect(Op op) {
     return ops[op].form == FORM_EFFECT;
 }
 
+bool op_is_view(Op op) {
+    return ops[op].form == FORM_LAYOUT && ops[op].most_operands == 1;
+}
+
 bool op_names_variable(Op op) {
     return ops[op].form == FORM_VARIABLE || ops[op].form == FORM_EFFECT;
 }

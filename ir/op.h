@@ -56,6 +56,8 @@ enum {
     /* f32 or f64. */ \
     X(SQRT,           "sqrt",           ARITHMETIC, 1, 1, "") \
     X(FLOOR,          "floor",          FUNCTION,   1, 1, "") \
+    /* The power of two that is the exponent of x: 0 for a subnormal, and inf unless x is finite. */ \
+    X(BINADE,         "binade",         FUNCTION,   1, 1, "") \
     X(EXP,            "exp",            FUNCTION,   1, 1, "") \
     X(LOG,            "log",            FUNCTION,   1, 1, "") \
     X(TANH,           "tanh",           FUNCTION,   1, 1, "") \
@@ -102,6 +104,8 @@ enum {
     X(GATHER,         "gather",         STRUCTURED, 2, 2, "axis") \
     /* (values: f32, index: i32[n]): undoes a gather, adding to zeros in the order of the index. */ \
     X(SCATTER_ADD,    "scatter_add",    STRUCTURED, 2, 2, "axis") \
+    /* (x, gate): x. What uses it is not merged with what uses x, and waits for the gate. */ \
+    X(RECALL,         "recall",         STRUCTURED, 2, 2, "") \
     \
     /* The variable's value at this point of the region. */ \
     X(LOAD,           "load",           VARIABLE,   0, 0, "") \
@@ -175,6 +179,8 @@ const OpInfo *op_info(Op op);
 bool op_from_name(const char *name, size_t length, Op *op);
 bool op_is_elementwise(Op op);
 bool op_is_effect(Op op);
+// Whether it only picks elements of its one operand.
+bool op_is_view(Op op);
 bool op_names_variable(Op op);
 // The elementwise op with which a reduction combines two elements.
 Op op_combiner(Op reduction);
@@ -210,6 +216,7 @@ Op op_combiner(Op reduction);
     case OP_ABS:         \
     case OP_SQRT:        \
     case OP_FLOOR:       \
+    case OP_BINADE:      \
     case OP_EXP:         \
     case OP_LOG:         \
     case OP_TANH:        \
@@ -243,6 +250,7 @@ Op op_combiner(Op reduction);
     case OP_MATMUL:          \
     case OP_GATHER:          \
     case OP_SCATTER_ADD:     \
+    case OP_RECALL:          \
     case OP_LOAD:            \
     case OP_STORE:           \
     CASE_MARKERS:            \

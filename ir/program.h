@@ -17,19 +17,22 @@ enum {
 };
 
 // How far a program has been lowered: each stage is named after the pass that reaches it.
-#define STAGES(X)                     \
-    X(EXPAND, "expand")               \
-    X(MASK_ROWS, "mask_rows")         \
-    X(CHECK_INDICES, "check_indices") \
-    X(AUTOCAST, "autocast")           \
-    X(AUTODIFF, "autodiff")           \
-    X(LOSS_SCALE, "loss_scale")       \
-    X(ACCUMULATE, "accumulate")       \
-    X(UNSCALE, "unscale")             \
-    X(CLIP, "clip")                   \
-    X(SKIP, "skip")                   \
-    X(SCALER, "scaler")               \
-    X(NARROW_COPIES, "narrow_copies") \
+#define STAGES(X)                             \
+    X(EXPAND, "expand")                       \
+    X(MASK_ROWS, "mask_rows")                 \
+    X(CHECK_INDICES, "check_indices")         \
+    X(AUTOCAST, "autocast")                   \
+    X(AUTODIFF, "autodiff")                   \
+    X(RECOMPUTE, "recompute")                 \
+    X(LOSS_SCALE, "loss_scale")               \
+    X(ACCUMULATE, "accumulate")               \
+    X(UNSCALE, "unscale")                     \
+    X(CLIP, "clip")                           \
+    X(NARROW_PARAMETERS, "narrow_parameters") \
+    X(SKIP, "skip")                           \
+    X(EMA, "ema")                             \
+    X(SCALER, "scaler")                       \
+    X(NARROW_COPIES, "narrow_copies")         \
     X(SIMPLIFY, "simplify")
 
 typedef enum {
@@ -83,6 +86,10 @@ typedef struct {
     int64_t max_skips;
     LossScale loss_scale;
     Clip clip;
+    bool no_master_weights;
+    // Globs on scopes. Lowered text has no scopes, and so does not keep them.
+    Strings recompute;
+    const Origin *recompute_origin;
 } Settings;
 
 // A `check_index`, as an error describes it.

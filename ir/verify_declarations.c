@@ -83,6 +83,7 @@ static const struct {
     [ROLE_REPORT] = {REPORT_PREFIX, DTYPE_F64, true, NO_OWNER},
     [ROLE_RESULT] = {RESULT_PREFIX, DTYPE_F64, true, NO_OWNER},
     [ROLE_OUTPUT] = {OUTPUT_PREFIX, ANY_TYPE, false, NO_OWNER},
+    [ROLE_EMA] = {EMA_PREFIX, ANY_TYPE, false, ROLE_PARAMETER},
 };
 
 // The scalars that the runtime or a pass looks for by name.
@@ -173,7 +174,13 @@ static bool verify_type(const Program *program, const Variable *variable, Error 
     } else if (variable->owner != NONE && variable->role != ROLE_OPTIMIZER) {
         wanted = program->variables.items[variable->owner].type;
     }
-    if (variable->role == ROLE_COPY) {
+    if (variable->role == ROLE_GRADIENT ||
+        (variable->role == ROLE_EMA && dtype_is_real(wanted.dtype))) {
+        wanted.dtype = DTYPE_F32;
+    } else if (variable->role == ROLE_PARAMETER && program->stage >= STAGE_NARROW_PARAMETERS &&
+               variable->type.dtype == program->settings.precision) {
+        wanted = variable->type;
+    } else if (variable->role == ROLE_COPY) {
         wanted.dtype = variable->type.dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
     }
     return type_equal(variable->type, wanted) ||
@@ -191,8 +198,9 @@ static bool verify_owner(const Program *program, VariableId id, bool *twinned, E
         return variable->owner == NONE ||
                FAIL_AT(error, variable->origin, "a `%s` has no owner", role);
     }
-    if (variable->owner < 0 || variable->owner >= id ||
-        program->variables.items[variable->owner].role != (Role)owner_role) {
+    bool has_owner = variable->owner >= 0 && variable->owner < id;
+    Role found = has_owner ? program->variables.items[variable->owner].role : variable->role;
+    if (found != (Role)owner_role && !(variable->role == ROLE_EMA && found == ROLE_STATE)) {
         return FAIL_AT(error, variable->origin, "as a `%s`, @%s needs an earlier `%s` as its owner",
                        role, variable->name, role_name((Role)owner_role));
     }

@@ -364,6 +364,8 @@ static bool check_types(const Check *check) {
         return check_lookup(check, node->type);
     case OP_SCATTER_ADD:
         return takes_any_shape(check, 0, DTYPE_F32) && check_lookup(check, operand(check, 0));
+    case OP_RECALL:
+        return gives(check, operand(check, 0));
     case OP_LOAD:
     case OP_GRADIENT:
         return gives(check, variable_type(check));

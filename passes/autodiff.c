@@ -41,7 +41,7 @@ static bool is_rounded_weight(const Builder *builder, const Node *node) {
     }
     do {
         node = node_at(builder, node->operands[0]);
-    } while (op_info(node->op)->form == FORM_LAYOUT && node->operand_count == 1);
+    } while (op_is_view(node->op));
     return node->op == OP_LOAD;
 }
 

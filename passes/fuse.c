@@ -102,6 +102,7 @@ static void find_reads(Fuser *fuser, Candidate *candidate) {
     int64_t columns = max_of(domain.columns, 1);
     Scalariser s = scalariser_begin(&fuser->scratch, fuser->fusion, domain.kind,
                                     domain.points / columns, columns);
+    s.reads_gates = true;
     scalarise_member(&s, candidate->id);
     Indices *indices = &s.kernel->indices;
     IndexId point = scalariser_point(&s);

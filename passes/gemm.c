@@ -38,7 +38,7 @@ bool find_strides(const Fusion *fusion, NodeId operand, Matrix *matrix, NodeId *
     IndexId column = index_loop(&indices, LOOP_COLUMN, shape.sizes[2]);
     position = index_multiply_add(&indices, position, shape.sizes[1], row);
     position = index_multiply_add(&indices, position, shape.sizes[2], column);
-    for (*base = operand; is_view(&nodes[*base]); *base = nodes[*base].operands[0]) {
+    for (*base = operand; op_is_view(nodes[*base].op); *base = nodes[*base].operands[0]) {
         if (fusion->stored[*base] && as_matrix(&indices, position, shape, matrix)) {
             return true;
         }

@@ -199,6 +199,7 @@ static NodeId apply_rule(const Site *site) {
     switch (site->node.op) {
     case OP_ADD:
     case OP_CAST:
+    case OP_RECALL:
         return site->g;
     case OP_SUBTRACT:
         return site->position == 0 ? site->g : negated(site, site->g);
@@ -217,6 +218,7 @@ static NodeId apply_rule(const Site *site) {
         return build_binary(builder, OP_DIVIDE, site->g,
                             build_with(builder, OP_MULTIPLY, site->y, 2));
     case OP_FLOOR:
+    case OP_BINADE:
         return NONE;
     case OP_EXP:
         return times(site, site->y);

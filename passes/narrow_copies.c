@@ -4,10 +4,6 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-static bool is_move(const Node *node) {
-    return op_info(node->op)->form == FORM_LAYOUT && node->operand_count == 1;
-}
-
 static const char *copy_name(const Program *program, VariableId parameter, DType dtype) {
     return arena_format(program->arena, RESERVED_PREFIX "%s.%s", dtype_name(dtype),
                         program->variables.items[parameter].name);
@@ -30,11 +26,12 @@ static VariableId find_copy(Program *program, VariableId parameter, DType dtype)
 static NodeId build_from_copy(Builder *builder, NodeId x, DType dtype) {
     Program *program = builder->program;
     Ids moves = {0};
-    for (; is_move(node_at(builder, x)); x = node_at(builder, x)->operands[0]) {
+    for (; op_is_view(node_at(builder, x)->op); x = node_at(builder, x)->operands[0]) {
         PUSH(program->arena, moves, x);
     }
     const Node *load = node_at(builder, x);
-    if (load->op != OP_LOAD || program->variables.items[load->variable].role != ROLE_PARAMETER) {
+    if (load->op != OP_LOAD || load->type.dtype != DTYPE_F32 ||
+        program->variables.items[load->variable].role != ROLE_PARAMETER) {
         return NONE;
     }
     NodeId result = build_load(builder, find_copy(program, load->variable, dtype));

@@ -12,17 +12,20 @@ static const struct {
     Pass *run;
     bool for_training; // An inference program passes it by.
 } passes[STAGE_COUNT] = {
-    [STAGE_MASK_ROWS] = {mask_rows, false},         // Padding rows get weight 0.
-    [STAGE_CHECK_INDICES] = {check_indices, false}, // A bad index is recorded, and made harmless.
-    [STAGE_AUTOCAST] = {autocast, false},           // Products round to the precision.
-    [STAGE_AUTODIFF] = {autodiff, false},           // The backward pass.
-    [STAGE_LOSS_SCALE] = {scale_loss, true},        // Its seed carries the scale.
-    [STAGE_ACCUMULATE] = {accumulate, false},       // Micro-batches add up, and the close clears.
-    [STAGE_UNSCALE] = {unscale, true},              // Once, when the window closes.
-    [STAGE_CLIP] = {clip, true},                    // On true gradients.
-    [STAGE_SKIP] = {skip, true},                    // A verdict guards every lasting write.
-    [STAGE_SCALER] = {adjust_scale, true},          // Between windows, never inside one.
-    [STAGE_NARROW_COPIES] = {keep_narrow_copies, false}, // Weights round once per update.
+    [STAGE_MASK_ROWS] = {mask_rows, false},                 // Padding rows get weight 0.
+    [STAGE_CHECK_INDICES] = {check_indices, false},         // A bad index is recorded.
+    [STAGE_AUTOCAST] = {autocast, false},                   // Products round to the precision.
+    [STAGE_AUTODIFF] = {autodiff, false},                   // The backward pass...
+    [STAGE_RECOMPUTE] = {recompute, true},                  // ...which may rebuild activations,
+    [STAGE_LOSS_SCALE] = {scale_loss, true},                // and whose seed carries the scale.
+    [STAGE_ACCUMULATE] = {accumulate, false},               // Micro-batches add up to a window.
+    [STAGE_UNSCALE] = {unscale, true},                      // Once, when the window closes.
+    [STAGE_CLIP] = {clip, true},                            // On true gradients.
+    [STAGE_NARROW_PARAMETERS] = {narrow_parameters, false}, // Where 16 bits are to do.
+    [STAGE_SKIP] = {skip, true},                            // A verdict guards lasting writes.
+    [STAGE_EMA] = {keep_averages, true},                    // Once for each applied window.
+    [STAGE_SCALER] = {adjust_scale, true},                  // Between windows, never inside one.
+    [STAGE_NARROW_COPIES] = {keep_narrow_copies, false},    // Weights round once per update.
     [STAGE_SIMPLIFY] = {simplify, false},
 };
 

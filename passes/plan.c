@@ -41,21 +41,11 @@ static int32_t written_slot(Scalariser *s, Home home, Type type) {
     return slot;
 }
 
-static bool is_per_row(const Scalariser *s, Type type) {
-    return s->kernel->kind == KERNEL_ROW && type_elements(type) == s->extents[LOOP_ROW];
-}
-
-// The element of a tensor that a point, or its row, writes.
-static IndexId written_position(Scalariser *s, Type type) {
-    return is_per_row(s, type) ? index_loop(&s->kernel->indices, LOOP_ROW, s->extents[LOOP_ROW])
-                               : scalariser_point(s);
-}
-
 static void add_write(Scalariser *s, Home home, Type type, ValueId value, ValueId condition) {
     Kernel *kernel = s->kernel;
     Write write = {.slot = written_slot(s, home, type), .value = value, .condition = condition};
-    write.per_row = is_per_row(s, type);
-    write.index = written_position(s, type);
+    write.per_row = kernel->kind == KERNEL_ROW && type_elements(type) == s->extents[LOOP_ROW];
+    write.index = scalariser_place(s, type);
     PUSH(s->arena, kernel->writes, write);
     int64_t waits = max_of(kernel->values.items[value].sweeps,
                            condition == NONE ? 0 : kernel->values.items[condition].sweeps);
@@ -67,7 +57,7 @@ static void add_member(const Planner *planner, Scalariser *s, NodeId id) {
     Home home = home_of(&planner->fusion, id);
     if (node->op == OP_STORE) {
         Type type = planner->fusion.graph.items[node->operands[0]].type;
-        ValueId value = scalarise(s, node->operands[0], written_position(s, type));
+        ValueId value = scalarise(s, node->operands[0], scalariser_place(s, type));
         IndexId first = index_constant(&s->kernel->indices, 0);
         ValueId condition =
             node->operand_count == 2 ? scalarise(s, node->operands[1], first) : NONE;

@@ -29,8 +29,6 @@ typedef struct {
 
 // storage.c: decides which nodes are stored.
 void choose_storage(Fusion *fusion);
-// Whether a node only picks elements of its one operand.
-bool is_view(const Node *node);
 NodeId skip_reshapes(const Graph *graph, NodeId id);
 // Of a load or a stored node; NONE for any other.
 Home home_of(const Fusion *fusion, NodeId id);

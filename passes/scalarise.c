@@ -45,6 +45,11 @@ IndexId scalariser_point(Scalariser *s) {
                               loop_index(s, LOOP_COLUMN));
 }
 
+IndexId scalariser_place(Scalariser *s, Type type) {
+    return type_elements(type) == s->extents[LOOP_ROW] ? loop_index(s, LOOP_ROW)
+                                                       : scalariser_point(s);
+}
+
 int32_t scalariser_slot(Scalariser *s, Home home, Type type) {
     int32_t slot = table_get(&s->slots, &home, sizeof home);
     if (slot == NONE) {
@@ -266,6 +271,13 @@ static ValueId look_up(Scalariser *s, Element element) {
         s, (Element){node->operands[0], put_together(indices, around, size), element.guard});
 }
 
+static ValueId recall(Scalariser *s, Element element) {
+    if (s->reads_gates) {
+        scalarise(s, node_of(s, element.id)->operands[1], index_constant(&s->kernel->indices, 0));
+    }
+    return operand_value(s, element, 0);
+}
+
 static ValueId compute(Scalariser *s, Element element) {
     const Node *node = node_of(s, element.id);
     switch (node->op) {
@@ -294,6 +306,8 @@ static ValueId compute(Scalariser *s, Element element) {
         return concatenate(s, element);
     case OP_GATHER:
         return look_up(s, element);
+    case OP_RECALL:
+        return recall(s, element);
     case OP_SUM:
     case OP_MAX:
     case OP_MIN:
@@ -454,9 +468,7 @@ ValueId scalarise_member(Scalariser *s, NodeId id) {
     } else if (op_info(node->op)->form == FORM_REDUCTION) {
         value = reduce(s, node);
     } else {
-        bool per_row = type_elements(node->type) == s->extents[LOOP_ROW];
-        value = compute(
-            s, (Element){id, per_row ? loop_index(s, LOOP_ROW) : scalariser_point(s), NONE});
+        value = compute(s, (Element){id, scalariser_place(s, node->type), NONE});
     }
     table_set(s->arena, &s->members, &id, sizeof id, value);
     return value;

@@ -18,6 +18,7 @@ typedef struct {
     Arena *arena;
     Kernel *kernel;
     int64_t extents[3]; // Of each Loop.
+    bool reads_gates; // Whether a `recall` reads an element of its gate, to show what it waits for.
     ARRAY(Binding) bindings;
     Table slots;   // By Home.
     Table values;  // By their contents.
@@ -30,6 +31,8 @@ Scalariser scalariser_begin(Arena *arena, const Fusion *fusion, KernelKind kind,
                             int64_t columns);
 // row * columns + column
 IndexId scalariser_point(Scalariser *scalariser);
+// The point, or the row for a tensor that has one element in each row.
+IndexId scalariser_place(Scalariser *scalariser, Type type);
 int32_t scalariser_slot(Scalariser *scalariser, Home home, Type type);
 
 // The element at `position` of any node.

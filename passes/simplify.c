@@ -69,7 +69,7 @@ static NodeId add_like(Simplifier *simplifier, Node node, NodeId x, DType dtype)
 
 static NodeId fold_constants(Simplifier *simplifier, const Node *node) {
     Scalar values[3];
-    bool moves = op_info(node->op)->form == FORM_LAYOUT && node->operand_count == 1;
+    bool moves = op_is_view(node->op);
     if (!moves && !op_is_elementwise(node->op)) {
         return NONE;
     }

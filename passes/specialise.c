@@ -68,6 +68,7 @@ static bool belongs_to(const Program *program, const Node *effect, ListKind list
     case LIST_REFRESH:
         return is_copy;
     case LIST_INFER:
+    case LIST_INFER_EMA:
         return variable->role == ROLE_OUTPUT ||
                (strstr(variable->name, RESULT_PREFIX "fault.") == variable->name && !reads);
     case LIST_NEXT:
@@ -75,6 +76,7 @@ static bool belongs_to(const Program *program, const Node *effect, ListKind list
     case LIST_FIRST:
     case LIST_CLOSE:
     case LIST_EVALUATE:
+    case LIST_EVALUATE_EMA:
         break;
     }
     return true;
@@ -178,16 +180,45 @@ static void isolate_stores(Program *program, Graph *graph) {
     }
 }
 
+static void read_averages(Program *program, Graph *graph) {
+    VariableId *averages = new_id_map(program->arena, program->variables.count);
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        if (program->variables.items[id].role == ROLE_EMA) {
+            averages[program->variables.items[id].owner] = id;
+        }
+    }
+    for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
+        if (r.node.op != OP_LOAD) {
+            continue;
+        }
+        const Variable *variable = &program->variables.items[r.node.variable];
+        VariableId average =
+            averages[variable->role == ROLE_COPY ? variable->owner : r.node.variable];
+        if (average != NONE) {
+            rewrite_replace(
+                &r, build_cast(&r.builder, build_load(&r.builder, average), r.node.type.dtype));
+        }
+    }
+}
+
 Graph specialise(Program *program, ListKind list) {
     static const Region regions[LIST_COUNT] = {
-        [LIST_INITIALISE] = REGION_INIT, [LIST_DERIVE] = REGION_INIT, [LIST_REFRESH] = REGION_INIT,
-        [LIST_FIRST] = REGION_MICRO,     [LIST_NEXT] = REGION_MICRO,  [LIST_CLOSE] = REGION_CLOSE,
-        [LIST_EVALUATE] = REGION_EVAL,   [LIST_INFER] = REGION_EVAL,
+        [LIST_INITIALISE] = REGION_INIT,   [LIST_DERIVE] = REGION_INIT,
+        [LIST_REFRESH] = REGION_INIT,      [LIST_FIRST] = REGION_MICRO,
+        [LIST_NEXT] = REGION_MICRO,        [LIST_CLOSE] = REGION_CLOSE,
+        [LIST_EVALUATE] = REGION_EVAL,     [LIST_INFER] = REGION_EVAL,
+        [LIST_EVALUATE_EMA] = REGION_EVAL, [LIST_INFER_EMA] = REGION_EVAL,
     };
     Graph graph = program->regions[regions[list]];
-    const bool *reads = find_readers(program, &graph,
-                                     list == LIST_INFER ? find_other_inputs(program, &graph)
-                                                        : find_model_tensors(program));
+    if (list == LIST_EVALUATE_EMA || list == LIST_INFER_EMA) {
+        if (program_find(program, REPORT_EMA_DECAY) == NONE) {
+            return (Graph){0};
+        }
+        read_averages(program, &graph);
+    }
+    bool infers = list == LIST_INFER || list == LIST_INFER_EMA;
+    const bool *reads = find_readers(
+        program, &graph, infers ? find_other_inputs(program, &graph) : find_model_tensors(program));
     Pending *pending = NEW(program->arena, Pending, program->variables.count);
 
     Rewrite r = rewrite_begin(program, &graph);

@@ -23,10 +23,6 @@ typedef struct {
     bool repeated;
 } Demand;
 
-bool is_view(const Node *node) {
-    return op_info(node->op)->form == FORM_LAYOUT && node->op != OP_PAD && node->op != OP_CONCAT;
-}
-
 NodeId skip_reshapes(const Graph *graph, NodeId id) {
     while (graph->items[id].op == OP_RESHAPE) {
         id = graph->items[id].operands[0];
@@ -50,7 +46,7 @@ static void store(Fusion *fusion, NodeId id) {
 static void store_factor(Fusion *fusion, NodeId operand) {
     NodeId base = operand;
     if (!fusion->options.library_gemms) {
-        while (is_view(&fusion->graph.items[base]) && !fusion->stored[base]) {
+        while (op_is_view(fusion->graph.items[base].op) && !fusion->stored[base]) {
             base = fusion->graph.items[base].operands[0];
         }
     } else if (!find_strides(fusion, operand, &(Matrix){0}, &base)) {
@@ -107,6 +103,15 @@ static void store_by_need(Fusion *fusion) {
     }
 }
 
+static bool is_free(const Node *node) {
+    return op_is_view(node->op) || node->op == OP_RECALL;
+}
+
+// The operands whose elements it reads, which a `recall`'s gate is not.
+static int count_read(const Node *node) {
+    return node->op == OP_RECALL ? 1 : node->operand_count;
+}
+
 static bool repeats_operand(const Graph *graph, const Node *node, int position) {
     if (node->op == OP_PAD || node->op == OP_CONCAT) {
         return false;
@@ -122,8 +127,8 @@ static Demand *find_demands(const Fusion *fusion) {
     Demand *demands = NEW(fusion->program->arena, Demand, graph->count);
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         const Node *node = &graph->items[id];
-        Demand own = is_view(node) && !fusion->stored[id] ? demands[id] : (Demand){.count = 1};
-        for (int i = 0; i < node->operand_count && node->op != OP_STORE; i++) {
+        Demand own = is_free(node) && !fusion->stored[id] ? demands[id] : (Demand){.count = 1};
+        for (int i = 0; i < count_read(node) && node->op != OP_STORE; i++) {
             Demand *demand = &demands[node->operands[i]];
             demand->count = (int32_t)min_of(demand->count + own.count, 2);
             demand->repeated |= own.repeated || repeats_operand(graph, node, i);
@@ -133,14 +138,14 @@ static Demand *find_demands(const Fusion *fusion) {
 }
 
 static int32_t cost_of(const Node *node) {
-    if (node->op == OP_RANDOM ||
-        (op_info(node->op)->form == FORM_FUNCTION && node->op != OP_FLOOR)) {
+    if (node->op == OP_RANDOM || (op_info(node->op)->form == FORM_FUNCTION &&
+                                  node->op != OP_FLOOR && node->op != OP_BINADE)) {
         return 16;
     }
     if (node->op == OP_DIVIDE || node->op == OP_REMAINDER || node->op == OP_SQRT) {
         return node->type.dtype == DTYPE_F32 ? 4 : 8;
     }
-    return node->operand_count && !is_view(node);
+    return node->operand_count && !is_free(node);
 }
 
 static void add_source(Expression *expression, NodeId source) {
@@ -157,7 +162,7 @@ static void add_source(Expression *expression, NodeId source) {
 
 static Expression inline_operands(const Node *node, const Expression *all) {
     Expression expression = {.cost = cost_of(node), .nodes = 1};
-    for (int i = 0; i < node->operand_count; i++) {
+    for (int i = 0; i < count_read(node); i++) {
         if (i && node->operands[i] == node->operands[i - 1]) {
             continue;
         }
@@ -192,7 +197,7 @@ static bool is_worth_storing(const Fusion *fusion, const Node *node, const Expre
     if (expression->nodes > MOST_NODES) {
         return node->op != OP_RESHAPE;
     }
-    if (is_view(node) || !node->operand_count) {
+    if (is_free(node) || !node->operand_count) {
         return false;
     }
     if (!fusion->options.fuse || (demand.repeated && expression->cost > MOST_REPEATED_COST)) {

@@ -6,12 +6,8 @@
 // What autodiff divided the seed by.
 static double nominal_weight(const Program *program) {
     const Graph *micro = &program->regions[REGION_MICRO];
-    int64_t elements = 1;
-    for (NodeId id = 0; id < micro->count; id++) {
-        if (micro->items[id].op == OP_SEED) {
-            elements = type_elements(micro->items[id].type);
-        }
-    }
+    NodeId seed = graph_find(micro, OP_SEED);
+    int64_t elements = seed == NONE ? 1 : type_elements(micro->items[seed].type);
     return (double)elements * (double)program->settings.accumulate;
 }
 

@@ -58,7 +58,8 @@ static bool is_accumulator(Role role) {
 // Whether a skipped window must leave a variable's bits as they are.
 static bool is_protected(const Verifier *verifier, Role role) {
     return role == ROLE_PARAMETER || role == ROLE_OPTIMIZER || role == ROLE_STEP ||
-           role == ROLE_COPY || (role == ROLE_STATE && reached(verifier, STAGE_SKIP));
+           role == ROLE_COPY || role == ROLE_EMA ||
+           (role == ROLE_STATE && reached(verifier, STAGE_SKIP));
 }
 
 static bool is_load_of(const Verifier *verifier, const Node *node, const char *name) {

@@ -123,6 +123,37 @@ static void read_trainable(Expander *expander, Value value) {
     }
 }
 
+// The decay goes to the report, where the pass `ema` finds it. In f32, 1 - 0.9999 would be 0.02%
+// off.
+static void read_ema(Expander *expander, Value value) {
+    if (value.kind == VALUE_NONE) {
+        return;
+    }
+    Type type = value_type(expander, value);
+    if (!is_numeric(value) || type.rank || type.dtype == DTYPE_BOOL) {
+        refuse_value(expander, value, "'ema'", "none, a number, or a tensor of rank 0");
+    }
+    if (is_number(value) && !(number_as_real(value) >= 0 && number_as_real(value) <= 1)) {
+        refuse_value(expander, value, "'ema'", "a decay from 0 to 1");
+    }
+    if (expander->model.optimizer) {
+        NodeId decay = convert_value(expander, value, DTYPE_F64, "'ema'");
+        VariableId report = program_add_variable(expander->program, REPORT_EMA_DECAY, ROLE_REPORT,
+                                                 type_scalar(DTYPE_F64));
+        build_store(builder_of(expander), report, decay, NONE);
+    }
+}
+
+static void read_recompute(Expander *expander, Value value) {
+    Settings *settings = &expander->program->settings;
+    const List *globs = expect_list(expander, value, "'recompute'");
+    for (int32_t i = 0; i < globs->count; i++) {
+        PUSH(expander->arena, settings->recompute,
+             expect_string(expander, globs->items[i], "a glob"));
+    }
+    settings->recompute_origin = builder_of(expander)->origin;
+}
+
 static void refuse_if(Expander *expander, bool is_asked, const char *feature) {
     if (is_asked) {
         fail_here(expander, "this release does not support %s", feature);
@@ -149,16 +180,20 @@ static void read_setting(Expander *expander, Setting setting, Value value, NodeI
         settings->clip = read_clip(expander, value);
         break;
     case SETTING_EMA:
-        refuse_if(expander, value.kind != VALUE_NONE, "'ema'");
+        read_ema(expander, value);
         break;
     case SETTING_TRAINABLE:
         read_trainable(expander, value);
         break;
     case SETTING_MASTER_WEIGHTS:
-        refuse_if(expander, !expect_bool(expander, value, what), "'master_weights = false'");
+        settings->no_master_weights = !expect_bool(expander, value, what);
+        if (settings->no_master_weights && settings->precision == DTYPE_F32) {
+            fail_here(expander,
+                      "'master_weights = false' needs the precision f16 or bf16, not f32");
+        }
         break;
     case SETTING_RECOMPUTE:
-        refuse_if(expander, expect_list(expander, value, what)->count > 0, "'recompute'");
+        read_recompute(expander, value);
         break;
     case SETTING_OPTIMIZER_SHARDS:
         refuse_if(expander, expect_within(expander, value, what, 1, INT32_MAX) > 1,

@@ -78,6 +78,8 @@ static bool deserves_graph(const Gpu *gpu, ListKind list, bool then_close) {
         return !then_close && accumulate > 1;
     case LIST_EVALUATE:
     case LIST_INFER:
+    case LIST_EVALUATE_EMA:
+    case LIST_INFER_EMA:
         break;
     }
     return !then_close;

@@ -1,0 +1,163 @@
+// Makes the backward pass of each call that `recompute` names rebuild the call's activations from
+// its arguments, so that they need not be kept. It runs right after autodiff, where every backward
+// node has the origin of the forward node that it serves.
+//
+// The copy reads its arguments through `recall`, which keeps it from being merged with the original
+// and holds it back until the gradient arrives. Stores are not copied, and `random` is a pure
+// function, so statistics move once and dropout draws the same mask.
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+#include <fnmatch.h>
+
+typedef struct {
+    Ids forward; // Its nodes, by their old ids.
+    bool is_copied;
+} Segment;
+
+typedef struct {
+    Rewrite rewrite;
+    NodeId seed;     // Nodes before it are forward.
+    int32_t *owners; // By old id: the node's segment, or NONE.
+    ARRAY(Segment) segments;
+    NodeId *copies; // By old id.
+} Recomputer;
+
+// The outermost place, on the way to this one, whose scope a glob fits.
+static const Origin *find_marked(const Strings *globs, const Origin *origin, bool *fitted) {
+    const Origin *marked = NULL;
+    for (; origin; origin = origin->caller) {
+        for (int i = 0; i < globs->count && origin->scope; i++) {
+            if (fnmatch(globs->items[i], origin->scope, 0) == 0) {
+                marked = origin;
+                fitted[i] = true;
+            }
+        }
+    }
+    return marked;
+}
+
+static bool find_segments(Recomputer *recomputer, const Program *program, Error *error) {
+    const Graph *graph = &recomputer->rewrite.old;
+    const Strings *globs = &program->settings.recompute;
+    bool *fitted = NEW(program->arena, bool, globs->count);
+    Table calls = {0};
+    const char *example = NULL;
+    for (NodeId id = 0; id < graph->count; id++) {
+        const Origin *origin = graph->items[id].origin;
+        example = !example && origin ? origin->scope : example;
+        const Origin *marked = find_marked(globs, origin, fitted);
+        if (!marked) {
+            continue;
+        }
+        int32_t segment = table_get(&calls, &marked->caller, sizeof(Origin *));
+        if (segment == NONE) {
+            segment = recomputer->segments.count;
+            PUSH(program->arena, recomputer->segments, (Segment){0});
+            table_set(program->arena, &calls, &marked->caller, sizeof(Origin *), segment);
+        }
+        recomputer->owners[id] = segment;
+        if (id < recomputer->seed && !op_is_effect(graph->items[id].op)) {
+            PUSH(program->arena, recomputer->segments.items[segment].forward, id);
+        }
+    }
+    for (int i = 0; i < globs->count; i++) {
+        if (!fitted[i]) {
+            return FAIL_AT(error, program->settings.recompute_origin,
+                           "the glob \"%s\" fits no scope; %s%s%s", globs->items[i],
+                           example ? "scopes are like '" : "open one with f@name(x)",
+                           example ? example : "", example ? "'" : "");
+        }
+    }
+    return true;
+}
+
+// Weights, constants and scalars cost nothing to keep.
+static bool is_activation(const Program *program, const Node *node) {
+    if (node->op == OP_LOAD) {
+        return node->type.rank > 0 &&
+               program->variables.items[node->variable].role != ROLE_PARAMETER;
+    }
+    return node->type.rank > 0 && node->operand_count > 0;
+}
+
+// A gradient that enters the current node's segment: the first to be used from here on.
+static NodeId find_gate(const Recomputer *recomputer) {
+    const Rewrite *r = &recomputer->rewrite;
+    int32_t segment = recomputer->owners[r->at];
+    NodeId first = r->at;
+    while (recomputer->owners[first - 1] == segment && first - 1 > recomputer->seed) {
+        first--;
+    }
+    for (NodeId id = first; id < r->old.count && recomputer->owners[id] == segment; id++) {
+        for (int i = 0; i < r->old.items[id].operand_count; i++) {
+            NodeId operand = r->old.items[id].operands[i];
+            if (operand >= recomputer->seed && operand < first) {
+                return r->moved[operand];
+            }
+        }
+    }
+    return r->moved[recomputer->seed];
+}
+
+static void copy_segment(Recomputer *recomputer, Segment *segment) {
+    Rewrite *r = &recomputer->rewrite;
+    const Program *program = r->builder.program;
+    NodeId gate = find_gate(recomputer);
+    for (int at = 0; at < segment->forward.count; at++) {
+        NodeId id = segment->forward.items[at];
+        Node node = r->old.items[id];
+        NodeId *operands = NEW(program->arena, NodeId, node.operand_count);
+        for (int i = 0; i < node.operand_count; i++) {
+            NodeId from = node.operands[i];
+            const Node *source = &r->old.items[from];
+            operands[i] = r->moved[from];
+            if (recomputer->owners[from] == recomputer->owners[id] && source->operand_count) {
+                operands[i] = recomputer->copies[from];
+            } else if (is_activation(program, source)) {
+                Node recall = {.op = OP_RECALL, .type = source->type, OPERANDS(operands[i], gate)};
+                operands[i] = build_node(&r->builder, recall);
+            }
+        }
+        node.operands = operands;
+        recomputer->copies[id] = node.operand_count ? build_node(&r->builder, node) : r->moved[id];
+    }
+    segment->is_copied = true;
+}
+
+static void use_copies(Recomputer *recomputer) {
+    Rewrite *r = &recomputer->rewrite;
+    int32_t owner = recomputer->owners[r->at];
+    for (int i = 0; i < r->node.operand_count && owner != NONE; i++) {
+        NodeId operand = r->old.items[r->at].operands[i];
+        if (operand < recomputer->seed && recomputer->owners[operand] == owner) {
+            if (!recomputer->segments.items[owner].is_copied) {
+                copy_segment(recomputer, &recomputer->segments.items[owner]);
+            }
+            r->operands.items[i] = recomputer->copies[operand];
+        }
+    }
+}
+
+bool recompute(Program *program, Error *error) {
+    Graph *graph = &program->regions[REGION_MICRO];
+    NodeId seed = graph_find(graph, OP_SEED);
+    if (!program->settings.recompute.count || seed == NONE) {
+        return true;
+    }
+    Recomputer recomputer = {
+        .seed = seed,
+        .owners = new_id_map(program->arena, graph->count),
+        .copies = new_id_map(program->arena, graph->count),
+    };
+    recomputer.rewrite = rewrite_begin(program, graph);
+    if (!find_segments(&recomputer, program, error)) {
+        return false;
+    }
+    while (rewrite_next(&recomputer.rewrite)) {
+        if (recomputer.rewrite.at > seed) {
+            use_copies(&recomputer);
+        }
+    }
+    return true;
+}

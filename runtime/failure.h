@@ -16,6 +16,10 @@ typedef struct {
 #define REFUSE(failure, ...) FAIL_AS(failure, AMPC_INVALID_ARGUMENT, __VA_ARGS__)
 #define OUT_OF_MEMORY(failure) FAIL_AS(failure, AMPC_OUT_OF_MEMORY, "out of memory")
 
+static inline void clear_errno(void) {
+    errno = 0;
+}
+
 static inline bool file_status(bool succeeded, Failure *failure) {
     if (!succeeded) {
         failure->status = errno == ENOMEM ? AMPC_OUT_OF_MEMORY : AMPC_BAD_FILE;
@@ -24,4 +28,4 @@ static inline bool file_status(bool succeeded, Failure *failure) {
 }
 
 // Gives a status to a call that reads or writes a file, and that knows only `failure->error`.
-#define FILE_CALL(failure, call) (errno = 0, file_status(call, failure))
+#define FILE_CALL(failure, call) (clear_errno(), file_status(call, failure))

@@ -3,12 +3,13 @@
 #include <assert.h>
 #include <inttypes.h>
 
-static_assert((int)OUTCOME_APPLIED == AMPC_OUTCOME_APPLIED &&
-                  (int)OUTCOME_OVERFLOW == AMPC_OUTCOME_OVERFLOW &&
-                  (int)OUTCOME_NONFINITE_LOSS == AMPC_OUTCOME_NONFINITE_LOSS &&
-                  (int)OUTCOME_EMPTY == AMPC_OUTCOME_EMPTY &&
-                  (int)OUTCOME_BAD_INDEX == AMPC_OUTCOME_BAD_INDEX,
-              "the device writes the API's numbers");
+#define ASSERT_SAME_NUMBER(a, b) \
+    static_assert((a) - (b) == 0, "the device writes the API's numbers")
+ASSERT_SAME_NUMBER(OUTCOME_APPLIED, AMPC_OUTCOME_APPLIED);
+ASSERT_SAME_NUMBER(OUTCOME_OVERFLOW, AMPC_OUTCOME_OVERFLOW);
+ASSERT_SAME_NUMBER(OUTCOME_NONFINITE_LOSS, AMPC_OUTCOME_NONFINITE_LOSS);
+ASSERT_SAME_NUMBER(OUTCOME_EMPTY, AMPC_OUTCOME_EMPTY);
+ASSERT_SAME_NUMBER(OUTCOME_BAD_INDEX, AMPC_OUTCOME_BAD_INDEX);
 
 typedef struct {
     const StepSite *site; // NULL while all is well.

@@ -107,7 +107,7 @@ bool stored_tensor_convert(const StoredTensor *tensor, int64_t first, int64_t co
         memcpy(result, source, (size_t)(count * dtype_size(dtype)));
         return true;
     }
-    if (dtype == DTYPE_F32 && (type == STORED_F16 || type == STORED_BF16)) {
+    if (result && dtype == DTYPE_F32 && (type == STORED_F16 || type == STORED_BF16)) {
         widen(source, count, type == STORED_F16 ? float_from_f16 : float_from_bf16, result);
         return true;
     }

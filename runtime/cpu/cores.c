@@ -11,12 +11,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-
 // Reads the number that is a file's word 0 or 1. Gives 0 for a missing file and for "max".
-static int64_t read_number(const char *root, const char *group, const char *name, int word) {
+static int64_t read_number(const char *folder, const char *name, int word) {
     char path[2 * PATH_MAX];
-    snprintf(path, sizeof path, "%s%s/%s", root, group, name);
+    snprintf(path, sizeof path, "%s/%s", folder, name);
     FILE *stream = fopen(path, "re");
     if (!stream) {
         return 0;
@@ -27,16 +25,17 @@ static int64_t read_number(const char *root, const char *group, const char *name
     return found ? strtoll(words[word], NULL, 10) : 0;
 }
 
-static int64_t limit_by_group(int64_t cores, const char *group, bool is_unified) {
-    int64_t quota = is_unified ? read_number(CGROUP_ROOT, group, "cpu.max", 0)
-                               : read_number(CGROUP_ROOT "/cpu", group, "cpu.cfs_quota_us", 0);
-    int64_t period = is_unified ? read_number(CGROUP_ROOT, group, "cpu.max", 1)
-                                : read_number(CGROUP_ROOT "/cpu", group, "cpu.cfs_period_us", 0);
-    return quota > 0 && period > 0 ? min_of(cores, ceil_divide(quota, period)) : cores;
+static int limit_by_group(int cores, const char *root, const char *group, bool is_unified) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s%s%s", root, is_unified ? "" : "/cpu", group);
+    int64_t quota = read_number(folder, is_unified ? "cpu.max" : "cpu.cfs_quota_us", 0);
+    int64_t period = is_unified ? read_number(folder, "cpu.max", 1)
+                                : read_number(folder, "cpu.cfs_period_us", 0);
+    return quota > 0 && period > 0 ? (int)min_of(cores, ceil_divide(quota, period)) : cores;
 }
 
 // A line is "NUMBER:CONTROLLERS:GROUP", with no controllers in the unified hierarchy.
-static int64_t limit_by_line(int64_t cores, char *line) {
+static int limit_by_line(int cores, const char *root, char *line) {
     strsep(&line, ":");
     const char *controllers = strsep(&line, ":");
     char *group = strsep(&line, "\n");
@@ -46,7 +45,19 @@ static int64_t limit_by_line(int64_t cores, char *line) {
     // The group's ancestors limit it too, and inside a container only the root may be visible.
     for (char *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
         *end = '\0';
-        cores = limit_by_group(cores, group, *controllers == '\0');
+        cores = limit_by_group(cores, root, group, *controllers == '\0');
+    }
+    return cores;
+}
+
+int cores_within_quota(int cores, const char *membership, const char *root) {
+    FILE *groups = fopen(membership, "re");
+    if (groups) {
+        char line[PATH_MAX / 2];
+        while (fgets(line, sizeof line, groups)) {
+            cores = limit_by_line(cores, root, line);
+        }
+        fclose(groups);
     }
     return cores;
 }
@@ -56,13 +67,5 @@ int usable_cores(void) {
     int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : sysconf(_SC_NPROCESSORS_ONLN);
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    if (groups) {
-        char line[PATH_MAX];
-        while (fgets(line, sizeof line, groups)) {
-            cores = limit_by_line(cores, line);
-        }
-        fclose(groups);
-    }
-    return (int)max_of(cores, 1);
+    return cores_within_quota((int)max_of(cores, 1), "/proc/self/cgroup", "/sys/fs/cgroup");
 }

@@ -2,11 +2,12 @@
 #include "runtime/cpu/pool.h"
 
 #include "runtime/cpu/cores.h"
-#include "tests/support/check.h"
+#include "tests/runtime/fixtures.h"
 
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -96,4 +97,26 @@ Test(pool, counts_only_the_cores_that_it_may_use) {
     CPU_SET(sched_getcpu(), &one);
     CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
     CHECK_INTEGER(usable_cores(), 1);
+}
+
+Test(pool, keeps_to_the_tightest_quota, .init = enter_folder, .fini = leave_folder) {
+    // Each row adds or replaces a file. Only the hierarchies' roots exist, as in a container.
+    static const struct {
+        const char *name, *text;
+        int cores;
+    } steps[] = {
+        {"membership", "0::/pod/container\n", 64},
+        {"cpu.max", "max 100000\n", 64},
+        {"cpu.max", "850000 100000\n", 9},
+        {"membership", "4:memory:/\n1:cpu,cpuacct:/docker/hidden\n", 64},
+        {"cpu.cfs_period_us", "100000\n", 64},
+        {"cpu.cfs_quota_us", "-1\n", 64},
+        {"cpu.cfs_quota_us", "50000\n", 1},
+    };
+    CHECK(symlink(".", "cpu") == 0 && cores_within_quota(64, "membership", ".") == 64);
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        Error error;
+        CHECK(file_write(steps[i].name, steps[i].text, strlen(steps[i].text), &error));
+        CHECK_INTEGER(cores_within_quota(64, "membership", "."), steps[i].cores);
+    }
 }

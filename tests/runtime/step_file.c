@@ -27,6 +27,12 @@ Test(step_file, refuses_every_cut_and_a_flipped_bit_in_every_byte) {
     free(step.bytes);
 }
 
+typedef struct {
+    const void *field;
+    size_t size;
+    int64_t value;
+} Edit;
+
 Test(step_file, refuses_a_malformed_plan_under_a_right_checksum) {
     Step step = model_compile(classifier_model, (Setup){.device = "auto"});
     StepFile file = parse(step);
@@ -36,12 +42,8 @@ Test(step_file, refuses_a_malformed_plan_under_a_right_checksum) {
     const StepVariable *x = step_find_variable(&file, "x", "", "");
     const StepVariable *weight = step_find_variable(&file, "fc1.weight", "", "");
     CHECK(cuda->gemms.count > 0 && file.sites.count > 0 && cpu->arguments.items->is_address);
-#define EDIT(field, value) {&(field), sizeof(field), value}
-    const struct {
-        const void *field;
-        size_t size;
-        int64_t value;
-    } edits[] = {
+#define EDIT(field, value) ((Edit){&(field), sizeof(field), value})
+    const Edit edits[] = {
         EDIT(((const StepSection *)file.source.items)[-1].size, -8),
         EDIT(((const StepSection *)file.program)[-1].tag, 99),
         EDIT(((const StepSourceEntry *)file.source.items)->text_size, -1),

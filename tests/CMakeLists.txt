@@ -1,3 +1,6 @@
+# The simulated GPU needs no Criterion; its own tests are in tests/gpusim/tests.
+add_subdirectory(gpusim)
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
 if(NOT CRITERION_FOUND)
@@ -18,6 +21,7 @@ function(ampc_test name)
     HAVE_GPUSIM=$<BOOL:${CUDAToolkit_FOUND}>)
   if(TEST_GPUSIM AND CUDAToolkit_FOUND)
     set(launcher ${PROJECT_BINARY_DIR}/gpusim)
+    add_dependencies(test_${name} gpusim)
   endif()
   add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:test_${name}>)
   # Criterion exits with 0 after a leak unless the sanitizer aborts.
@@ -25,7 +29,8 @@ function(ampc_test name)
   set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "Tested: 0 ")
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt gpusim/*/CMakeLists.txt)
+list(REMOVE_ITEM suites ${CMAKE_CURRENT_SOURCE_DIR}/gpusim/CMakeLists.txt)
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})

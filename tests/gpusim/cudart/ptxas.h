@@ -1,0 +1,11 @@
+// The real assembler's opinion of a module.
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+// Returns what `ptxas -v` prints for a chip, or NULL with its complaint. What it accepts is cached
+// on disk.
+const char *ptxas_assemble(Arena *arena, const char *text, int capability, Error *error);
+// The registers of a kernel's thread in such a report, or 0.
+int ptxas_registers(Arena *arena, const char *report, const char *kernel);

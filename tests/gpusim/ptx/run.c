@@ -1,0 +1,260 @@
+// Runs a launch: its blocks one at a time, and their warps from barrier to barrier, both in a
+// shuffled order. The lanes of a warp that stand at the earliest instruction run together.
+#include "base/integer.h"
+#include "tests/gpusim/ptx/warp.h"
+
+#include <string.h>
+
+void warp_fault(const Warp *warp, Mask lanes, cudaError_t status, const char *format, ...) {
+    Block *block = warp->block;
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = arena_format_list(&block->arena, format, arguments);
+    va_end(arguments);
+    device_fault(status, "kernel %s, line %d (%s), block (%u,%u,%u), thread %u: %s",
+                 block->launch->entry->name, warp->instruction->line, warp->instruction->name,
+                 block->index[0], block->index[1], block->index[2],
+                 warp->first_thread + (uint32_t)__builtin_ctz(lanes), message);
+    longjmp(block->faulted, 1);
+}
+
+void warp_schedule(Warp *warp) {
+    EACH_IN(lane, warp->active) {
+        warp->places[lane] = warp->next;
+    }
+    Mask waiting = warp->live & ~warp->at_barrier;
+    warp->next = warp->rejoin = INT32_MAX;
+    EACH_IN(lane, waiting & ~warp->stalled) {
+        warp->next = warp->places[lane] < warp->next ? warp->places[lane] : warp->next;
+    }
+    warp->active = 0;
+    EACH_IN(lane, waiting) {
+        int32_t place = warp->places[lane];
+        if (place == warp->next) {
+            warp->active |= 1U << lane;
+        } else if (place > warp->next && place < warp->rejoin) {
+            warp->rejoin = place;
+        }
+    }
+    warp->stalled &= ~warp->active;
+}
+
+void warp_jump(Warp *warp, Mask mask, int32_t target) {
+    if (++warp->branches > simulator.options.branches) {
+        warp_fault(warp, mask, cudaErrorLaunchTimeout,
+                   "it does not end; does it wait for another block or warp?");
+    }
+    if (mask == warp->live) {
+        warp->next = target;
+        return;
+    }
+    EACH_IN(lane, mask) {
+        warp->places[lane] = target;
+    }
+    warp->active &= ~mask;
+    warp->rejoin = 0;
+}
+
+static void run_warp(Warp *warp) {
+    const Instruction *code = warp->block->launch->entry->code.items;
+    int64_t count = 0;
+    for (warp_schedule(warp); warp->active; warp_schedule(warp)) {
+        while (warp->next < warp->rejoin) {
+            const Instruction *instruction = warp->instruction = &code[warp->next++];
+            Mask mask = warp->active;
+            count += __builtin_popcount(mask);
+            if (instruction->guard != SLOT_SINK) {
+                require_written(warp, instruction->guard, mask, "the guard");
+                mask &= warp_test(warp, instruction->guard, instruction->guard_negated);
+            }
+            if (mask) {
+                instruction->execute(warp, instruction, mask);
+            }
+        }
+    }
+    simulator.counters.instructions += count;
+    if (warp->stalled) {
+        warp->instruction = &code[warp->places[__builtin_ctz(warp->stalled)]];
+        warp_fault(warp, warp->stalled, cudaErrorLaunchFailure,
+                   "it waits for lanes of its warp that never come here");
+    }
+}
+
+static int32_t local_count(const Block *block) {
+    return block->launch->entry->local.count;
+}
+
+static int32_t shared_count(const Block *block) {
+    return block->launch->entry->shared.count;
+}
+
+// When stamps run out, all history goes, which can hide a race but never invent one.
+static Stamp next_epoch(Block *block) {
+    if (!stamps_remain()) {
+        stamps_restart();
+        for (int32_t i = 0; i < shared_count(block) + local_count(block); i++) {
+            shadow_forget(&block->shared[i]);
+        }
+        Stamp start = stamps_next_epoch();
+        *block->observer = (Observer){start, start, start, start, start, start, NULL, 0, 0};
+        block->releases.count = block->observed = block->acquired = 0;
+        for (int32_t i = 0; i < block->warp_count; i++) {
+            block->warps[i].observer = *block->observer;
+            block->warps[i].fence.lanes = 0;
+        }
+    }
+    return stamps_next_epoch();
+}
+
+void warp_advance(Warp *warp) {
+    warp->observer.now = next_epoch(warp->block);
+}
+
+static Region create_region(Arena *arena, Variable variable, uint64_t copies) {
+    uint64_t size = variable.size * copies;
+    return (Region){variable.address,          size,
+                    NEW(arena, uint8_t, size), NEW(arena, Stamp, size),
+                    NEW(arena, Stamp, size),   false};
+}
+
+static void create_memories(Block *block) {
+    const Entry *entry = block->launch->entry;
+    block->shared = NEW(&block->arena, Region, shared_count(block) + local_count(block));
+    block->local = block->shared + shared_count(block);
+    for (int32_t i = 0; i < shared_count(block); i++) {
+        Variable variable = entry->shared.items[i];
+        variable.size = i == 0 ? block->launch->dynamic_shared_bytes : variable.size;
+        block->shared[i] = create_region(&block->arena, variable, 1);
+    }
+    for (int32_t i = 0; i < local_count(block); i++) {
+        block->local[i] = create_region(&block->arena, entry->local.items[i], block->threads);
+    }
+}
+
+// Without barriers each warp ends before the next begins, so one set of registers serves all.
+static void create_warps(Block *block) {
+    const Entry *entry = block->launch->entry;
+    block->warps = NEW(&block->arena, Warp, block->warp_count);
+    for (int32_t i = 0; i < block->warp_count; i++) {
+        Warp *warp = &block->warps[i];
+        if (i == 0 || entry->has_barrier) {
+            warp->registers = NEW(&block->arena, Lanes, entry->register_count);
+            warp->unwritten = NEW(&block->arena, Mask, entry->register_count);
+        } else {
+            *warp = block->warps[0];
+        }
+        warp->block = block;
+        warp->constants = entry->constants.items;
+        warp->first_thread = (uint32_t)i * WARP_SIZE;
+        warp->all = (Mask)low_bits((int)(block->threads - warp->first_thread));
+    }
+}
+
+static void start_warp(Warp *warp) {
+    const Launch *launch = warp->block->launch;
+    const uint32_t *extents = launch->block;
+    Lanes *registers = warp->registers;
+    memset(warp->unwritten, 0xff, (size_t)launch->entry->register_count * sizeof(Mask));
+    memset(warp->unwritten, 0, SPECIAL_SLOTS * sizeof(Mask));
+    uint32_t first = warp->first_thread;
+    uint32_t thread[3] = {first % extents[0], first / extents[0] % extents[1],
+                          first / extents[0] / extents[1]};
+    EACH_LANE(lane) {
+        for (int axis = 0; axis < 3; axis++) {
+            registers[SLOT_TID + axis].at[lane] = thread[axis];
+            registers[SLOT_NTID + axis].at[lane] = extents[axis];
+            registers[SLOT_CTAID + axis].at[lane] = warp->block->index[axis];
+            registers[SLOT_NCTAID + axis].at[lane] = launch->grid[axis];
+        }
+        registers[SLOT_LANEID].at[lane] = (uint64_t)lane;
+        registers[SLOT_DYNAMIC_SHARED_SIZE].at[lane] = launch->dynamic_shared_bytes;
+        for (int axis = 0; axis < 3 && ++thread[axis] == extents[axis]; axis++) {
+            thread[axis] = 0;
+        }
+        warp->groups[lane] = 0;
+    }
+    warp->live = warp->active = warp->all;
+    warp->stalled = warp->at_barrier = warp->fence.lanes = 0;
+    warp->next = warp->transfers.count = 0;
+    warp->branches = 0;
+}
+
+// Visits 0..count in steps of a stride that shares no factor with it.
+typedef struct {
+    uint64_t count, stride, at;
+} Shuffle;
+
+static Shuffle shuffle_start(uint64_t count) {
+    Shuffle shuffle = {count, simulator_random() % count, 0};
+    shuffle.at = simulator_random() % count;
+    while (common_divisor((int64_t)shuffle.stride, (int64_t)count) != 1) {
+        shuffle.stride++;
+    }
+    return shuffle;
+}
+
+static uint64_t shuffle_next(Shuffle *shuffle) {
+    return shuffle->at = (shuffle->at + shuffle->stride) % shuffle->count;
+}
+
+// Runs every warp up to its next barrier, and returns whether any stopped at one.
+static bool run_phase(Block *block, bool first) {
+    Stamp start = next_epoch(block);
+    Observer *observer = block->observer;
+    observer->block = first ? start : observer->block;
+    observer->phase = observer->warp = observer->now = start;
+    bool waiting = false;
+    Shuffle shuffle = shuffle_start((uint64_t)block->warp_count);
+    for (int32_t i = 0; i < block->warp_count; i++) {
+        Warp *warp = &block->warps[shuffle_next(&shuffle)];
+        if (first) {
+            start_warp(warp);
+        }
+        warp->observer = *observer;
+        run_warp(warp);
+        waiting |= warp->at_barrier != 0;
+    }
+    return waiting;
+}
+
+static void run_block(Block *block) {
+    for (int32_t i = 0; i < shared_count(block) + local_count(block); i++) {
+        const Region *region = &block->shared[i];
+        memset(region->data, POISON, region->size);
+        memset(region->writers, STAMP_UNWRITTEN, region->size * sizeof(Stamp));
+        memset(region->readers, STAMP_UNWRITTEN, region->size * sizeof(Stamp));
+    }
+    block->observed = block->acquired = 0;
+    for (bool first = true; run_phase(block, first); first = false) {
+        barrier_complete(block);
+    }
+}
+
+static void run_blocks(Block *block) {
+    if (setjmp(block->faulted)) {
+        return;
+    }
+    const uint32_t *grid = block->launch->grid;
+    Shuffle shuffle = shuffle_start((uint64_t)grid[0] * grid[1] * grid[2]);
+    for (uint64_t i = 0; i < shuffle.count; i++) {
+        uint64_t number = shuffle_next(&shuffle);
+        for (int axis = 0; axis < 3; axis++) {
+            block->index[axis] = (uint32_t)(number % grid[axis]);
+            number /= grid[axis];
+        }
+        run_block(block);
+    }
+}
+
+void launch_run(const Launch *launch, Observer *observer) {
+    uint32_t threads = launch->block[0] * launch->block[1] * launch->block[2];
+    Block block = {.launch = launch,
+                   .observer = observer,
+                   .threads = threads,
+                   .warp_count = (int32_t)ceil_divide(threads, WARP_SIZE)};
+    create_memories(&block);
+    create_warps(&block);
+    run_blocks(&block);
+    arena_release(&block.arena);
+    simulator.counters.kernels_run++;
+}

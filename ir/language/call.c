@@ -248,6 +248,7 @@ static NodeId expand_backward(Expander *expander, const Call *call, NodeId value
     Frame *caller = expander->frame;
     Frame frame = callee_frame(expander, call, call->function->backward);
     frame.purpose = PURPOSE_BACKWARD;
+    frame.place.function = arena_format(expander->arena, "backward %s", call->name);
     expander->frame = &frame;
     bind_arguments(expander, arguments);
     pair_gradients(expander, call, run_routine(expander), &operands);

@@ -3,6 +3,7 @@
 #include "ir/language/expander.h"
 
 static Value evaluate_string(Expander *expander, const Expression *string) {
+    count_steps(expander, 2);
     Text text = {.arena = expander->arena};
     for (int32_t i = 0; i < string->parts.count && text.length <= MAX_STRING_BYTES; i++) {
         Value value = evaluate_expression(expander, string->parts.items[i].expression);

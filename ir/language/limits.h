@@ -1,5 +1,5 @@
-// What a model may ask of the front end. Within these bounds it ends in seconds, and neither the
-// stack nor 2 GiB of memory run out. docs/language.md lists them.
+// What a model may ask of the front end, so that its time, memory and stack are bounded.
+// docs/language.md lists them.
 #pragma once
 
 enum {

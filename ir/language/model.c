@@ -198,6 +198,7 @@ static const Source *open_import(Loader *loader, const Statement *import, const 
 static void add_import(Loader *loader, const Statement *import) {
     Arena *arena = loader->expander->arena;
     const char *name = simplify_path(arena, beside(arena, import->source->name, import->name.text));
+    count_steps(loader->expander, (int64_t)strlen(name));
     if (table_get(&loader->loaded, name, strlen(name)) != NONE) {
         return;
     }

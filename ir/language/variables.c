@@ -174,7 +174,6 @@ void store_state(Expander *expander, const Statement *statement) {
     Value value = evaluate_expression(expander, statement->value);
     move_to(expander, statement->offset);
     Type type = variable_at(expander, id)->type;
-    const char *what = arena_format(expander->arena, "the value for '%s'", statement->name.text);
     // The integer types are numbered from the narrowest, and before the reals.
     if (value.kind == VALUE_TENSOR && !dtype_is_real(type.dtype) &&
         type_at(expander, value.node).dtype > type.dtype) {
@@ -185,7 +184,7 @@ void store_state(Expander *expander, const Statement *statement) {
             type_name(type_at(expander, value.node)).text, statement->name.text,
             type_name(type).text);
     }
-    NodeId node = fit_value(expander, value, type, what);
+    NodeId node = fit_value(expander, value, type, "the stored value");
     if (dtype_is_real(type.dtype)) {
         node = build_unary(builder_of(expander), OP_DETACH, node);
     }

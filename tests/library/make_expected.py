@@ -1,0 +1,216 @@
+"""Writes expected.txt: what PyTorch and timm give for the cases of against_pytorch.c.
+
+Run it as `python make_expected.py > expected.txt`, with torch and timm installed.
+"""
+
+from collections.abc import Callable
+
+import timm
+import torch
+from timm.optim import Lamb, Lion
+from torch import Tensor, nn
+from torch.nn import functional
+
+Tensors = list[tuple[str, Tensor]]
+STEPS = 3
+
+
+def wave(name: str, shape: torch.Size | list[int]) -> Tensor:
+    """The values that a parameter starts from. The test computes the same."""
+    at = torch.arange(torch.Size(shape).numel(), dtype=torch.float64)
+    return torch.sin(0.7 * at * at + sum(name.encode())).reshape(shape).float().double()
+
+
+def probe(like: Tensor) -> Tensor:
+    return torch.cos(torch.arange(like.numel(), dtype=torch.float64)).reshape(like.shape)
+
+
+def show(tensors: Tensors) -> None:
+    for name, tensor in tensors:
+        shape = ",".join(map(str, tensor.shape))
+        print(
+            name,
+            f"f32[{shape}]",
+            f"{(tensor * probe(tensor)).sum().item():.9g}",
+            f"{tensor.abs().sum().item():.9g}",
+        )
+    print()
+
+
+def layer(text: str, function: Callable[..., Tensor], **shapes: list[int]) -> None:
+    """Shows the output in evaluation, then the gradients and statistics of one training step."""
+    inputs = {name: wave(name, shape).requires_grad_() for name, shape in shapes.items()}
+    module = function.double() if isinstance(function, nn.Module) else nn.Module()
+    for name, parameter in module.named_parameters():
+        parameter.data = wave(name, parameter.shape)
+    for name, shape in shapes.items():
+        print(f"param {name} = zeros({shape})")
+    print(f"const steps = 1\nfn model() {{ return {text} }}\nfn rule(p, g, lr) {{ return g }}\n=")
+    module.eval()
+    output = function(*inputs.values())
+    module.train()
+    y = function(*inputs.values())
+    (y * probe(y)).sum().backward()
+    named = [*inputs.items(), *module.named_parameters()]
+    gradients = [(name, tensor.grad) for name, tensor in named if tensor.grad is not None]
+    statistics = [item for item in module.named_buffers() if item[1].is_floating_point()]
+    show([("ampc.output.y", output), *gradients, *statistics])
+
+
+def optimizer(text: str, kind: Callable[..., torch.optim.Optimizer], **options: object) -> None:
+    """Shows a parameter and its optimizer state after a few steps."""
+    print(f"param x = zeros([3, 4])\nconst steps = {STEPS}\nfn model() {{ return sin(3 * x) }}")
+    print(f"fn rule(p, g, lr) {{ return {text} }}\n=")
+    x = wave("x", [3, 4]).requires_grad_()
+    rule = kind([x], lr=0.1, **options)
+    for _ in range(STEPS):
+        rule.zero_grad()
+        (torch.sin(3 * x) * probe(x)).sum().backward()
+        rule.step()
+    states = [(f"ampc.optimizer.x.{n}", t) for n, t in rule.state[x].items() if n != "step"]
+    show([("x", x), *states])
+
+
+class Lora(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lora_A = nn.Linear(5, 2, bias=False)
+        self.lora_B = nn.Linear(2, 4, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.lora_B(self.lora_A(x)) * 6 / 2
+
+
+class Embedding(nn.Embedding):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(torch.arange(6).reshape(2, 3) % 4) * x
+
+
+class FrozenNorm(nn.BatchNorm1d):
+    def train(self, mode: bool = True) -> "FrozenNorm":
+        return super().train(False)
+
+
+def rope(x: Tensor) -> Tensor:
+    """Rotates the complex numbers x[i] + j x[i + width / 2]."""
+    angle = torch.outer(torch.arange(5.0), 100 ** (-torch.arange(0.0, 6, 2) / 6)).double()
+    turned = torch.complex(x[..., :3], x[..., 3:]) * torch.exp(1j * angle)
+    return torch.cat([turned.real, turned.imag], -1)
+
+
+def activations() -> None:
+    x = [3, 5]
+    layer("relu(x - x[0, 0])", lambda x: functional.relu(x - x[0, 0]), x=x)
+    layer("gelu(3 * x)", lambda x: functional.gelu(3 * x), x=x)
+    layer("gelu_tanh(3 * x)", lambda x: functional.gelu(3 * x, approximate="tanh"), x=x)
+    layer("silu(3 * x)", lambda x: functional.silu(3 * x), x=x)
+    layer("silu(200 * x)", lambda x: functional.silu(200 * x), x=x)
+    layer("sigmoid(3 * x)", lambda x: torch.sigmoid(3 * x), x=x)
+    layer("softmax(3 * x, 0)", lambda x: torch.softmax(3 * x, 0), x=x)
+    layer("log_softmax(200 * x)", lambda x: torch.log_softmax(200 * x, -1), x=x)
+    layer("x * sign(x) + x // 0.3", lambda x: x * x.sign() + x.detach() // 0.3, x=x)
+    layer("mean(roll(x, 2, 1) * x, 0)", lambda x: (x.roll(2, 1) * x).mean(0), x=x)
+
+
+def layers() -> None:
+    layer("linear(x, 4)", nn.Linear(5, 4), x=[2, 3, 5])
+    layer("linear(x, 4, bias=false)", nn.Linear(5, 4, bias=False), x=[5])
+    layer("embedding(reshape(arange(6), [2, 3]) % 4, 5, 2) * x", Embedding(5, 2), x=[2])
+    layer("lora(x, 4, 2, 6)", Lora(), x=[3, 5])
+    layer("layer_norm(x)", nn.LayerNorm(5), x=[2, 3, 5])
+    layer("rms_norm(x)", nn.RMSNorm(5, eps=1e-6), x=[2, 3, 5])
+    layer("batch_norm(x)", nn.BatchNorm1d(5), x=[4, 5])
+    layer("batch_norm(x, 0.1, 0.3, sync=true)", nn.BatchNorm2d(3, 0.1, 0.3), x=[2, 3, 2, 4])
+    layer("batch_norm(x, frozen=true)", FrozenNorm(3), x=[2, 3, 4])
+
+
+def convolutions() -> None:
+    x = [2, 4, 7, 6]
+    layer("conv2d(x, 3, 3)", nn.Conv2d(4, 3, 3), x=x)
+    layer(
+        "conv2d(x, 6, [3, 2], [2, 1], [1, 2], [1, 3], 2)",
+        nn.Conv2d(4, 6, (3, 2), (2, 1), (1, 2), (1, 3), 2),
+        x=x,
+    )
+    layer(
+        "conv2d(x, 4, 3, 2, 1, groups=4, bias=false)",
+        nn.Conv2d(4, 4, 3, 2, 1, groups=4, bias=False),
+        x=x,
+    )
+    layer("conv1d(x, 6, 3, 2, 2, 2, 2)", nn.Conv1d(4, 6, 3, 2, 2, 2, 2), x=[2, 4, 9])
+    layer("max_pool2d(x, 2)", nn.MaxPool2d(2), x=x)
+    layer("max_pool2d(x - 2, 3, 2, 1)", lambda x: functional.max_pool2d(x - 2, 3, 2, 1), x=x)
+    layer("avg_pool2d(x, [3, 2], padding=1)", nn.AvgPool2d((3, 2), padding=1), x=x)
+
+
+def attentions() -> None:
+    attend = functional.scaled_dot_product_attention
+    q, kv = [2, 4, 3, 6], [2, 2, 5, 6]
+    layer(
+        "attention(q, k, v, causal=true)", lambda *qkv: attend(*qkv, is_causal=True), q=q, k=q, v=q
+    )
+    layer(
+        "attention(q, k, v, causal=true)",
+        lambda *qkv: attend(*qkv, is_causal=True, enable_gqa=True),
+        q=q,
+        k=kv,
+        v=[2, 2, 5, 2],
+    )
+    layer(
+        "attention(q, k, v, bias=b)",
+        lambda *qkvb: attend(*qkvb, enable_gqa=True),
+        q=q,
+        k=kv,
+        v=kv,
+        b=[4, 3, 5],
+    )
+    mask = (torch.arange(3) > 0)[:, None].expand(3, 3)
+    layer(
+        "attention(q, k, v, bias=where(arange(3)[:, none] > 0, 0, -inf))",
+        lambda q, k, v: attend(q, k, v, mask),
+        q=q,
+        k=q,
+        v=q,
+    )
+    layer("rope(x, 100)", rope, x=[2, 5, 6])
+
+
+def losses() -> None:
+    def entropy(x: Tensor, target: Tensor, smoothing: float = 0) -> Tensor:
+        return functional.cross_entropy(x, target, reduction="none", label_smoothing=smoothing)
+
+    x, label = [4, 5], torch.arange(4)
+    layer("cross_entropy(200 * x, arange(4))", lambda x: entropy(200 * x, label), x=x)
+    layer("cross_entropy(x, arange(4), 0.2)", lambda x: entropy(x, label, 0.2), x=x)
+    layer(
+        "cross_entropy(x, softmax(t), 0.2)", lambda x, t: entropy(x, t.softmax(-1), 0.2), x=x, t=x
+    )
+    masked = torch.where(label == 1, -100, label)
+    layer("masked_cross_entropy(x, arange(4), 1, 0.2)[0]", lambda x: entropy(x, masked, 0.2), x=x)
+
+
+def optimizers() -> None:
+    optim = torch.optim
+    optimizer("sgd(p, g, lr, weight_decay=0.1)", optim.SGD, weight_decay=0.1)
+    optimizer("sgd(p, g, lr, 0.9)", optim.SGD, momentum=0.9)
+    optimizer(
+        "sgd(p, g, lr, 0.9, true, 0.1)", optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1
+    )
+    optimizer("adam(p, g, lr)", optim.Adam)
+    optimizer(
+        "adam(p, g, lr, 0, 0.99999, 0.1, 0.2)",
+        optim.Adam,
+        betas=(0.0, 0.99999),
+        eps=0.1,
+        weight_decay=0.2,
+    )
+    optimizer("adamw(p, g, lr)", optim.AdamW)
+    optimizer("lion(p, g, lr, weight_decay=0.1)", Lion, weight_decay=0.1)
+    optimizer("lamb(p, g, lr)", Lamb, max_grad_norm=None)
+    optimizer("lamb(p, g, lr, weight_decay=0)", Lamb, max_grad_norm=None, weight_decay=0)
+
+
+if __name__ == "__main__":
+    print(f"# By make_expected.py, with torch {torch.__version__} and timm {timm.__version__}.")
+    for group in (activations, layers, convolutions, attentions, losses, optimizers):
+        group()

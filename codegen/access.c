@@ -189,6 +189,22 @@ static LLVMValueRef from_memory(Emitter *emitter, DType dtype, LLVMValueRef valu
     return dtype == DTYPE_BOOL ? LLVMBuildIsNotNull(emitter->unit->builder, value, "") : value;
 }
 
+// A table is read at each use. Hundreds of addresses that were fetched ahead would not fit in
+// registers.
+LLVMValueRef emit_slot(Emitter *emitter, int32_t slot) {
+    if (!emitter->slot_table) {
+        return emitter->slots[slot];
+    }
+    Unit *unit = emitter->unit;
+    LLVMValueRef word =
+        emit_word(unit, register_type(unit, DTYPE_I64, 1), emitter->slot_table, slot);
+    if (!emitter->kernel->slots.items[slot].is_buffer) {
+        return word;
+    }
+    LLVMTypeRef byte = register_type(unit, DTYPE_U8, 1);
+    return LLVMBuildGEP2(unit->builder, byte, emitter->memory, &word, 1, "");
+}
+
 Span slot_span(Emitter *emitter, int32_t slot, LLVMValueRef index, int64_t multiple, int lanes) {
     const Slot *about = &emitter->kernel->slots.items[slot];
     LLVMBuilderRef builder = emitter->unit->builder;
@@ -197,7 +213,7 @@ Span slot_span(Emitter *emitter, int32_t slot, LLVMValueRef index, int64_t multi
     // LLVM feels free to read as far as the alignment reaches, so that must not pass the span.
     int64_t aligned_elements = common_divisor(multiple, lanes);
     return (Span){
-        .address = LLVMBuildGEP2(builder, element, emitter->slots[slot], &index, 1, ""),
+        .address = LLVMBuildGEP2(builder, element, emit_slot(emitter, slot), &index, 1, ""),
         .dtype = about->dtype,
         .lanes = lanes,
         .alignment = common_divisor(aligned_elements * dtype_size(about->dtype), about->alignment),

@@ -10,6 +10,9 @@
 LLVMValueRef emit_index_value(Emitter *emitter, const Value *value);
 LLVMValueRef emit_load(Emitter *emitter, const Value *value);
 
+// Its address, or its number.
+LLVMValueRef emit_slot(Emitter *emitter, int32_t slot);
+
 // Adjacent elements in memory.
 typedef struct {
     LLVMValueRef address;

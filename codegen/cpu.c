@@ -17,7 +17,11 @@ enum {
     // Chains of additions that a core needs to have under way to be busy.
     MOST_CHAINS = 4,
     // A loop with about this many operations keeps a core busy however they depend on each other.
-    BUSY_OPERATIONS = 64,
+    BUSY_OPERATIONS = 40,
+    // A loop with fewer turns overlaps with what comes next, and is not worth more code.
+    FEWEST_TURNS = 8,
+    // See is_long_bookkeeping.
+    MOST_OPTIMISED_SCALARS = 400,
 };
 
 // How a kernel other than a product cuts its rows into units, and those into points.
@@ -103,7 +107,7 @@ static int count_chains(const Emitter *emitter, const Sweep *sweep) {
     int chains = registers ? MOST_CHAINS : 1;
     while (chains > 1 &&
            (chains * operations > BUSY_OPERATIONS || chains * registers > x86->registers / 2 ||
-            (int64_t)chains * x86->lanes * 2 > kernel->columns)) {
+            (int64_t)chains * x86->lanes * FEWEST_TURNS > kernel->columns)) {
         chains /= 2;
     }
     return chains;
@@ -183,11 +187,24 @@ static void emit_units(Emitter *emitter, LLVMValueRef begin, LLVMValueRef end) {
     loop_end(emitter, &units);
 }
 
+// The update's scalars are one point, with a few values for each tensor. That runs in microseconds
+// however it is compiled, but LLVM's scheduler would take quadratic time over its comparisons.
+static bool is_long_bookkeeping(const Kernel *kernel) {
+    unsigned depends = 0;
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        depends |= kernel->values.items[id].depends;
+    }
+    return !depends && kernel->columns == 1 && kernel->values.count > MOST_OPTIMISED_SCALARS;
+}
+
 static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const char *name) {
     LLVMTypeRef pointer = LLVMPointerTypeInContext(unit->context, 0);
     LLVMTypeRef number = register_type(unit, DTYPE_I64, 1);
     LLVMTypeRef parameters[] = {pointer, number, number, pointer};
     LLVMValueRef function = unit_add_entry(unit, name, parameters, COUNT_OF(parameters), 0);
+    if (is_long_bookkeeping(kernel)) {
+        unit_skip_optimising(unit, function);
+    }
     Emitter *emitter = emitter_create(arena, unit, kernel);
     for (int32_t i = 0; i < kernel->slots.count; i++) {
         LLVMTypeRef type = kernel->slots.items[i].is_buffer ? pointer : number;

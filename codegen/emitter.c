@@ -176,7 +176,7 @@ static LLVMValueRef emit_from_inputs(Emitter *emitter, const Value *value) {
     case VALUE_CONSTANT:
         return emit_constant(emitter->unit, value->dtype, value->constant, 1);
     case VALUE_ARGUMENT:
-        return emitter->slots[value->slot];
+        return emit_slot(emitter, value->slot);
     case VALUE_INDEX:
         return emit_index_value(emitter, value);
     case VALUE_LOAD:
@@ -207,11 +207,7 @@ static void emit_serial_loop(Emitter *emitter, const Task *tasks, int32_t count)
                                   emit_number(emitter, tasks->extent), 1, (Carried){totals, count});
     emitter_set_serial(emitter, loop.counter);
     for (int32_t i = 0; i < count; i++) {
-        const Value *value = value_at(emitter, tasks[i].id);
-        ValueId operand = value->operands[0];
-        LLVMValueRef element =
-            is_vector(totals[i]) ? emit_lanes(emitter, operand) : emit_value(emitter, operand);
-        totals[i] = reduction_combine(emitter, value, totals[i], element);
+        totals[i] = reduction_gather(emitter, value_at(emitter, tasks[i].id), totals[i]);
     }
     loop_end(emitter, &loop);
     for (int32_t i = 0; i < count; i++) {

@@ -36,7 +36,10 @@ typedef struct {
     Unit *unit;
     const Kernel *kernel;
     LLVMTypeRef index_type; // i32 on the GPU unless the kernel is wide; else i64.
-    LLVMValueRef *slots;    // The driver sets each to a pointer, or to an i64 for a number.
+    // The driver sets each of `slots` to a pointer, or to an i64 for a number. Or it gives their
+    // words in a table, where a buffer is an offset from `memory`.
+    LLVMValueRef *slots;
+    LLVMValueRef slot_table, memory;
     Point point;
 
     // The rest is the emitter's own.

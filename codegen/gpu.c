@@ -77,11 +77,11 @@ static void emit_direct_entry(Driver *driver, const Entry *entry, const char *na
     }
     LLVMValueRef function = unit_add_entry(unit, name, types, (unsigned)count + 1, entry->threads);
     Emitter *emitter = emitter_create(driver->target->arena, unit, body->kernel);
-    LLVMValueRef *parameters = NEW(emitter->arena, LLVMValueRef, count + 1);
-    LLVMGetParams(function, parameters);
-    emitter->slots = parameters;
-    gpu_emit_kernel(emitter, body->deal, entry->threads, emit_block_number(unit),
-                    parameters[count]);
+    for (int32_t i = 0; i < count; i++) {
+        emitter->slots[i] = LLVMGetParam(function, (unsigned)i);
+    }
+    LLVMValueRef rows = LLVMGetParam(function, (unsigned)count);
+    gpu_emit_kernel(emitter, body->deal, entry->threads, emit_block_number(unit), rows);
     LLVMBuildRetVoid(unit->builder);
 }
 
@@ -100,18 +100,6 @@ static LLVMValueRef find_call(Unit *unit, LLVMValueRef table, int32_t calls, LLV
         found = choose(unit, has_begun, probe, found);
     }
     return found;
-}
-
-static void fetch_slots(Emitter *emitter, LLVMValueRef memory, LLVMValueRef slots) {
-    Unit *unit = emitter->unit;
-    LLVMTypeRef byte = register_type(unit, DTYPE_U8, 1);
-    for (int32_t i = 0; i < emitter->kernel->slots.count; i++) {
-        LLVMValueRef slot = emit_word(unit, register_type(unit, DTYPE_I64, 1), slots, i);
-        if (emitter->kernel->slots.items[i].is_buffer) {
-            slot = LLVMBuildGEP2(unit->builder, byte, memory, &slot, 1, "");
-        }
-        emitter->slots[i] = slot;
-    }
 }
 
 // Takes the block of memory, and the table.
@@ -141,7 +129,8 @@ static void emit_table_entry(Driver *driver, const Entry *entry, const char *nam
             choice = LLVMBuildSwitch(unit->builder, which, start, (unsigned)entry->bodies.count);
         }
         LLVMPositionBuilderAtEnd(unit->builder, start);
-        fetch_slots(emitter, LLVMGetParam(function, 0), slots);
+        emitter->slot_table = slots;
+        emitter->memory = LLVMGetParam(function, 0);
         gpu_emit_kernel(emitter, body->deal, entry->threads, block, rows);
         LLVMBuildRetVoid(unit->builder);
     }

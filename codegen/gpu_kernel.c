@@ -11,8 +11,8 @@
 #include <assert.h>
 
 enum {
-    // 128 bits of 16-bit elements, which is the widest access.
-    MOST_LANES = 8,
+    // The widest access.
+    VECTOR_BYTES = 16,
     // With fewer threads than about this, a large GPU has processors that stand idle.
     BUSY_THREADS = 1 << 15,
     // The longest rows that one thread keeps in its registers, and that one warp sweeps.
@@ -24,9 +24,28 @@ enum {
     SHARED_SPACE = 3,
 };
 
+// A thread takes one vector of the elements that make most of the traffic, counting any as 16 or 32
+// bits. With two vectors each, a warp's access would use only half of every sector that it touches.
+static int64_t lanes_of_vector(const Kernel *kernel) {
+    int64_t bytes[2] = {0}; // Of a point, in narrow elements and in wide ones.
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        const Value *value = &kernel->values.items[id];
+        if (value->kind == VALUE_LOAD && (value->depends & ON_COLUMN) &&
+            value->depends != ON_COLUMN) {
+            bytes[dtype_size(value->dtype) > 2] += dtype_size(value->dtype);
+        }
+    }
+    for (int32_t i = 0; i < kernel->writes.count; i++) {
+        const Write *write = &kernel->writes.items[i];
+        int64_t size = write->per_row ? 0 : dtype_size(kernel->slots.items[write->slot].dtype);
+        bytes[size > 2] += size;
+    }
+    return VECTOR_BYTES / (bytes[0] > bytes[1] ? 2 : 4);
+}
+
 Deal gpu_deal(const Kernel *kernel, int64_t points) {
     int64_t columns = kernel->columns;
-    int lanes = (int)common_divisor(columns, MOST_LANES);
+    int lanes = (int)common_divisor(columns, lanes_of_vector(kernel));
     if (kernel->kind != KERNEL_ROW) {
         while (lanes > 1 && points / lanes < BUSY_THREADS) {
             lanes /= 2;

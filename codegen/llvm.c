@@ -90,6 +90,11 @@ static void set_flag(const Unit *unit, LLVMValueRef function, const char *name) 
                             LLVMCreateEnumAttribute(unit->context, kind, 0));
 }
 
+void unit_skip_optimising(const Unit *unit, LLVMValueRef function) {
+    set_flag(unit, function, "noinline");
+    set_flag(unit, function, "optnone");
+}
+
 // LLVM 19 reads the annotation and LLVM 22 the attribute. Each ignores the other.
 static void limit_threads(const Unit *unit, LLVMValueRef kernel, int threads) {
     LLVMValueRef count = LLVMConstInt(LLVMInt32TypeInContext(unit->context), (unsigned)threads, 0);

@@ -29,6 +29,8 @@ void unit_close(Unit *unit);
 // it is a kernel for blocks of `threads` threads.
 LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameters, unsigned count,
                             int threads);
+// Has the function compiled as it stands, in time that is linear in its size.
+void unit_skip_optimising(const Unit *unit, LLVMValueRef function);
 // Calls an intrinsic, such as "llvm.fma", that is overloaded on `types`.
 LLVMValueRef unit_intrinsic(Unit *unit, const char *name, LLVMTypeRef *types, unsigned type_count,
                             LLVMValueRef *arguments, unsigned count);

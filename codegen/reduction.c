@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/instructions.h"
 
 #include <assert.h>
 #include <math.h>
@@ -54,6 +55,35 @@ LLVMValueRef reduction_combine(Emitter *emitter, const Value *reduction, LLVMVal
                             reduction->dtype, reduction->dtype);
 }
 
+static bool is_widened_single(const Kernel *kernel, ValueId id) {
+    const Value *value = &kernel->values.items[id];
+    return value->kind == VALUE_APPLY && value->op == OP_CAST && value->dtype == DTYPE_F64 &&
+           kernel->values.items[value->operands[0]].dtype == DTYPE_F32;
+}
+
+// A product of two f32 is exact in f64, so a fused multiply-add gives the same bits. That saves a
+// third of a norm's f64 operations, which most GPUs do slowly.
+static bool sums_exact_products(const Kernel *kernel, const Value *reduction) {
+    const Value *element = &kernel->values.items[reduction->operands[0]];
+    return reduction->op == OP_ADD && element->kind == VALUE_APPLY && element->op == OP_MULTIPLY &&
+           is_widened_single(kernel, element->operands[0]) &&
+           is_widened_single(kernel, element->operands[1]);
+}
+
+LLVMValueRef reduction_gather(Emitter *emitter, const Value *reduction, LLVMValueRef total) {
+    const Kernel *kernel = emitter->kernel;
+    int lanes = total && !is_vector(total) ? 1 : emitter->point.lanes;
+    if (total && count_lanes(total) == lanes && sums_exact_products(kernel, reduction)) {
+        const ValueId *factors = kernel->values.items[reduction->operands[0]].operands;
+        LLVMValueRef left = emit_splat(emitter->unit, emit_value(emitter, factors[0]), lanes);
+        LLVMValueRef right = emit_splat(emitter->unit, emit_value(emitter, factors[1]), lanes);
+        return fused(emitter->unit, left, right, total);
+    }
+    LLVMValueRef element =
+        emit_splat(emitter->unit, emit_value(emitter, reduction->operands[0]), lanes);
+    return total ? reduction_combine(emitter, reduction, total, element) : element;
+}
+
 LLVMValueRef reduction_fold(Emitter *emitter, const Value *reduction, LLVMValueRef vector) {
     while (is_vector(vector)) {
         int half = 1;
@@ -85,9 +115,7 @@ const Value *sweep_reduction(const Emitter *emitter, const Sweep *sweep, int32_t
 
 void sweep_point(Emitter *emitter, const Sweep *sweep, LLVMValueRef *totals) {
     for (int32_t i = 0; i < sweep->reductions.count; i++) {
-        const Value *reduction = sweep_reduction(emitter, sweep, i);
-        LLVMValueRef element = emit_lanes(emitter, reduction->operands[0]);
-        totals[i] = totals[i] ? reduction_combine(emitter, reduction, totals[i], element) : element;
+        totals[i] = reduction_gather(emitter, sweep_reduction(emitter, sweep, i), totals[i]);
     }
     if (sweep->number == emitter->kernel->sweeps - 1) {
         emit_point(emitter);

@@ -9,6 +9,9 @@ LLVMValueRef reduction_identity(const Emitter *emitter, const Value *reduction, 
 // `element` may have fewer lanes than `total`, and then leaves the others as they are.
 LLVMValueRef reduction_combine(Emitter *emitter, const Value *reduction, LLVMValueRef total,
                                LLVMValueRef element);
+// Combines the reduction's operand at the current point into `total`, which may be NULL at first.
+// A scalar total takes a scalar operand, once.
+LLVMValueRef reduction_gather(Emitter *emitter, const Value *reduction, LLVMValueRef total);
 // Combines all the lanes into a scalar.
 LLVMValueRef reduction_fold(Emitter *emitter, const Value *reduction, LLVMValueRef vector);
 

@@ -1,4 +1,2 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-if(sources)
-  ampc_test(codegen SOURCES ${sources} LIBRARIES ampc_codegen ampc_runtime)
-endif()
+ampc_test(codegen GPUSIM SOURCES ${sources} LIBRARIES test_support)

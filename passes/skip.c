@@ -70,7 +70,8 @@ static Checks test_gradients(Rewrite *r) {
             left--;
         }
     }
-    builder->origin = NULL;
+    // The norms come before the verdict too, so that one sweep serves them and the tests.
+    rewrite_through_last(r, OP_NORM);
     return tests;
 }
 

@@ -1,0 +1,178 @@
+// What fusion and the memory plan achieve, in counts and bytes.
+#include "base/integer.h"
+#include "tests/passes/lowering.h"
+
+#include <string.h>
+
+static const char residual[] =
+    "const batch = 512\nconst layers = 2\nconst width = 256\n"
+    "input x : f32[batch, width]\ninput label : i32[batch]\n"
+    "fn block(h) {\n  return h + linear@down(gelu(linear@up(layer_norm@norm(h), 4 * width)), "
+    "width)\n}\n"
+    "forward {\n  h = x\n  for i in 0..layers {\n    h = block@h.{i}(h)\n  }\n"
+    "  loss = cross_entropy(linear@head(h, 100), label)\n}\n"
+    "optimizer (p, g, lr) {\n  return adamw(p, g, lr)\n}\n"
+    "train {\n  accumulate = 2\n  clip = by_norm(1)\n  lr = 0.1\n}\n";
+
+static const PlanOptions for_cpu = {.fuse = true};
+static const PlanOptions for_gpu = {.fuse = true, .library_gemms = true};
+
+static int count_calls(const Plan *plan, ListKind list, KernelKind kind, int64_t columns) {
+    int count = 0;
+    for (int at = 0; at < plan->lists[list].count; at++) {
+        const Wave *wave = &plan->lists[list].items[at];
+        for (int i = 0; i < wave->calls.count; i++) {
+            const Kernel *kernel = plan->kernels.items[wave->calls.items[i].kernel];
+            count += kernel->kind == kind && kernel->columns == columns;
+        }
+    }
+    return count;
+}
+
+static double bytes_per_parameter(const Plan *plan) {
+    int64_t bytes = 0;
+    for (int at = 0; at < plan->lists[LIST_CLOSE].count; at++) {
+        const Wave *wave = &plan->lists[LIST_CLOSE].items[at];
+        for (int i = 0; i < wave->calls.count; i++) {
+            bytes += wave->calls.items[i].bytes;
+        }
+    }
+    int64_t parameters = 0;
+    for (VariableId id = 0; id < plan->program->variables.count; id++) {
+        const Variable *variable = &plan->program->variables.items[id];
+        parameters += variable->trained ? type_elements(variable->type) : 0;
+    }
+    return (double)bytes / (double)parameters;
+}
+
+Test(plan, the_update_is_two_sweeps) {
+    // The first reads the gradient. The second reads it with the weight and two moments, and writes
+    // those three and the 16-bit copy.
+    const struct {
+        const char *define;
+        double bytes;
+    } cases[] = {{NULL, 34},
+                 {"clip=none", 34},
+                 {"clip=by_norm(1, order=inf)", 34},
+                 {"clip=by_value(1)", 34},
+                 {"ema=0.9", 42},
+                 {"master_weights=false", 28},
+                 {"precision=f32", 32}};
+    Arena arena = {0};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        CHECK_NEAR(
+            bytes_per_parameter(plan_create(lowered(&arena, residual, cases[i].define), for_gpu)),
+            cases[i].bytes, 0.05);
+    }
+    arena_release(&arena);
+}
+
+Test(plan, depth_adds_neither_update_launches_nor_layer_kernels) {
+    Arena arena = {0};
+    const Plan *shallow = plan_create(lowered(&arena, residual, "layers=3"), for_gpu);
+    const Plan *deep = plan_create(lowered(&arena, residual, "layers=30"), for_gpu);
+    CHECK_INTEGER(deep->lists[LIST_CLOSE].count, shallow->lists[LIST_CLOSE].count);
+    CHECK_INTEGER(deep->kernels.count, shallow->kernels.count);
+    arena_release(&arena);
+}
+
+Test(plan, a_norm_or_a_cross_entropy_with_its_gradient_is_one_kernel) {
+    Arena arena = {0};
+    const Plan *plan = plan_create(lowered(&arena, residual, NULL), for_gpu);
+    CHECK_INTEGER(count_calls(plan, LIST_NEXT, KERNEL_ROW, 100), 1);
+    // Two forward, and one backward: the input needs no gradient.
+    CHECK_INTEGER(count_calls(plan, LIST_NEXT, KERNEL_ROW, 256), 3);
+    arena_release(&arena);
+}
+
+Test(plan, products_add_weight_gradients_to_their_accumulators) {
+    Arena arena = {0};
+    const Plan *plan = plan_create(lowered(&arena, residual, NULL), for_gpu);
+    for (int list = LIST_FIRST; list <= LIST_NEXT; list++) {
+        int direct = 0;
+        for (int at = 0; at < plan->lists[list].count; at++) {
+            const Wave *wave = &plan->lists[list].items[at];
+            for (int i = 0; i < wave->gemms.count; i++) {
+                bool is_direct =
+                    wave->gemms.items[i].result.buffer < plan->program->variables.count;
+                CHECK(wave->gemms.items[i].accumulates == (is_direct && list == LIST_NEXT));
+                direct += is_direct;
+            }
+        }
+        CHECK_INTEGER(direct, 5);
+    }
+    arena_release(&arena);
+}
+
+static int64_t activation_bytes(const Plan *plan) {
+    int64_t end = 0;
+    for (VariableId id = 0; id < plan->program->variables.count; id++) {
+        end = max_of(end, plan->buffers.items[id].offset + plan->buffers.items[id].bytes);
+    }
+    return plan->memory_bytes - end;
+}
+
+Test(plan, recomputing_at_least_halves_the_activations) {
+    Arena arena = {0};
+    const char *deep = arena_format(&arena, "%s", residual);
+    *strchr(strstr(deep, "layers ="), '2') = '9';
+    int64_t kept = activation_bytes(plan_create(lowered(&arena, deep, NULL), for_gpu));
+    int64_t rebuilt =
+        activation_bytes(plan_create(lowered(&arena, deep, "recompute=[\"h.*\"]"), for_gpu));
+    CHECK(2 * rebuilt <= kept);
+    arena_release(&arena);
+}
+
+typedef struct {
+    int first, last; // Waves; `last` is 0 for a buffer that the list does not use.
+} Life;
+
+static void note_use(Life *lives, BufferId id, int wave) {
+    if (id != NONE) {
+        lives[id] = (Life){lives[id].last ? lives[id].first : wave + 1, wave + 1};
+    }
+}
+
+static void check_no_overlap(Arena *arena, const Plan *plan, const LaunchList *list) {
+    Life *lives = NEW(arena, Life, plan->buffers.count);
+    for (int at = 0; at < list->count; at++) {
+        const Wave *wave = &list->items[at];
+        for (int i = 0; i < wave->calls.count; i++) {
+            const Call *call = &wave->calls.items[i];
+            for (int slot = 0; slot < plan->kernels.items[call->kernel]->slots.count; slot++) {
+                note_use(lives, call->arguments[slot].buffer, at);
+            }
+        }
+        for (int i = 0; i < wave->gemms.count; i++) {
+            note_use(lives, wave->gemms.items[i].left.buffer, at);
+            note_use(lives, wave->gemms.items[i].right.buffer, at);
+            note_use(lives, wave->gemms.items[i].result.buffer, at);
+        }
+    }
+    for (VariableId id = 0; id < plan->program->variables.count; id++) {
+        lives[id] = (Life){1, list->count + 1};
+    }
+    for (BufferId a = 0; a < plan->buffers.count; a++) {
+        Buffer one = plan->buffers.items[a];
+        CHECK(one.offset + one.bytes <= plan->memory_bytes);
+        for (BufferId b = 0; b < a && lives[a].last; b++) {
+            Buffer other = plan->buffers.items[b];
+            bool at_once = lives[b].last >= lives[a].first && lives[a].last >= lives[b].first;
+            CHECK(!at_once || one.offset >= other.offset + other.bytes ||
+                  other.offset >= one.offset + one.bytes);
+        }
+    }
+}
+
+Test(plan, live_buffers_never_overlap) {
+    Arena arena = {0};
+    const Program *program = lowered(&arena, residual, "recompute=[\"h.1\"]");
+    const PlanOptions options[] = {for_cpu, for_gpu, {0}, {.library_gemms = true}};
+    for (int i = 0; i < COUNT_OF(options); i++) {
+        const Plan *plan = plan_create(program, options[i]);
+        for (int list = 0; list < LIST_COUNT; list++) {
+            check_no_overlap(&arena, plan, &plan->lists[list]);
+        }
+    }
+    arena_release(&arena);
+}

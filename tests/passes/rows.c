@@ -1,0 +1,73 @@
+// When a micro-batch may be short, and which hand-written gradients are accepted.
+#include "base/integer.h"
+#include "tests/passes/lowering.h"
+
+static const char *model_with(Arena *arena, const char *functions, const char *loss) {
+    return arena_format(arena,
+                        "const batch = 4\ninput x : f32[batch, 6]\nparam w = ones([6])\n%s\n"
+                        "forward {\n  h = x * w\n  loss = %s\n}\n"
+                        "optimizer (p, g, lr) {\n  return sgd(p, g, lr)\n}\ntrain {\n  lr = 1\n}\n",
+                        functions, loss);
+}
+
+Test(rows, are_followed_to_the_loss) {
+    static const char functions[] =
+        "fn centre(h) {\n  real = reshape(arange(batch) < rows, [batch, 1])\n"
+        "  return h - sum(where(real, h, 0), 0) / rows\n}\n"
+        "fn careless(h) {\n  return h - mean(h, 0)\n}\n"
+        "fn scaled(h, by) {\n  return h * by\n}\n"
+        "backward scaled(h, by, grad) {\n  return grad * by, sum(grad * h, 0)\n}";
+    static const struct {
+        const char *loss, *reason;
+    } cases[] = {
+        {"sum(h, 1)", NULL},
+        {"transpose(h)[1:]", NULL},
+        {"max(reshape(h, [-1, 3]), 1)", NULL},
+        {"matmul(transpose(reshape(h, [batch, 2, 3])), reshape(h, [batch, 2, 3]))", NULL},
+        {"take(w, cast(h, i32))", NULL},
+        {"concat([h, roll(h, 1, 1)], 1)", NULL},
+        {"batch_norm(h)", NULL},
+        {"centre(h)", NULL},
+        {"scaled(h, w)", NULL},
+        {"careless(h)", "its rows meet in a function that never reads `rows` (test.ir:9)"},
+        {"careless(centre(h))", "its rows meet"},
+        {"matmul(h, transpose(h))", "its rows meet"},
+        {"h + roll(h, 1, 0)", "its rows meet"},
+        {"sum(reshape(h, [3, 8]), 1)", "its rows meet"},
+        {"sum(h) / rows", "cannot be followed to the loss"},
+    };
+    Arena arena = {0};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *reason =
+            lowered(&arena, model_with(&arena, functions, cases[i].loss), NULL)->needs_full_rows;
+        CHECK_CONTAINS(reason ? reason : "may be short",
+                       cases[i].reason ? cases[i].reason : "may be short");
+    }
+    arena_release(&arena);
+}
+
+Test(backward, must_be_linear_in_its_gradient) {
+    static const struct {
+        const char *result, *message;
+    } cases[] = {
+        {"where(h > 0, grad / h - sum(grad, 1, keep=true), 0)", NULL},
+        {"zeros(shape(h))", NULL},
+        {"minimum(grad, 1)",
+         "test.ir:8:10: error: this `minimum` makes the backward function non-linear"},
+        {"grad * grad", "`multiply` makes the backward function non-linear"},
+        {"grad + 1", "`add` makes the backward function non-linear"},
+        {"h / grad", "`divide` makes the backward function non-linear"},
+        {"sign(grad)", "non-linear"},
+        {"2 * h", "does not depend on `grad`"},
+    };
+    Arena arena = {0};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *functions = arena_format(
+            &arena, "fn f(h) {\n  return h * h\n}\nbackward f(h, grad) {\n  return %s\n}",
+            cases[i].result);
+        Error error = {"accepted"};
+        try_lowering(&arena, model_with(&arena, functions, "f(h)"), NULL, STAGE_SIMPLIFY, &error);
+        CHECK_CONTAINS(error.message, cases[i].message ? cases[i].message : "accepted");
+    }
+    arena_release(&arena);
+}

@@ -70,7 +70,9 @@ static NodeId *find_gates(Arena *arena, const Graph *graph) {
         }
         for (int i = 0; i < node->operand_count && gates[id] != NONE; i++) {
             NodeId operand = node->operands[i];
-            gates[operand] = operand > gates[id] ? gates[id] : gates[operand];
+            if (operand > gates[id]) {
+                gates[operand] = (NodeId)max_of(gates[operand], gates[id]);
+            }
         }
     }
     return gates;

@@ -169,11 +169,13 @@ static void defer_effect(Builder *builder, const Node *effect, ListKind list, Pe
     *pending = (Pending){true, value, condition, effect->origin};
 }
 
-// A store that read a variable itself could see another store's value. Its `detach` is a copy.
+// A store that read a variable itself could see another store's value, and one that shared a
+// constant would be tied to the others that do. So each gets a copy, as a `detach`.
 static void isolate_stores(Program *program, Graph *graph) {
     for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
         for (int i = 0; r.node.op == OP_STORE && i < r.node.operand_count; i++) {
-            if (node_at(&r.builder, skip_reshapes(graph, r.node.operands[i]))->op == OP_LOAD) {
+            Op source = node_at(&r.builder, skip_reshapes(graph, r.node.operands[i]))->op;
+            if (source == OP_LOAD || source == OP_CONSTANT) {
                 r.operands.items[i] = build_unary(&r.builder, OP_DETACH, r.node.operands[i]);
             }
         }

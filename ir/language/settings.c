@@ -88,15 +88,16 @@ static Clip read_clip(Expander *expander, Value value) {
     return value.kind == VALUE_CLIP ? *value.clip : (Clip){.kind = CLIP_NONE};
 }
 
-static NodeId read_lr(Expander *expander, Value value) {
+// A setting that may vary with `step`. Only a compile-time value can be held to its range.
+static void check_scalar(Expander *expander, Value value, const char *what, double most,
+                         const char *range) {
     Type type = value_type(expander, value);
     if (!is_numeric(value) || type.rank || type.dtype == DTYPE_BOOL) {
-        refuse_value(expander, value, "'lr'", "a number, or a tensor of rank 0");
+        refuse_value(expander, value, what, "a number, or a tensor of rank 0");
     }
-    if (is_number(value) && !(number_as_real(value) >= 0 && number_as_real(value) <= FLT_MAX)) {
-        refuse_value(expander, value, "'lr'", "finite and not negative");
+    if (is_number(value) && !(number_as_real(value) >= 0 && number_as_real(value) <= most)) {
+        refuse_value(expander, value, what, range);
     }
-    return convert_value(expander, value, DTYPE_F32, "'lr'");
 }
 
 // Marks the parameters that one of the globs fits.
@@ -129,13 +130,7 @@ static void read_ema(Expander *expander, Value value) {
     if (value.kind == VALUE_NONE) {
         return;
     }
-    Type type = value_type(expander, value);
-    if (!is_numeric(value) || type.rank || type.dtype == DTYPE_BOOL) {
-        refuse_value(expander, value, "'ema'", "none, a number, or a tensor of rank 0");
-    }
-    if (is_number(value) && !(number_as_real(value) >= 0 && number_as_real(value) <= 1)) {
-        refuse_value(expander, value, "'ema'", "a decay from 0 to 1");
-    }
+    check_scalar(expander, value, "'ema'", 1, "a decay from 0 to 1");
     if (expander->model.optimizer) {
         NodeId decay = convert_value(expander, value, DTYPE_F64, "'ema'");
         VariableId report = program_add_variable(expander->program, REPORT_EMA_DECAY, ROLE_REPORT,
@@ -154,12 +149,6 @@ static void read_recompute(Expander *expander, Value value) {
     settings->recompute_origin = builder_of(expander)->origin;
 }
 
-static void refuse_if(Expander *expander, bool is_asked, const char *feature) {
-    if (is_asked) {
-        fail_here(expander, "this release does not support %s", feature);
-    }
-}
-
 static void read_setting(Expander *expander, Setting setting, Value value, NodeId *lr) {
     Settings *settings = &expander->program->settings;
     const char *what = arena_format(expander->arena, "'%s'", setting_name(setting));
@@ -171,7 +160,8 @@ static void read_setting(Expander *expander, Setting setting, Value value, NodeI
         settings->accumulate = expect_within(expander, value, what, 1, INT32_MAX);
         break;
     case SETTING_LR:
-        *lr = read_lr(expander, value);
+        check_scalar(expander, value, what, FLT_MAX, "finite and not negative");
+        *lr = convert_value(expander, value, DTYPE_F32, what);
         break;
     case SETTING_LOSS_SCALE:
         settings->loss_scale = read_loss_scale(expander, value);
@@ -196,8 +186,9 @@ static void read_setting(Expander *expander, Setting setting, Value value, NodeI
         read_recompute(expander, value);
         break;
     case SETTING_OPTIMIZER_SHARDS:
-        refuse_if(expander, expect_within(expander, value, what, 1, INT32_MAX) > 1,
-                  "'optimizer_shards' above 1");
+        if (expect_within(expander, value, what, 1, INT32_MAX) > 1) {
+            fail_here(expander, "this release does not support 'optimizer_shards' above 1");
+        }
         break;
     case SETTING_MAX_SKIPS:
         settings->max_skips = expect_within(expander, value, what, 1, INT32_MAX);

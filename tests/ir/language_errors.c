@@ -264,6 +264,9 @@ Test(language, refuses_incomplete_programs) {
         {"forward { loss = 1 }" TRAINS, "the model has no parameter to train"},
         {"optimizer (p, g) { }", "three arguments"},
         {INPUTS "forward { loss = w }\noptimizer (p, g, lr) { return p }", "'lr' is missing"},
+        {INPUTS
+         "forward { loss = w }\ntrain { master_weights = false }\ntrain { precision = f32 }" TRAINS,
+         "needs the precision f16 or bf16"},
         {"train { acumulate = 1 }", "unknown setting 'acumulate'; did you mean 'accumulate'?"},
         {"train { lr = 1 }\ntrain { lr = 2 }", "'lr' is declared twice"},
     };
@@ -323,9 +326,10 @@ Test(language, refuses_bad_settings_and_defines) {
         {"trainable=\"*\"", "'trainable' must be a list"},
         {"trainable=[\"*\", \"v*\"]", "the glob \"v*\" fits no parameter"},
         {"trainable=[]", "no trainable parameter"},
-        {"ema=0.9", "this release does not support 'ema'"},
-        {"master_weights=false", "this release does not support"},
-        {"recompute=[\"*\"]", "this release does not support"},
+        {"ema=2", "'ema' must be a decay from 0 to 1"},
+        {"ema=w", "'ema' must be a number, or a tensor of rank 0"},
+        {"master_weights=0", "'master_weights' must be true or false"},
+        {"recompute=[1]", "a glob must be a string"},
         {"optimizer_shards=2", "this release does not support"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {

@@ -292,6 +292,9 @@ void decode_instruction(Parser *parser, const char *name, Slot guard, bool guard
     for (int i = 0; i < MAX_SOURCES; i++) {
         instruction.sources[i] = SLOT_ZERO;
     }
+    // There are no 16-bit real literals, so in add.f32.f16 a number is of the first type.
+    bool from_half = template.from == PTX_F16 || template.from == PTX_BF16;
+    PtxType literal_type = from_half ? template.type : template.from;
     int address_count = 0;
     for (int i = 0; i < operands.count; i++) {
         const Operand *operand = &operands.items[i];
@@ -307,7 +310,7 @@ void decode_instruction(Parser *parser, const char *name, Slot guard, bool guard
             }
             instruction.negated |= (uint16_t)(operand->negated << instruction.source_count);
             instruction.sources[instruction.source_count++] =
-                decode_source(parser, operand, instruction.from);
+                decode_source(parser, operand, literal_type);
         }
     }
     parser->entry->has_barrier |= strncmp(name, "bar", 3) == 0;

@@ -100,6 +100,11 @@ static inline int significant_bits(uint64_t a) {
     return a ? 64 - __builtin_clzll(a) : 0;
 }
 
+// The highest bit that differs from the sign, or -1.
+static inline int top_bit(uint64_t a, Width width) {
+    return significant_bits(width.sign && (int64_t)a < 0 ? ~a : a) - 1;
+}
+
 static inline uint64_t looked_up(uint64_t a, uint64_t b, uint64_t c, uint32_t table) {
     uint64_t result = 0;
     for (int row = 0; row < 8; row++) {
@@ -144,7 +149,8 @@ INTEGER(permute_bytes, permuted(b << 32 | a, WORD(2)))
 INTEGER(reverse_bits, reversed(a, bits))
 INTEGER(count_ones, __builtin_popcountll(a))
 INTEGER(count_leading_zeros, bits - significant_bits(a))
-SIZED(find_top_bit, 32, significant_bits(width.sign && (int64_t)a < 0 ? ~a : a) - 1)
+SIZED(find_top_bit, 32, top_bit(a, width))
+SIZED(find_top_shift, 32, top_bit(a, width) < 0 ? -1 : bits - 1 - top_bit(a, width))
 
 // A predicate that is known to be false decides `and`, and a true one `or`, whatever the other is.
 static void combine_predicates(Warp *warp, const Instruction *instruction, Mask mask) {
@@ -309,6 +315,7 @@ const Form integer_forms[] = {
     {"popc", count_ones, "=ss", .types = LONG_BITS},
     {"clz", count_leading_zeros, "=ss", .types = LONG_BITS},
     {"bfind", find_top_bit, "=ss", .types = LONG_INTEGERS},
+    {"bfind.shiftamt", find_top_shift, "=ss", .types = LONG_INTEGERS},
     COMPARISON("eq", BIT_TYPES | INTEGER_TYPES, EQUAL),
     COMPARISON("ne", BIT_TYPES | INTEGER_TYPES, LESS | GREATER),
     COMPARISON("lt", INTEGER_TYPES, LESS),

@@ -24,7 +24,7 @@ KERNEL functions(double (*out)[12], const float *in) {
     y[7] = atanf(x);
     y[8] = exp((double)x);
     y[9] = log(fabs((double)x));
-    y[10] = cos((double)x * 100);
+    y[10] = atan((double)x * 100);
     y[11] = cbrt((double)x);
 }
 

@@ -31,6 +31,7 @@ typedef enum {
     ARGUMENT
 } Limit;
 
+// The kernel has 1 KiB of static shared memory.
 static void launch_limit(const Program *program) {
     const Limit limit = (Limit)program->variant;
     const unsigned extra = fixture.wrong;
@@ -44,7 +45,7 @@ static void launch_limit(const Program *program) {
                                                             : &fixture.device};
     if (limit == OPT_IN_LIMIT || (limit == NO_OPT_IN && !fixture.wrong)) {
         STATUS(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    99 * 1024 + (int)extra),
+                                    98 * 1024 + (int)extra),
                cudaErrorInvalidValue);
     }
     size_t shared = limit == NO_OPT_IN || limit == OPT_IN_LIMIT ? 49153 : 0;
@@ -221,7 +222,7 @@ const Program kernel_programs[] = {
     {"block_size", launch_limit, "outside the limits", .variant = BLOCK_SIZE},
     {"maxntid", launch_limit, "exceeds .maxntid", .variant = MAXNTID},
     {"reqntid", launch_limit, "not .reqntid", .variant = REQNTID},
-    {"no_opt_in", launch_limit, "has opted in to 49152", .variant = NO_OPT_IN},
+    {"no_opt_in", launch_limit, "has opted in to 48128", .variant = NO_OPT_IN},
     {"opt_in_limit", launch_limit, "only 101376 bytes", OPT_IN_LIMIT, .options = "--chip=sm_86"},
     {"argument", launch_limit, "argument 0 does not point", .variant = ARGUMENT},
     {"register_limit", register_limit, "too many threads", .options = "--ptxas=on"},

@@ -32,7 +32,8 @@ typedef struct {
 
 // All that the code of a launch depends on.
 typedef struct {
-    ARRAY(Body) bodies;
+    Body *bodies;
+    int32_t body_count;
     int32_t *call_bodies; // For each call, which body it runs.
     int32_t calls;
     int threads;
@@ -67,7 +68,7 @@ static LLVMValueRef emit_block_number(Unit *unit) {
 // Takes the slots, and then the number of rows.
 static void emit_direct_entry(Driver *driver, const Entry *entry, const char *name) {
     Unit *unit = driver->unit;
-    const Body *body = entry->bodies.items;
+    const Body *body = entry->bodies;
     int32_t count = body->kernel->slots.count;
     LLVMTypeRef *types = NEW(driver->target->arena, LLVMTypeRef, count + 1);
     for (int32_t i = 0; i <= count; i++) {
@@ -119,14 +120,14 @@ static void emit_table_entry(Driver *driver, const Entry *entry, const char *nam
     LLVMValueRef which = emit_word(unit, word, call, CALL_BODY);
 
     LLVMValueRef choice = NULL;
-    for (int32_t i = 0; i < entry->bodies.count; i++) {
-        const Body *body = &entry->bodies.items[i];
+    for (int32_t i = 0; i < entry->body_count; i++) {
+        const Body *body = &entry->bodies[i];
         Emitter *emitter = emitter_create(driver->target->arena, unit, body->kernel);
         LLVMBasicBlockRef start = emit_block(emitter);
         if (choice) {
             LLVMAddCase(choice, whole_of(word, i), start);
         } else {
-            choice = LLVMBuildSwitch(unit->builder, which, start, (unsigned)entry->bodies.count);
+            choice = LLVMBuildSwitch(unit->builder, which, start, (unsigned)entry->body_count);
         }
         LLVMPositionBuilderAtEnd(unit->builder, start);
         emitter->slot_table = slots;
@@ -140,14 +141,14 @@ static uint32_t find_entry(Driver *driver, const Entry *entry) {
     Target *target = driver->target;
     Text key = {.arena = target->arena};
     text_print(&key, "%d %d", entry->calls, entry->threads);
-    for (int32_t i = 0; i < entry->bodies.count; i++) {
-        text_print(&key, " %d:%d", entry->bodies.items[i].id, entry->bodies.items[i].deal.lanes);
+    for (int32_t i = 0; i < entry->body_count; i++) {
+        text_print(&key, " %d:%d", entry->bodies[i].id, entry->bodies[i].deal.lanes);
     }
     int32_t known = table_get(&driver->entries, key.data, key.length);
     if (known != NONE) {
         return (uint32_t)known;
     }
-    const char *form = entry->bodies.count > 1 ? "wave" : kernel_form(entry->bodies.items->kernel);
+    const char *form = entry->body_count > 1 ? "wave" : kernel_form(entry->bodies->kernel);
     uint32_t position = target_add_kernel(target, form);
     table_set(target->arena, &driver->entries, key.data, key.length, (int32_t)position);
     if (entry->has_table) {
@@ -161,8 +162,7 @@ static uint32_t find_entry(Driver *driver, const Entry *entry) {
 // ---- Launches ----
 
 static int64_t count_threads(const Entry *entry, const Wave *wave, int32_t call) {
-    return wave->calls.items[call].rows *
-           entry->bodies.items[entry->call_bodies[call]].deal.row_threads;
+    return wave->calls.items[call].rows * entry->bodies[entry->call_bodies[call]].deal.row_threads;
 }
 
 static int64_t count_blocks(const Entry *entry, const Wave *wave, int32_t call) {
@@ -172,6 +172,7 @@ static int64_t count_blocks(const Entry *entry, const Wave *wave, int32_t call) 
 static Entry describe_entry(const Target *target, const Wave *wave) {
     const Plan *plan = target->plan;
     Entry entry = {.calls = wave->calls.count, .threads = WARP_THREADS};
+    entry.bodies = NEW(target->arena, Body, entry.calls);
     entry.call_bodies = NEW(target->arena, int32_t, entry.calls);
     int64_t points = 0;
     for (int32_t i = 0; i < entry.calls; i++) {
@@ -183,15 +184,15 @@ static Entry describe_entry(const Target *target, const Wave *wave) {
         KernelId id = wave->calls.items[i].kernel;
         if (table_get(&bodies, &id, sizeof id) == NONE) {
             const Kernel *kernel = plan->kernels.items[id];
-            table_set(target->arena, &bodies, &id, sizeof id, entry.bodies.count);
-            PUSH(target->arena, entry.bodies, (Body){id, kernel, gpu_deal(kernel, points)});
+            table_set(target->arena, &bodies, &id, sizeof id, entry.body_count);
+            entry.bodies[entry.body_count++] = (Body){id, kernel, gpu_deal(kernel, points)};
         }
         entry.call_bodies[i] = table_get(&bodies, &id, sizeof id);
         while (entry.threads < min_of(count_threads(&entry, wave, i), BLOCK_THREADS)) {
             entry.threads *= 2;
         }
     }
-    entry.has_table = entry.calls > 1 || entry.bodies.items->kernel->slots.count >= MOST_PARAMETERS;
+    entry.has_table = entry.calls > 1 || entry.bodies->kernel->slots.count >= MOST_PARAMETERS;
     return entry;
 }
 
@@ -204,7 +205,7 @@ static int64_t add_table(Target *target, const Entry *entry, const Wave *wave) {
         words[CALL_ROWS] = wave->calls.items[i].rows;
         text_append(&target->tables, words, sizeof words);
         words[CALL_FIRST_BLOCK] += count_blocks(entry, wave, i);
-        words[CALL_SLOTS] += entry->bodies.items[entry->call_bodies[i]].kernel->slots.count;
+        words[CALL_SLOTS] += entry->bodies[entry->call_bodies[i]].kernel->slots.count;
     }
     for (int32_t i = 0; i < entry->calls; i++) {
         const Call *call = &wave->calls.items[i];
@@ -223,7 +224,7 @@ static bool add_calls(Driver *driver, const Wave *wave, Error *error) {
     for (int32_t i = 0; i < entry.calls; i++) {
         launch.units += count_blocks(&entry, wave, i);
         if (launch.units > INT32_MAX) {
-            return FAIL_AT(error, entry.bodies.items[entry.call_bodies[i]].kernel->origin,
+            return FAIL_AT(error, entry.bodies[entry.call_bodies[i]].kernel->origin,
                            "this needs more than the %d blocks of a CUDA launch; make its tensors "
                            "smaller, or compile with --target cpu",
                            INT32_MAX);

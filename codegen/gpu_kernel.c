@@ -53,7 +53,7 @@ Deal gpu_deal(const Kernel *kernel, int64_t points) {
         return (Deal){lanes, columns / lanes};
     }
     if (columns <= THREAD_COLUMNS) {
-        return (Deal){(int)columns, 1};
+        return (Deal){lanes, 1};
     }
     int64_t threads = columns <= WARP_COLUMNS ? WARP_THREADS : BLOCK_THREADS;
     while (lanes > 1 && columns / lanes < threads) {
@@ -144,9 +144,19 @@ static void fold_block(Emitter *emitter, const Sweep *sweep, LLVMValueRef thread
 
 // ---- Rows ----
 
+// With no loop, what one sweep computes is still in registers for the next.
+static void sweep_short_row(Emitter *emitter, int lanes, const Sweep *sweep, LLVMValueRef *totals) {
+    Scope row = emitter_enter(emitter);
+    for (int64_t column = 0; column < emitter->kernel->columns; column += lanes) {
+        emitter_set_column(emitter, emit_number(emitter, column), lanes, lanes);
+        sweep_point(emitter, sweep, totals);
+    }
+    emitter_leave(emitter, &row);
+}
+
 // Gives the totals of this thread's columns.
-static void sweep_columns(Emitter *emitter, Deal deal, const Sweep *sweep, LLVMValueRef thread,
-                          LLVMValueRef *totals) {
+static void sweep_shared_row(Emitter *emitter, Deal deal, const Sweep *sweep, LLVMValueRef thread,
+                             LLVMValueRef *totals) {
     int64_t columns = emitter->kernel->columns;
     int64_t step = deal.row_threads * deal.lanes;
     int32_t count = sweep->reductions.count;
@@ -169,7 +179,11 @@ static void emit_sweep(Emitter *emitter, Deal deal, int32_t number, LLVMValueRef
     Sweep sweep = sweep_describe(emitter, number);
     int32_t count = sweep.reductions.count;
     LLVMValueRef *totals = NEW(emitter->arena, LLVMValueRef, count);
-    sweep_columns(emitter, deal, &sweep, thread, totals);
+    if (deal.row_threads == 1) {
+        sweep_short_row(emitter, deal.lanes, &sweep, totals);
+    } else {
+        sweep_shared_row(emitter, deal, &sweep, thread, totals);
+    }
     for (int32_t i = 0; i < count; i++) {
         const Value *reduction = sweep_reduction(emitter, &sweep, i);
         totals[i] = reduction_fold(emitter, reduction, totals[i]);

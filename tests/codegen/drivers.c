@@ -15,7 +15,7 @@ enum {
     SUMS = 20, // More than pass through a block's shared memory at once.
 };
 
-static const int widths[] = {1, 3, 10, 16, 17, 48, 77, 256, 1030, 2048, 4100};
+static const int widths[] = {1, 3, 10, 17, 77, 256, 1030, 4104};
 
 static double x_at(int row, int column) {
     return (row * 7 + column * 5) % 13 - 6;

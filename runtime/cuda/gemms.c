@@ -111,9 +111,14 @@ static bool ask_heuristic(const Gemms *gemms, GemmPlan *plan, cublasLtMatmulPref
                           Failure *failure) {
     cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
     int count = 0;
-    if (!CUBLAS_CALL(&gemms->gpu->cuda, failure, cublasLtMatmulAlgoGetHeuristic, gemms->handle,
-                     plan->product, plan->a, plan->b, plan->d, plan->d, preference, CANDIDATES,
-                     candidates, &count)) {
+    const Cuda *cuda = &gemms->gpu->cuda;
+    cublasStatus_t result = cuda->cublasLtMatmulAlgoGetHeuristic(
+        gemms->handle, plan->product, plan->a, plan->b, plan->d, plan->d, preference, CANDIDATES,
+        candidates, &count);
+    // It has two ways to say that it has nothing.
+    if (result == CUBLAS_STATUS_NOT_SUPPORTED) {
+        count = 0;
+    } else if (!cublas_check(cuda, result, "cublasLtMatmulAlgoGetHeuristic", failure)) {
         return false;
     }
     for (int i = 0; i < count; i++) {

@@ -1,6 +1,8 @@
 // How the CUDA device uses CUDA, as the simulator counts it.
 #include "tests/runtime/fixtures.h"
 
+#include "runtime/device.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -107,4 +109,68 @@ Test(cuda, each_failed_call_gives_an_error_and_leaks_nothing) {
     }
     CHECK_INTEGER(simulator_counters().injected_failures, calls);
     free(step.bytes);
+}
+
+Test(cuda, says_what_the_machine_lacks_and_auto_takes_the_cpu) {
+    static const struct {
+        const char *option, *lacking, *normal;
+        ampc_status status;
+        const char *cause;
+    } cases[] = {
+        {"devices", "0", "1", AMPC_NO_DEVICE, "no GPU was found"},
+        {"driver", "11080", "0", AMPC_NO_DEVICE, "driver is too old: it supports CUDA 11.8"},
+        {"chip", "sm_75", "sm_80", AMPC_NO_DEVICE,
+         "7.5, and the step needs 8.0; for 7.5, recompile"},
+        {"memory", "100", "1000000000", AMPC_OUT_OF_MEMORY, "needs 1 MiB on GPU 0"},
+        {"heuristics", "empty", "normal", AMPC_NO_DEVICE, "cuBLASLt has no kernel"},
+        {"heuristics", "unsupported", "normal", AMPC_NO_DEVICE, "cuBLASLt has no kernel"},
+    };
+    Setup automatic = {"auto", .defines = {"precision=bf16"}};
+    Step step = model_compile(classifier_model, automatic);
+    ampc_trainer *trainer;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        simulator_set(cases[i].option, cases[i].lacking);
+        CHECK_FAILS(step_try_open(step, on_cuda, &trainer), cases[i].status, cases[i].cause);
+        trainer = step_open(step, automatic);
+        ampc_info info = AMPC_INFO_INIT;
+        CHECK_OK(ampc_get_info(trainer, &info));
+        CHECK(strcmp(info.device, "cpu") == 0 && simulator_counters().live_objects == 0);
+        CHECK_CONTAINS(info.description, cases[i].cause);
+        ampc_close(trainer);
+        simulator_set(cases[i].option, cases[i].normal);
+    }
+    CHECK_FAILS(step_try_open(step, (Setup){.device = "cuda:1"}, &trainer), AMPC_NO_DEVICE,
+                "there is no GPU 1");
+    ampc_close(step_open(step, (Setup){.device = "cuda:0"}));
+    free(step.bytes);
+}
+
+Test(cuda, any_order_of_execution_gives_the_same_reports) {
+    Step step = model_compile(sum_model, on_cuda);
+    const char *orders[] = {"eager", "random", "lazy"};
+    for (int order = 0; order < COUNT_OF(orders); order++) {
+        simulator_set("order", orders[order]);
+        ampc_trainer *trainer = step_open(step, on_cuda);
+        ampc_report report = AMPC_REPORT_INIT;
+        for (int window = 1; report.window < 20; window++) {
+            CHECK_OK(train_on(trainer, window));
+            for (int64_t last = report.window; !ampc_next_report(trainer, &report); last++) {
+                CHECK(report.window == last + 1 && report.metrics[0] == (double)report.window);
+            }
+            CHECK(window - report.window <= WINDOWS_AHEAD);
+        }
+        ampc_close(trainer);
+    }
+    free(step.bytes);
+}
+
+Test(cuda, a_fault_on_the_gpu_stays_and_still_lets_it_close) {
+    ampc_trainer *trainer = model_open(sum_model, on_cuda);
+    CHECK_OK(train_on(trainer, 1));
+    simulator_set("fault-call", "2");
+    CHECK_FAILS(ampc_wait(trainer), AMPC_DEVICE_FAILED, "cudaErrorIllegalAddress");
+    simulator_set("fault-call", "0");
+    CHECK_FAILS(ampc_flush(trainer), AMPC_DEVICE_FAILED, "cudaStreamSynchronize failed");
+    ampc_close(trainer);
+    CHECK_INTEGER(simulator_counters().live_objects, 0);
 }

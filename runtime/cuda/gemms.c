@@ -143,8 +143,8 @@ static bool make_plan(const Gemms *gemms, GemmPlan *plan, Failure *failure) {
     }
     bool made = state_preferences(gemms, key, preference, failure) &&
                 ask_heuristic(gemms, plan, preference, failure);
-    cuda->cublasLtMatmulPreferenceDestroy(preference);
-    return made;
+    cublasStatus_t destroyed = cuda->cublasLtMatmulPreferenceDestroy(preference);
+    return made && cublas_check(cuda, destroyed, "cublasLtMatmulPreferenceDestroy", failure);
 }
 
 bool gemms_launch(const Gemms *gemms, size_t index, Failure *failure) {

@@ -52,10 +52,8 @@ static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failu
     bool captured = recorded && cuda_check(cuda, ended, "cudaStreamEndCapture", failure) &&
                     CUDA_CALL(cuda, failure, cudaGraphInstantiate, executable, graph, 0) &&
                     CUDA_CALL(cuda, failure, cudaGraphUpload, *executable, stream);
-    if (graph) {
-        cuda->cudaGraphDestroy(graph);
-    }
-    return captured;
+    cudaError_t destroyed = graph ? cuda->cudaGraphDestroy(graph) : cudaSuccess;
+    return captured && cuda_check(cuda, destroyed, "cudaGraphDestroy", failure);
 }
 
 // Whether stepping can come to run this, and it holds any work.

@@ -41,7 +41,11 @@ Test(step_file, refuses_a_malformed_plan_under_a_right_checksum) {
     const StepVariable *rows = step_find_variable(&file, VARIABLE_ROWS, "", "");
     const StepVariable *x = step_find_variable(&file, "x", "", "");
     const StepVariable *weight = step_find_variable(&file, "fc1.weight", "", "");
-    CHECK(cuda->gemms.count > 0 && file.sites.count > 0 && cpu->arguments.items->is_address);
+    CHECK(cuda->gemms.count > 0 && file.sites.count > 0);
+    const StepArgument *address = cpu->arguments.items;
+    while (!address->is_address) {
+        address++;
+    }
 #define EDIT(field, value) ((Edit){&(field), sizeof(field), value})
     const Edit edits[] = {
         EDIT(((const StepSection *)file.source.items)[-1].size, -8),
@@ -76,7 +80,7 @@ Test(step_file, refuses_a_malformed_plan_under_a_right_checksum) {
         EDIT(cpu->launches.items->index, (int64_t)cpu->kernels.count),
         EDIT(cpu->launches.items->argument_count, -1),
         EDIT(cpu->launches.items->units, 0),
-        EDIT(cpu->arguments.items->value, cpu->header->memory_bytes + 1),
+        EDIT(address->value, cpu->header->memory_bytes + 1),
         EDIT(cuda->code.items[cuda->code.count - 1], '\n'),
         EDIT(cuda->launches.items->threads, 1025),
         EDIT(cuda->gemms.items->k, 1 << 30),

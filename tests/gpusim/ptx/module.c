@@ -275,6 +275,34 @@ static void resolve_labels(Parser *parser) {
     }
 }
 
+static bool packs_parts(const Instruction *instruction) {
+    const char *name = instruction->name;
+    return (strncmp(name, "mov.", 4) == 0 && instruction->source_count > 1) ||
+           strncmp(name, "bfi.", 4) == 0 || strncmp(name, "prmt.", 5) == 0;
+}
+
+// LLVM fills a vector of, say, three f16 with a register that no instruction assigns. Unwritten
+// values are tracked by the register, so that would condemn the real parts too. Such padding reads
+// as all ones instead, which is a NaN.
+static void fill_padding(Parser *parser) {
+    Entry *entry = parser->entry;
+    bool *assigned = NEW(&parser->scratch, bool, entry->register_count);
+    for (int32_t i = 0; i < entry->code.count; i++) {
+        for (int j = 0; j < entry->code.items[i].result_count; j++) {
+            assigned[entry->code.items[i].results[j]] = true;
+        }
+    }
+    for (int32_t i = 0; i < entry->code.count; i++) {
+        Instruction *instruction = &entry->code.items[i];
+        for (int j = 0; packs_parts(instruction) && j < instruction->source_count; j++) {
+            Slot *source = &instruction->sources[j];
+            if (*source >= SPECIAL_SLOTS && !assigned[*source]) {
+                *source = decode_constant(parser, UINT64_MAX);
+            }
+        }
+    }
+}
+
 static void read_entry(Parser *parser) {
     Arena *arena = &parser->module->arena;
     Entry *entry = parser->entry = NEW(arena, Entry, 1);
@@ -296,6 +324,7 @@ static void read_entry(Parser *parser) {
     read_body(parser);
     decode_instruction(parser, "ret", SLOT_SINK, false);
     resolve_labels(parser);
+    fill_padding(parser);
     if (entry->shared_bytes > DEFAULT_SHARED_BYTES) {
         parser_fail(parser, "%s has over 48 KiB of static shared memory", entry->name);
     }

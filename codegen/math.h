@@ -1,5 +1,6 @@
 // Functions of f32 scalars or vectors, as inline LLVM IR without branches. They are within 2 ulp of
-// the true value, and treat infinities, NaN, zeros and subnormals as C's functions do.
+// the true value (3 for the cosine of one huge number), and treat infinities, NaN, zeros and
+// subnormals as C's functions do.
 #pragma once
 
 #include "codegen/llvm.h"

@@ -17,34 +17,10 @@ typedef struct {
     int32_t entry;
 } Call;
 
-// The library keeps the names that start with an underscore to itself.
-static bool is_visible(const Expander *expander, const char *library_name) {
-    return library_name[0] != '_' || expander->frame->place.source->is_library;
-}
-
-static const Function *lookup_function(const Expander *expander, const char *name) {
-    const Function *function = NULL;
-    if (!expander->frame->place.source->is_library) {
-        function = find_function(&expander->model.own, name);
-    }
-    if (!function && is_visible(expander, name)) {
-        function = find_function(&expander->model.library, name);
-    }
-    return function;
-}
-
 static _Noreturn void refuse_function(Expander *expander, const char *name) {
-    const Model *model = &expander->model;
     Spelling spelling = {.wanted = name};
-    for (int32_t i = 0; i < model->own.list.count; i++) {
-        spelling_consider(&spelling, model->own.list.items[i].declaration->name.text);
-    }
-    for (int32_t i = 0; i < model->library.list.count; i++) {
-        const char *candidate = model->library.list.items[i].declaration->name.text;
-        if (is_visible(expander, candidate)) {
-            spelling_consider(&spelling, candidate);
-        }
-    }
+    consider_functions(&spelling, &expander->model.own);
+    consider_functions(&spelling, &expander->model.library);
     fail_here(expander, "unknown function '%s'%s", name, did_you_mean(expander, spelling.nearest));
 }
 
@@ -126,8 +102,8 @@ static void enter_scope(Expander *expander, Call *call, const Expression *scope)
 // The frame of a function or its `backward`, called from the current place.
 static Frame callee_frame(Expander *expander, const Call *call, const Statement *statement) {
     const Frame *caller = expander->frame;
-    int depth = 0;
-    for (const Frame *active = caller; active; active = active->caller, depth++) {
+    int depth = 1;
+    for (const Frame *active = caller; active->caller; active = active->caller, depth++) {
         if (active->statement == statement) {
             fail_here(expander, "'%s' calls itself, and there is no recursion; use 'for'",
                       call->name);
@@ -274,7 +250,7 @@ static Value apply_backward(Expander *expander, const Call *call, Value result) 
 }
 
 Value evaluate_call(Expander *expander, const Expression *expression) {
-    Call call = {.function = lookup_function(expander, expression->name.text),
+    Call call = {.function = visible_function(expander, expression->name.text),
                  .name = expression->name.text,
                  .scope = expander->frame->place.scope,
                  .entry = expander->frame->entry};

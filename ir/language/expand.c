@@ -36,13 +36,13 @@ static void open_region(Expander *expander, Region region, Frame *frame) {
     now->total_steps = load_named(expander, VARIABLE_TOTAL_STEPS);
     now->counter = region == REGION_CLOSE ? build_cast(builder_of(expander), now->step, DTYPE_I64)
                                           : load_named(expander, VARIABLE_MICRO);
-    Global *globals = expander->model.globals.items;
+    Global **globals = expander->model.globals.items;
     for (int32_t i = 0; i < expander->model.globals.count; i++) {
-        globals[i].started = false;
-        globals[i].binding = (Binding){0};
+        globals[i]->started = false;
+        globals[i]->binding = (Binding){0};
     }
     for (int32_t i = 0; i < expander->model.globals.count; i++) {
-        run_global(expander, &globals[i]);
+        run_global(expander, globals[i]);
     }
 }
 

@@ -5,6 +5,7 @@
 // The top-level statements run anew in each region, so a tensor never outlives its graph.
 #pragma once
 
+#include "base/spelling.h"
 #include "ir/build.h"
 #include "ir/language/limits.h"
 #include "ir/language/syntax.h"
@@ -57,7 +58,7 @@ typedef struct {
 } Function;
 
 typedef struct {
-    ARRAY(Function) list;
+    ARRAY(Function *) list;
     Table names;
 } Functions;
 
@@ -96,7 +97,7 @@ enum {
 // All that the files, the -D options and the library declare.
 typedef struct {
     Functions own, library;
-    ARRAY(Global) globals;
+    ARRAY(Global *) globals;
     Table global_names;
     const Statement *forward, *optimizer;     // May be NULL.
     const Statement *settings[SETTING_COUNT]; // NULL for a default.
@@ -183,6 +184,10 @@ void load_model(Expander *expander, SourceSet *sources, const Strings *defines);
 // Returns NULL where there is none.
 Function *find_function(const Functions *functions, const char *name);
 Global *find_global(const Model *model, const char *name);
+// The function that the current place means by this name, or NULL.
+const Function *visible_function(const Expander *expander, const char *name);
+// Offers the names that a model may call.
+void consider_functions(Spelling *spelling, const Functions *functions);
 const char *setting_name(Setting setting);
 // For text that is no file. It keeps the strings.
 const Source *make_source(Arena *arena, const char *name, const char *text, bool is_library);
@@ -200,7 +205,7 @@ void run_global(Expander *expander, Global *global);
 
 Value evaluate_expression(Expander *expander, const Expression *expression);
 Value evaluate_index(Expander *expander, const Expression *index);
-Value evaluate_call(Expander *expander, const Expression *call);
+Value evaluate_call(Expander *expander, const Expression *expression);
 // A call that stands alone.
 void run_call(Expander *expander, const Expression *call);
 // Runs the current frame's body, and stays at the `return`.

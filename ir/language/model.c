@@ -42,12 +42,34 @@ static int find_setting(const char *name, Spelling *spelling) {
 
 Function *find_function(const Functions *functions, const char *name) {
     int32_t id = table_get(&functions->names, name, strlen(name));
-    return id == NONE ? NULL : &functions->list.items[id];
+    return id == NONE ? NULL : functions->list.items[id];
+}
+
+// The library keeps the names that start with an underscore to itself.
+static bool is_private(const Function *function) {
+    return function->declaration->source->is_library && function->declaration->name.text[0] == '_';
+}
+
+const Function *visible_function(const Expander *expander, const char *name) {
+    const Function *standard = find_function(&expander->model.library, name);
+    if (expander->frame->place.source->is_library) {
+        return standard;
+    }
+    const Function *own = find_function(&expander->model.own, name);
+    return own || !standard || is_private(standard) ? own : standard;
+}
+
+void consider_functions(Spelling *spelling, const Functions *functions) {
+    for (int32_t i = 0; i < functions->list.count; i++) {
+        if (!is_private(functions->list.items[i])) {
+            spelling_consider(spelling, functions->list.items[i]->declaration->name.text);
+        }
+    }
 }
 
 Global *find_global(const Model *model, const char *name) {
     int32_t id = table_get(&model->global_names, name, strlen(name));
-    return id == NONE ? NULL : &model->globals.items[id];
+    return id == NONE ? NULL : model->globals.items[id];
 }
 
 static void check_first(Expander *expander, const Statement *earlier, const Statement *statement,
@@ -68,8 +90,8 @@ static void add_function(Expander *expander, const Statement *declaration, const
     const Function *earlier = find_function(functions, name);
     check_first(expander, earlier ? earlier->declaration : NULL, declaration, name);
     table_set(expander->arena, &functions->names, name, strlen(name), functions->list.count);
-    PUSH(expander->arena, functions->list,
-         (Function){.declaration = declaration, .builtin = builtin});
+    Function function = {.declaration = declaration, .builtin = builtin};
+    PUSH(expander->arena, functions->list, arena_copy(expander->arena, &function, sizeof function));
 }
 
 static void check_no_defaults(Expander *expander, const Statement *statement) {
@@ -86,9 +108,7 @@ static void attach_backward(Expander *expander, const Statement *backward) {
     Function *function = find_function(functions, name);
     if (!function) {
         Spelling spelling = {.wanted = name};
-        for (int32_t i = 0; i < functions->list.count; i++) {
-            spelling_consider(&spelling, functions->list.items[i].declaration->name.text);
-        }
+        consider_functions(&spelling, functions);
         FAIL_ON(expander, backward, "the model has no 'fn %s' for this 'backward'%s", name,
                 did_you_mean(expander, spelling.nearest));
     }
@@ -113,7 +133,8 @@ static void add_global(Expander *expander, const Statement *statement) {
         check_first(expander, earlier ? earlier->statement : NULL, statement, name);
         table_set(expander->arena, &model->global_names, name, strlen(name), model->globals.count);
     }
-    PUSH(expander->arena, model->globals, (Global){.statement = statement});
+    Global global = {.statement = statement};
+    PUSH(expander->arena, model->globals, arena_copy(expander->arena, &global, sizeof global));
 }
 
 static Setting expect_setting(Expander *expander, const Statement *statement, const char *name) {
@@ -284,8 +305,8 @@ static void apply_define(Expander *expander, const Statement *define) {
         return;
     }
     for (int32_t i = 0; i < model->globals.count; i++) {
-        if (model->globals.items[i].statement->kind == STATEMENT_CONST) {
-            spelling_consider(&spelling, model->globals.items[i].statement->name.text);
+        if (model->globals.items[i]->statement->kind == STATEMENT_CONST) {
+            spelling_consider(&spelling, model->globals.items[i]->statement->name.text);
         }
     }
     FAIL_ON(expander, define, "'%s' is neither a const of the model nor a setting%s", name,

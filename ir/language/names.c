@@ -129,7 +129,7 @@ static const char *nearest_name(Expander *expander, const char *name) {
         }
     }
     for (int32_t i = 0; i < expander->model.globals.count; i++) {
-        const char *global = expander->model.globals.items[i].statement->name.text;
+        const char *global = expander->model.globals.items[i]->statement->name.text;
         if (global) {
             spelling_consider(&spelling, global);
         }
@@ -151,8 +151,7 @@ static _Noreturn void refuse_name(Expander *expander, const char *name) {
             "'%s' is not visible here; declare it at the top level to use it in several places",
             name);
     }
-    if (find_function(&expander->model.own, name) ||
-        (name[0] != '_' && find_function(&expander->model.library, name))) {
+    if (visible_function(expander, name)) {
         fail_here(expander, "unknown name '%s'; there is a function %s(...), but no such value",
                   name, name);
     }

@@ -46,7 +46,8 @@ if(HOST_HAS_AVX2)
   list(APPEND fast -march=x86-64-v3)
 endif()
 set_source_files_properties(core/shadow.c ptx/access.c ptx/control.c ptx/integer.c ptx/matrix.c
-  ptx/real.c ptx/run.c cublaslt/product.c PROPERTIES COMPILE_OPTIONS "${fast}")
+  ptx/origin.c ptx/real.c ptx/run.c cublaslt/product.c
+  PROPERTIES COMPILE_OPTIONS "${fast}")
 
 add_executable(gpusim launcher.c core/options.c)
 target_link_libraries(gpusim PRIVATE ampc_base)

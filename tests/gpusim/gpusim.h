@@ -46,3 +46,8 @@ GpusimCounters gpusim_counters(void);
 // whether it is valid. "fail-call" and "fault-call" count from now, 0 turns them off, and setting
 // either clears a sticky error.
 bool gpusim_set_option(const char *name, const char *value);
+
+// Declares the tensors of the next device allocation that can hold them, so that an access outside
+// its tensor fails. Each "[FIRST..END]" of the text is one, in bytes. Returns whether there are
+// any.
+bool gpusim_declare_tensors(const char *text);

@@ -24,6 +24,7 @@ static void print_usage(FILE *stream) {
     fprintf(stream, "usage: gpusim [OPTION...] COMMAND [ARGUMENT...]\n"
                     "Runs a command against a simulated GPU.\n\n");
     options_print_help(stream);
+    fprintf(stream, "  %-45s %s\n", "--tensors FILE", "a memory plan, for bounds of each tensor");
 }
 
 static int cannot(const char *what) {
@@ -31,9 +32,19 @@ static int cannot(const char *what) {
     return STATUS_CANNOT_RUN;
 }
 
+static bool pass_on(const char *name, const char *value, Text *lines) {
+    if (strcmp(name, "tensors") == 0) {
+        char path[PATH_MAX];
+        return realpath(value, path) && setenv(TENSORS_VARIABLE, path, 1) == 0;
+    }
+    Options options;
+    text_print(lines, "%s=%s\n", name, value);
+    return options_set(&options, name, value);
+}
+
 // Returns the command, or NULL after a message.
 static char **read_flags(char **arguments, Text *lines) {
-    Options options = options_default();
+    unsetenv(TENSORS_VARIABLE);
     while (*arguments && strncmp(*arguments, "--", 2) == 0) {
         char *name = *arguments++ + 2;
         if (!*name) {
@@ -45,11 +56,10 @@ static char **read_flags(char **arguments, Text *lines) {
         } else {
             value = *arguments++;
         }
-        if (!value || !options_set(&options, name, value)) {
+        if (!value || !pass_on(name, value, lines)) {
             fprintf(stderr, "gpusim: bad option --%s %s\n", name, value ? value : "");
             return NULL;
         }
-        text_print(lines, "%s=%s\n", name, value);
     }
     return *arguments ? arguments : NULL;
 }

@@ -116,12 +116,12 @@ Region *memory_allocate(uint64_t size, bool pinned) {
     }
     Region *region = handle_create(pinned ? "pinned memory" : "device memory", sizeof *region);
     Stamp *stamps = (Stamp *)(backing + paged);
-    *region = (Region){(uintptr_t)addresses + MARGIN + ALIGNMENT,
-                       size,
-                       backing + ALIGNMENT,
-                       stamps,
-                       stamps + size,
-                       pinned};
+    *region = (Region){.address = (uintptr_t)addresses + MARGIN + ALIGNMENT,
+                       .size = size,
+                       .data = backing + ALIGNMENT,
+                       .writers = stamps,
+                       .readers = stamps + size,
+                       .pinned = pinned};
     memset(region->data, POISON, size);
     if (pinned) {
         stamps_fill(region->writers, size, STAMP_OLD);

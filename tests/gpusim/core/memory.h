@@ -11,25 +11,31 @@ enum {
     POISON = 0xff // NaN in every real type.
 };
 
+typedef struct {
+    uint64_t address, size;
+} Span;
+
 // A run of addresses with its bytes, and the last writer and reader of each.
 typedef struct {
     uint64_t address, size;
     uint8_t *data;
     Stamp *writers, *readers;
     bool pinned;
+    Span *tensors; // Sorted, if any were declared.
+    int32_t tensor_count;
 } Region;
-
-typedef struct {
-    uint64_t address, size;
-} Span;
 
 static inline void *host_pointer(uint64_t address) {
     return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
 }
 
+static inline bool span_holds(Span outer, Span inner) {
+    uint64_t offset = inner.address - outer.address;
+    return offset < outer.size && inner.size <= outer.size - offset;
+}
+
 static inline bool region_holds(const Region *region, uint64_t address, uint64_t size) {
-    uint64_t offset = address - region->address;
-    return offset < region->size && size <= region->size - offset;
+    return span_holds((Span){region->address, region->size}, (Span){address, size});
 }
 
 static inline bool spans_overlap(Span a, Span b) {

@@ -7,6 +7,8 @@
 
 // Lines of NAME=VALUE.
 #define OPTIONS_VARIABLE "GPUSIM_OPTIONS"
+// A file that declares tensors.
+#define TENSORS_VARIABLE "GPUSIM_TENSORS"
 // A file to which a process adds a byte when it breaks a rule.
 #define VERDICT_VARIABLE "GPUSIM_VERDICT"
 
@@ -23,7 +25,7 @@
     X(heuristics, "heuristics", 0, "normal|empty|unsupported|greedy", "cuBLASLt's answer") \
     X(epilogue, "epilogue", 0, NULL, "limits --heuristics to this epilogue; 0 is all")     \
     X(load, "load", 0, "lazy|eager", "whether bad PTX fails at first use or at load")      \
-    X(ptxas, "ptxas", 0, "off|on", "every module must pass the real ptxas")                \
+    X(ptxas, "ptxas", 0, "off|chip|all", "modules must pass ptxas for this chip, or all")  \
     X(branches, "branches", INT64_C(1) << 27, NULL, "a warp that takes more has hung")     \
     X(counters, "counters", 0, "off|on", "each process prints its counters at exit")
 
@@ -39,6 +41,12 @@ enum {
     HEURISTICS_EMPTY,
     HEURISTICS_UNSUPPORTED,
     HEURISTICS_GREEDY
+};
+
+enum {
+    PTXAS_OFF,
+    PTXAS_CHIP,
+    PTXAS_ALL
 };
 
 enum {

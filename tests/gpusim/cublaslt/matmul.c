@@ -2,6 +2,7 @@
 #include "base/integer.h"
 #include "base/scalar.h"
 #include "base/table.h"
+#include "tests/gpusim/core/tensors.h"
 #include "tests/gpusim/cublaslt/product.h"
 
 #include <inttypes.h>
@@ -272,6 +273,8 @@ static cublasStatus_t place_matrices(Product *product, const void *const *pointe
         uint64_t stride =
             product->batches > 1 ? (uint64_t)(matrix->batch_stride * dtype_size(matrix->dtype)) : 0;
         REQUIRE(matrix->address, "%c is NULL", 'A' + i);
+        REQUIRE(tensors_allow(extent_of(matrix, product->batches)), "%c lies within no one tensor",
+                'A' + i);
         REQUIRE((matrix->address | stride) % promise->alignments[i] == 0,
                 "%c or its batch stride breaks the promised alignment of %u bytes", 'A' + i,
                 promise->alignments[i]);

@@ -46,8 +46,9 @@ static int newest_ptx_version(void) {
 static bool assemble(Library *library, const char *text, Error *error) {
     Module *module = &library->module;
     for (const Chip *chip = simulator_chips; chip->capability; chip++) {
-        if (module->exact_target ? chip->capability != module->target
-                                 : chip->capability < module->target) {
+        bool fits = module->exact_target ? chip->capability == module->target
+                                         : chip->capability >= module->target;
+        if (chip != simulator_chip() && !(fits && simulator.options.ptxas == PTXAS_ALL)) {
             continue;
         }
         const char *report = ptxas_assemble(&module->arena, text, chip->capability, error);
@@ -74,8 +75,9 @@ static cudaError_t compile(Library *library, const char *text, Error *error) {
         error_set(error, "code for sm_%d cannot run on sm_%d", module->target, capability);
         return cudaErrorNoKernelImageForDevice;
     }
-    return !simulator.options.ptxas || assemble(library, text, error) ? cudaSuccess
-                                                                      : cudaErrorInvalidPtx;
+    return simulator.options.ptxas == PTXAS_OFF || assemble(library, text, error)
+               ? cudaSuccess
+               : cudaErrorInvalidPtx;
 }
 
 // An old driver or chip is the user's lot, and so no violation.

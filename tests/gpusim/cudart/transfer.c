@@ -1,4 +1,5 @@
 // Allocations, copies and memsets.
+#include "tests/gpusim/core/tensors.h"
 #include "tests/gpusim/cudart/call.h"
 
 #include <string.h>
@@ -7,9 +8,12 @@ static cudaError_t allocate(void **pointer, size_t size, bool pinned) {
     REQUIRE(pointer);
     TRY(capture_forbid("an allocation"));
     simulator.counters.allocations++;
-    const Region *region = size ? memory_allocate(size, pinned) : NULL;
+    Region *region = size ? memory_allocate(size, pinned) : NULL;
     if (size && !region) {
         return note_status(cudaErrorMemoryAllocation);
+    }
+    if (region && !pinned) {
+        tensors_adopt(region);
     }
     *pointer = region ? host_pointer(region->address) : NULL;
     return cudaSuccess;

@@ -246,6 +246,7 @@ static Instruction find_template(Parser *parser, const char *name, const char *s
                                   : NULL;
             if (fit) {
                 template.name = arena_format(&parser->module->arena, "%s", name);
+                template.lineage = lineage_of(name);
                 template.result_count = *fit == '=';
                 template.target = strchr(fit, 'l') ? (int32_t)strcspn(fit, "l") : NONE;
                 return template;

@@ -58,7 +58,8 @@ static inline bool type_is_signed(PtxType type) {
 #define PTX_MODIFIERS(X)                                                                          \
     X(RN, "rn")                                                                                   \
     X(RZ, "rz")                                                                                   \
-    X(RM, "rm") X(RP, "rp") X(RNA, "rna") X(RNI, "rni") X(RZI, "rzi") X(RMI, "rmi") X(RPI, "rpi") \
+    X(RM, "rm")                                                                                   \
+    X(RP, "rp") X(RNA, "rna") X(RNI, "rni") X(RZI, "rzi") X(RMI, "rmi") X(RPI, "rpi")             \
         X(FTZ, "ftz") X(NOFTZ, "noftz") X(SAT, "sat") X(RELU, "relu") X(NAN, "NaN") X(AND, "and") \
             X(OR, "or") X(XOR, "xor") X(GLOBAL, "global") X(CONST, "const") X(SHARED, "shared")   \
                 X(LOCAL, "local") X(PARAM, "param") X(V2, "v2") X(V4, "v4") X(V8, "v8")           \
@@ -127,11 +128,28 @@ typedef struct {
 
 extern const Form integer_forms[], real_forms[], access_forms[], control_forms[], matrix_forms[];
 
+// What an instruction does with pointers. Those that access memory through one come last.
+typedef enum {
+    LINEAGE_OTHER,
+    LINEAGE_SUM,
+    LINEAGE_DIFFERENCE,
+    LINEAGE_ADDEND,
+    LINEAGE_CHOICE,
+    LINEAGE_INDEX,
+    LINEAGE_PARAMETER,
+    LINEAGE_LOAD,
+    LINEAGE_STORE,
+    LINEAGE_ATOMIC,
+} Lineage;
+
+Lineage lineage_of(const char *name);
+
 struct Instruction {
     Execute *execute;
     uint64_t modifiers;
     PtxType type, from; // The same, where there is one.
     int variant;
+    Lineage lineage;
     Slot guard; // SLOT_SINK for none.
     bool guard_negated;
     uint8_t result_count, source_count;

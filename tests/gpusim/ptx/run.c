@@ -1,6 +1,7 @@
 // Runs a launch: its blocks one at a time, and their warps from barrier to barrier, both in a
 // shuffled order. The lanes of a warp that stand at the earliest instruction run together.
 #include "base/integer.h"
+#include "tests/gpusim/core/tensors.h"
 #include "tests/gpusim/ptx/warp.h"
 
 #include <string.h>
@@ -67,7 +68,11 @@ static void run_warp(Warp *warp) {
                 require_written(warp, instruction->guard, mask, "the guard");
                 mask &= warp_test(warp, instruction->guard, instruction->guard_negated);
             }
-            if (mask) {
+            if (mask && warp->origins) {
+                origin_check(warp, mask);
+                instruction->execute(warp, instruction, mask);
+                origin_follow(warp, mask);
+            } else if (mask) {
                 instruction->execute(warp, instruction, mask);
             }
         }
@@ -112,9 +117,11 @@ void warp_advance(Warp *warp) {
 
 static Region create_region(Arena *arena, Variable variable, uint64_t copies) {
     uint64_t size = variable.size * copies;
-    return (Region){variable.address,          size,
-                    NEW(arena, uint8_t, size), NEW(arena, Stamp, size),
-                    NEW(arena, Stamp, size),   false};
+    return (Region){.address = variable.address,
+                    .size = size,
+                    .data = NEW(arena, uint8_t, size),
+                    .writers = NEW(arena, Stamp, size),
+                    .readers = NEW(arena, Stamp, size)};
 }
 
 static void create_memories(Block *block) {
@@ -140,6 +147,8 @@ static void create_warps(Block *block) {
         if (i == 0 || entry->has_barrier) {
             warp->registers = NEW(&block->arena, Lanes, entry->register_count);
             warp->unwritten = NEW(&block->arena, Mask, entry->register_count);
+            warp->origins =
+                tensors_are_known() ? NEW(&block->arena, uint64_t, entry->register_count) : NULL;
         } else {
             *warp = block->warps[0];
         }

@@ -36,7 +36,8 @@ typedef struct Block Block;
 struct Warp {
     Block *block;
     Lanes *registers;
-    Mask *unwritten; // For each register.
+    Mask *unwritten;   // For each register.
+    uint64_t *origins; // For each register, as origin.c explains; NULL without declared tensors.
     const Lanes *constants;
     uint32_t first_thread;
     const Instruction *instruction; // The one being executed.
@@ -83,6 +84,9 @@ void warp_schedule(Warp *warp);
 void warp_advance(Warp *warp);
 // Completes the barrier at which all threads of a block stand.
 void barrier_complete(Block *block);
+// Before and after the present instruction, where the warp has origins.
+void origin_check(const Warp *warp, Mask mask);
+void origin_follow(Warp *warp, Mask mask);
 // What membar.gl does.
 void warp_fence(Warp *warp, Mask mask);
 

@@ -79,6 +79,8 @@ Test(launcher, statuses_and_options) {
         {"sh -c 'kill -TERM $PPID; exec sleep 60'", 128 + 15, ""},
         {"sh -c \"" PROGRAMS " leak wrong; true\"", GPUSIM_VIOLATION_STATUS, "broke a rule"},
         {"--counters on -- " PROGRAMS " replay right", 0, " graph_launches=2 "},
+        {"--tensors /dev/null " PROGRAMS " replay right", GPUSIM_VIOLATION_STATUS, "no tensor"},
+        {"--tensors no-such-file true", 2, "bad option --tensors"},
         {"--help", 0, "--order lazy|eager|random"},
         {"", 2, "usage"},
         {"--order late true", 2, "bad option --order late"},

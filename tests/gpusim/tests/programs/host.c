@@ -2,15 +2,6 @@
 #include "tests/gpusim/gpusim.h"
 #include "tests/gpusim/tests/programs/programs.h"
 
-#include <dlfcn.h>
-#include <string.h>
-
-static void *find_symbol(const char *name) {
-    void *symbol = dlsym(dlopen(GPUSIM_LIBRARY, RTLD_NOW), name);
-    EXPECT(symbol);
-    return symbol;
-}
-
 static GpusimCounters counters(void) {
     return ((GpusimCounters(*)(void))find_symbol("gpusim_counters"))();
 }

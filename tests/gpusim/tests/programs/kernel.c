@@ -108,6 +108,31 @@ static void old_chip(const Program *program) {
            cudaErrorNoKernelImageForDevice);
 }
 
+// The kernel gets its second tensor as a parameter or, with the variant, from a table in the first.
+static void tensor_bounds(const Program *program) {
+    const uint64_t offset = 256;
+    char *block = allocate_tensors(
+        fixture.wrong ? "[0..8] [256..508] [512..768]" : "[0..8] [256..300] [256..512]", 768);
+    const char *direct = "st.global.u32 [%own], 0;";
+    const char *by_table =
+        "ld.global.u64 %d0, [%base]; add.u64 %d1, %own, %d0; st.global.u32 [%d1], 0;";
+    upload(block, &offset, sizeof offset);
+    cudaKernel_t kernel = load_kernel(wrap_kernel("", program->variant ? by_table : direct), "k");
+    OK(launch(kernel, 2, 32, program->variant ? block : block + offset, NULL));
+    STATUS(cudaFree(block), cudaErrorIllegalAddress);
+}
+
+// The stamps last for about a million barriers, and then start again.
+static void many_epochs(const Program *program) {
+    (void)program;
+    const char *text = "mov.u32 %r0, 0; st.global.u32 [%own], 1; again: bar.sync 0; add.u32 %r0, "
+                       "%r0, 1; setp.lt.u32 %p, %r0, 1100000; @%p bra again;"
+                       "ld.global.u32 %r1, [%base]; bar.sync 0; st.global.u32 [%own], %r1;";
+    OK(launch(load_kernel(wrap_kernel("", text), "k"), 1, 2, fixture.device, NULL));
+    const char *next = fixture.wrong ? "st.global.u32 [%base], 0;" : "st.global.u32 [%own], 0;";
+    OK(launch(load_kernel(wrap_kernel("", next), "k"), 2, 1, fixture.device, NULL));
+}
+
 // The first lane of each warp draws a ticket, so the tickets show the order.
 static void shuffled_order(const Program *program) {
     enum {
@@ -215,7 +240,7 @@ const Program kernel_programs[] = {
          "line 10: unknown instruction add.cc.u32"),
     {"spin", run_text, "does not end", 1, "--branches=1000",
      "again: ld.volatile.global.u32 %r0, [%base]; setp.eq.u32 %p, %r0, ?; @%p bra again;", "1|0"},
-    {"ptxas_refuses", run_text, "ptxas fails for sm_80", 1, "--ptxas=on",
+    {"ptxas_refuses", run_text, "ptxas fails for sm_80", 1, "--ptxas=all",
      "mov.b16 %h1, 0; add.? %h0, %h1, %h1;", "f16|bf16"},
     {"grid_height", launch_limit, "outside the limits", .variant = GRID_HEIGHT},
     {"empty_grid", launch_limit, "outside the limits", .variant = EMPTY_GRID},
@@ -225,10 +250,13 @@ const Program kernel_programs[] = {
     {"no_opt_in", launch_limit, "has opted in to 48128", .variant = NO_OPT_IN},
     {"opt_in_limit", launch_limit, "only 101376 bytes", OPT_IN_LIMIT, .options = "--chip=sm_86"},
     {"argument", launch_limit, "argument 0 does not point", .variant = ARGUMENT},
-    {"register_limit", register_limit, "too many threads", .options = "--ptxas=on"},
+    {"register_limit", register_limit, "too many threads", .options = "--ptxas=chip"},
     {"bad_text_late", bad_text, .complaint = "cudaFuncGetAttributes: bad PTX"},
     {"bad_text_early", bad_text, "cudaLibraryLoadData: bad PTX", true, .options = "--load=eager"},
     {"external_function", external_function, .complaint = "cannot be resolved"},
+    {"tensor_bounds", tensor_bounds, .complaint = "offset 252 are out of bounds of a tensor"},
+    {"table_bounds", tensor_bounds, "tensor of 252, which starts at 256", .variant = true},
+    {"many_epochs", many_epochs, .complaint = "of another block"},
     {"old_chip", old_chip, .options = "--chip=sm_75"},
     {"shuffled_warps", shuffled_order, .variant = 1},
     {"shuffled_blocks", shuffled_order, .variant = 32},

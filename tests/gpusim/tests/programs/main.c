@@ -1,7 +1,9 @@
 // Lists the programs, or runs one: `gpusim_programs [NAME right|wrong]`.
 #include "base/integer.h"
+#include "tests/gpusim/gpusim.h"
 #include "tests/gpusim/tests/programs/programs.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +19,19 @@ void expect_at(bool holds, const char *what, int line) {
         fprintf(stderr, "FAILED at line %d: %s\n", line, what);
         _exit(1);
     }
+}
+
+void *find_symbol(const char *name) {
+    void *symbol = dlsym(dlopen(GPUSIM_LIBRARY, RTLD_NOW), name);
+    EXPECT(symbol);
+    return symbol;
+}
+
+char *allocate_tensors(const char *tensors, size_t size) {
+    void *block;
+    EXPECT(((bool (*)(const char *))find_symbol("gpusim_declare_tensors"))(tensors));
+    OK(cudaMalloc(&block, size));
+    return block;
 }
 
 void upload(void *device, const void *data, size_t size) {

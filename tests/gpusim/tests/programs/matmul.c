@@ -191,6 +191,15 @@ static void foreign_algorithm(const Program *program) {
     destroy(&problem);
 }
 
+static void matrix_bounds(const Program *program) {
+    (void)program;
+    Problem problem = plain_problem();
+    zero_factors();
+    problem.places[D] = allocate_tensors(fixture.wrong ? "[0..148] [148..256]" : "[0..152]", 256);
+    solve(&problem);
+    OK(cudaFree(problem.places[D]));
+}
+
 static void shared_workspace(const Program *program) {
     (void)program;
     Problem problem = plain_problem();
@@ -414,6 +423,7 @@ const Program matmul_programs[] = {
     {"bgradb_op", bgradb_op, .complaint = "BGRADB needs"},
     {"foreign_algorithm", foreign_algorithm, .complaint = "not chosen for these"},
     {"no_algorithm", foreign_algorithm, "hidden heuristic", .variant = 1},
+    {"matrix_bounds", matrix_bounds, .complaint = "lies within no one tensor"},
     {"shared_workspace", shared_workspace, .complaint = "races with a write by a matmul"},
     {"spoilt_workspace", spoilt_workspace, .complaint = "never written"},
     {"capture_first_matmul", unprepared_capture, .complaint = "first use of a matmul"},

@@ -44,6 +44,10 @@ void expect_at(bool holds, const char *what, int line);
 // Expects success from the correct program, and this status from the wrong one.
 #define STATUS(call, status) EXPECT((int)(call) == (fixture.wrong ? (int)(status) : 0))
 
+// Of the simulator.
+void *find_symbol(const char *name);
+// Allocates device memory with declared tensors.
+char *allocate_tensors(const char *tensors, size_t size);
 // These two go through the fixture's stream and wait for it.
 void upload(void *device, const void *data, size_t size);
 void download(void *data, const void *device, size_t size);

@@ -50,7 +50,7 @@ static void functions(const Program *program) {
         double large = in[i] * 1e9F;
         const double expected[] = {exp(x),     log(fabs(x)),      tanh(x),       erf(x),
                                    sin(large), pow(fabs(x), 1.5), fmod(x, 0.3F), atan(x),
-                                   exp(x),     log(fabs(x)),      atan(x * 100),  cbrt(x)};
+                                   exp(x),     log(fabs(x)),      atan(x * 100), cbrt(x)};
         for (int j = 0; j < COUNT_OF(expected); j++) {
             // NVIDIA promises at most 4 units in the last place for any of these.
             EXPECT(fabs(out[i][j] - expected[j]) <=

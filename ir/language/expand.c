@@ -4,6 +4,7 @@
 
 #include "ir/language/expander.h"
 
+#include <math.h>
 #include <string.h>
 
 static void declare_protocol(Program *program) {
@@ -168,6 +169,17 @@ static void check_reads_no_rows(Expander *expander, const Graph *close) {
     }
 }
 
+// A metric among the variables from `first` on exists only in evaluation, so a window has no value
+// for it.
+static void report_absent_metrics(Expander *expander, VariableId first) {
+    for (VariableId id = first; id < expander->program->variables.count; id++) {
+        if (expander->program->variables.items[id].role == ROLE_REPORT) {
+            Builder *builder = builder_of(expander);
+            build_store(builder, id, build_scalar(builder, DTYPE_F64, NAN), NONE);
+        }
+    }
+}
+
 static void expand_regions(Expander *expander, Frame *frame) {
     const Model *model = &expander->model;
     Program *program = expander->program;
@@ -177,9 +189,11 @@ static void expand_regions(Expander *expander, Frame *frame) {
         loss = expand_forward(expander);
         emit_stores(expander);
     }
+    VariableId first_of_eval = program->variables.count;
     open_region(expander, REGION_EVAL, frame);
     expand_forward(expander);
     open_region(expander, REGION_CLOSE, frame);
+    report_absent_metrics(expander, first_of_eval);
     NodeId lr = apply_settings(expander);
     if (model->optimizer) {
         if (lr == NONE) {

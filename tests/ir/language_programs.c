@@ -153,6 +153,14 @@ Test(expansion, every_rule_sees_the_old_parameters) {
     expect_variable(interpreter, "b", "f32[] 16");
 }
 
+Test(expansion, a_metric_of_evaluation_alone_is_undefined_in_training) {
+    Interpreter *interpreter = start_program(must_expand(
+        &arena, "param w = 1\nforward {\nloss = w\nif not training { metric m = 1 }\n}" TRAINS,
+        NULL));
+    interpreter_run(interpreter, REGION_CLOSE);
+    expect_variable(interpreter, REPORT_METRIC_PREFIX "m", "f64[] nan");
+}
+
 Test(expansion, a_derived_first_value_yields_to_a_loaded_one) {
     const Program *program =
         must_expand(&arena, "param a = 2\nparam b = 3 * a\nforward { output y = b }", NULL);

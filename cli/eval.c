@@ -61,8 +61,9 @@ static ExitStatus choose_results(Evaluation *evaluation, Error *error) {
         say("the data lacks an input that the loss needs, so only the outputs are computed");
         with_loss = false;
     }
-    evaluation->wanted =
-        (with_loss ? AMPC_EVAL_LOSS : 0) | (options->outputs ? AMPC_EVAL_OUTPUTS : 0);
+    evaluation->wanted = (with_loss ? AMPC_EVAL_LOSS : 0) |
+                         (options->outputs ? AMPC_EVAL_OUTPUTS : 0) |
+                         (options->ema ? AMPC_EVAL_EMA : 0);
     uint32_t needs =
         (with_loss ? AMPC_NEEDED_FOR_LOSS : 0) | (options->outputs ? AMPC_NEEDED_FOR_OUTPUTS : 0);
     return dataset_select(&evaluation->dataset, needs, error) ? STATUS_OK
@@ -204,7 +205,8 @@ static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
     const Options *options = evaluation->options;
     const Runner *runner = &evaluation->runner;
     dataset_start(&evaluation->dataset, evaluation->arena, runner);
-    if (!dataset_read(&evaluation->dataset, options, error)) {
+    if (!runner_has_ema(runner, options, error) ||
+        !dataset_read(&evaluation->dataset, options, error)) {
         return STATUS_FAILED;
     }
     ExitStatus status = choose_results(evaluation, error);

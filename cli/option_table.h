@@ -14,6 +14,7 @@ typedef enum {
     VALUE_PAIRS,  // Strings, each with a name and an '='
     VALUE_COUNT,  // uint64_t, from 1 to INT32_MAX
     VALUE_SEED,   // uint64_t
+    VALUE_SIZE,   // uint64_t: bytes, written as 512M, 1.5GiB or 24GB
 } ValueKind;
 
 typedef struct {

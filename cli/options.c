@@ -3,6 +3,7 @@
 
 #include "base/spelling.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -51,6 +52,7 @@ static bool has_right_form(const Option *option, const char *value) {
     case VALUE_LIST:
     case VALUE_COUNT:
     case VALUE_SEED:
+    case VALUE_SIZE:
         break;
     }
     return *value != '\0';
@@ -64,6 +66,25 @@ static bool parse_number(const Option *option, const char *value, uint64_t least
         return FAIL(error, "%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
                     option->name, least, most, value);
     }
+    return true;
+}
+
+// As on a GPU's box, 24G, 24GB and 24GiB are all powers of 1024.
+static bool parse_size(const Option *option, const char *value, uint64_t *bytes, Error *error) {
+    static const char prefixes[] = "KMGT";
+    char *unit;
+    double size = strtod(value, &unit);
+    unit += *unit == ' ';
+    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    if (prefix) {
+        size *= (double)(INT64_C(1024) << (10 * (prefix - prefixes)));
+        unit += unit[1] == 'i' ? 2 : 1;
+    }
+    unit += *unit == 'B' || *unit == 'b';
+    if (*unit || !(size >= 1 && size < 0x1p62)) {
+        return FAIL(error, "%s takes a size such as 512M or 7.5GiB, not '%s'", option->name, value);
+    }
+    *bytes = (uint64_t)size;
     return true;
 }
 
@@ -93,6 +114,8 @@ static bool store(Parser *parser, const Option *option, const char *value) {
         return parse_number(option, value, 1, INT32_MAX, field, parser->error);
     case VALUE_SEED:
         return parse_number(option, value, 0, UINT64_MAX, field, parser->error);
+    case VALUE_SIZE:
+        return parse_size(option, value, field, parser->error);
     }
     return true;
 }
@@ -221,5 +244,6 @@ bool options_parse(Arena *arena, char **words, Options *options, Error *error) {
 }
 
 bool options_change_program(const Options *options) {
-    return options->defines.count || options->target || options->cpu || options->no_fuse;
+    return options->defines.count || options->target || options->cpu || options->no_fuse ||
+           options->fit;
 }

@@ -26,14 +26,15 @@ typedef struct {
     Strings defines;
     const char *target, *cpu;
     bool no_fuse;
+    uint64_t fit;
 
     const char *device;
     uint64_t threads, seed;
     Strings data, weights, fresh, renames;
     uint64_t epochs, windows;
     bool no_shuffle;
-    const char *log, *export, *outputs;
-    bool json;
+    const char *log, *export, *export_ema, *outputs;
+    bool ema, json;
 } Options;
 
 // `words` follow the program's name, and end with NULL. A failure is a mistake of usage, and

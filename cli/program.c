@@ -101,6 +101,10 @@ bool program_open(Program *program, Arena *arena, const Options *options, Error 
         return false;
     }
     apply_options(program);
+    if (options->fit && program->form != PROGRAM_OTHER && !program_fit(program, error)) {
+        program_close(program);
+        return false;
+    }
     return true;
 }
 

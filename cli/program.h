@@ -27,6 +27,9 @@ typedef struct {
 bool program_open(Program *program, Arena *arena, const Options *options, Error *error);
 void program_close(Program *program);
 
+// Changes the recipe as --fit asks, and says what it chose.
+bool program_fit(Program *program, Error *error);
+
 // Runs the compiler, and prints its warnings. The bytes live in the program's arena.
 bool program_compile(Program *program, Recipe recipe, Emit emit, SectionBytes *bytes, Error *error);
 

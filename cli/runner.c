@@ -45,7 +45,7 @@ static bool open_on_either(Runner *runner, Program *program, Recipe recipe, Erro
     if (status == AMPC_OK) {
         say("running on %s", runner->info.description);
     }
-    if (status == AMPC_OK || status == AMPC_BAD_FILE) {
+    if (status == AMPC_OK || status == AMPC_BAD_FILE || status == AMPC_OUT_OF_MEMORY) {
         return status == AMPC_OK;
     }
     Error why_no_gpu = *error;
@@ -107,6 +107,13 @@ bool runner_load_weights(const Runner *runner, const Options *options, Error *er
 bool runner_can_train(const Runner *runner, const Options *options, Error *error) {
     return runner->info.trains ||
            FAIL(error, "%s has no optimizer, so it cannot train; run it with `ampc eval --outputs`",
+                options->path);
+}
+
+bool runner_has_ema(const Runner *runner, const Options *options, Error *error) {
+    return runner->info.has_ema || !(options->ema || options->export_ema) ||
+           FAIL(error,
+                "%s keeps no moving averages; set `ema` in its train block, or give -D ema=0.999",
                 options->path);
 }
 

@@ -20,6 +20,9 @@ bool runner_load_weights(const Runner *runner, const Options *options, Error *er
 // Fails for an inference program.
 bool runner_can_train(const Runner *runner, const Options *options, Error *error);
 
+// Fails where the options ask for moving averages that the program lacks.
+bool runner_has_ema(const Runner *runner, const Options *options, Error *error);
+
 ampc_tensor runner_tensor(const Runner *runner, size_t index);
 Type tensor_type(const ampc_tensor *tensor);
 

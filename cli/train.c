@@ -3,12 +3,14 @@
 #include "base/integer.h"
 #include "cli/commands.h"
 #include "cli/data/dataset.h"
+#include "cli/diagnose.h"
 #include "cli/log.h"
 #include "cli/progress.h"
 
 #include <inttypes.h>
 
 typedef struct {
+    Program *program;
     const Options *options;
     Runner runner;
     Dataset dataset;
@@ -19,6 +21,8 @@ typedef struct {
     int64_t epoch_rows;
     int64_t bad_row; // In the data, of the first index that was out of range; or -1.
     bool met_bad_index;
+    ampc_report last;      // Without its metrics.
+    ampc_report diagnosed; // Of the last window that was; else all 0.
 } Run;
 
 // The part of an epoch that one window takes. Epochs and windows count from 0 here.
@@ -70,6 +74,17 @@ static int64_t find_bad_row(const Run *run, const ampc_report *report) {
                           report->bad_micro_batch % epoch_micro_batches * batch, report->bad_row);
 }
 
+static void diagnose_last(Run *run) {
+    Window window = window_at(run, run->last.window - 1);
+    int64_t batch = run->runner.info.batch;
+    int64_t micro_batch = window.epoch * ceil_divide(run->epoch_rows, batch) + window.first / batch;
+    progress_stop(&run->progress);
+    diagnose(run->program, &run->dataset,
+             &(Incident){run->last, epoch_order(run, window.epoch), window.first, window.end,
+                         micro_batch, run->windows});
+    run->diagnosed = run->last;
+}
+
 // The device runs on for a few windows after a bad index, and those are no part of the run.
 static bool take_reports(Run *run, Error *error) {
     ampc_report report = AMPC_REPORT_INIT;
@@ -80,6 +95,10 @@ static bool take_reports(Run *run, Error *error) {
         }
         progress_add(&run->progress, &report, window.epoch + 1, window.end - window.first,
                      window.end == run->epoch_rows);
+        run->last = report;
+        if (report.outcome == AMPC_OUTCOME_NONFINITE_LOSS && !run->diagnosed.window) {
+            diagnose_last(run);
+        }
         if (report.outcome == AMPC_OUTCOME_BAD_INDEX) {
             run->met_bad_index = true;
             run->bad_row = find_bad_row(run, &report);
@@ -98,6 +117,12 @@ static ExitStatus follow(Run *run, ampc_status status, Error *error) {
     take_reports(run, &lesser);
     if (status == AMPC_BAD_INDEX) {
         dataset_name_row(run->bad_row, error);
+    }
+    // With the same weights and outcome as the last diagnosis, another would say the same.
+    bool is_known = run->diagnosed.window && run->diagnosed.step == run->last.step &&
+                    run->diagnosed.outcome == run->last.outcome;
+    if (status == AMPC_DIVERGED && run->last.outcome != AMPC_OUTCOME_APPLIED && !is_known) {
+        diagnose_last(run);
     }
     return status == AMPC_DIVERGED ? STATUS_DIVERGED : STATUS_FAILED;
 }
@@ -131,7 +156,8 @@ static ExitStatus train_all(Run *run, Error *error) {
 static ExitStatus prepare(Run *run, Program *program, Error *error) {
     const Options *options = run->options;
     if (!runner_open(&run->runner, program, program->recipe, NULL, error) ||
-        !runner_can_train(&run->runner, options, error)) {
+        !runner_can_train(&run->runner, options, error) ||
+        !runner_has_ema(&run->runner, options, error)) {
         return STATUS_FAILED;
     }
     dataset_start(&run->dataset, program->arena, &run->runner);
@@ -149,8 +175,15 @@ static ExitStatus prepare(Run *run, Program *program, Error *error) {
                      log_open(&run->log, options->log, error));
 }
 
+static bool export_all(const Run *run, Error *error) {
+    const Options *options = run->options;
+    ampc_trainer *handle = run->runner.handle;
+    return (!options->export || succeeded(ampc_export(handle, options->export), error)) &&
+           (!options->export_ema || succeeded(ampc_export_ema(handle, options->export_ema), error));
+}
+
 ExitStatus run_train(Program *program, Error *error) {
-    Run run = {.options = program->options, .bad_row = -1};
+    Run run = {.program = program, .options = program->options, .bad_row = -1};
     ExitStatus status = prepare(&run, program, error);
     if (status == STATUS_OK) {
         progress_start(&run.progress, program->arena, &run.runner.info, run.windows,
@@ -160,8 +193,7 @@ ExitStatus run_train(Program *program, Error *error) {
     }
     if (status == STATUS_OK) {
         progress_print_summary(&run.progress);
-        const char *export = run.options->export;
-        status = status_of(!export || succeeded(ampc_export(run.runner.handle, export), error));
+        status = status_of(export_all(&run, error));
     }
     log_close(&run.log);
     dataset_close(&run.dataset);

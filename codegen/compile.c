@@ -60,6 +60,15 @@ static bool find_pass(const char *name, int *found, Error *error) {
     return list_passes(error, 0);
 }
 
+// A probe rounds the weights where it uses them, so that it can blame that rounding too.
+static bool lower_to_probe(Job *job, Error *error) {
+    if (!pipeline_lower(job->program, STAGE_SCALER, error)) {
+        return false;
+    }
+    make_probe(job->program, job->recipe->probe);
+    return true;
+}
+
 static bool read_and_lower(Job *job, int last, Error *error) {
     job->program = pipeline_read(job->arena, &job->recipe->sources, &job->recipe->defines, error);
     if (!job->program) {
@@ -70,6 +79,9 @@ static bool read_and_lower(Job *job, int last, Error *error) {
         error_set(error, "%s is already lowered past '%s'; the passes from there on are",
                   job->recipe->sources.files.items[0]->path, pass_name(last));
         return list_passes(error, stage);
+    }
+    if (job->recipe->probe) {
+        return lower_to_probe(job, error);
     }
     return pipeline_lower(job->program, (Stage)(last < STAGE_COUNT ? last : STAGE_COUNT - 1),
                           error);

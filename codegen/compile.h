@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "ir/source.h"
+#include "passes/probe.h"
 
 // Everything that decides the bytes of a step.bin, which keeps it for recompiling.
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     bool for_cpu, for_cuda;
     const char *cpu; // LLVM's name for it, or "native"; NULL means x86-64-v3.
     bool no_fuse;
+    Probe *probe; // If not NULL, the step is this probe instead, and is not to be kept.
 } Recipe;
 
 typedef enum {
@@ -28,3 +30,14 @@ typedef struct {
 // `after` is NULL or, for EMIT_IR, the name of a pass: a stage of the program, "fuse" or "memory".
 bool compile(Arena *arena, Recipe *recipe, Emit emit, const char *after, Compilation *result,
              Error *error);
+
+typedef struct {
+    int64_t batch, accumulate;
+    int64_t bytes; // Of the largest target's plan. More than was asked for where nothing fits.
+    bool is_changed;
+    const char *difference; // Why the run will not equal the unfitted one, or NULL.
+} Fit;
+
+// Adds defines that cut `batch` and raise `accumulate` by as much, until the plan takes `bytes` at
+// most.
+bool fit_recipe(Arena *arena, Recipe *recipe, int64_t bytes, Fit *fit, Error *error);

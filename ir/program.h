@@ -100,9 +100,9 @@ typedef struct {
     int64_t row_size; // Position / row_size is the row, modulo the batch; 0 where that is unknown.
 } IndexSite;
 
-typedef struct {
-    Arena *arena;
-    Stage stage;
+typedef struct Program {
+ Arena *arena;
+ Stage stage;
     Settings settings;
     // Why a micro-batch must have all its rows, or NULL where it may be short.
     const char *needs_full_rows;

@@ -288,6 +288,8 @@ int64_t index_alignment(const Indices *indices, IndexId id, int64_t lanes) {
         int64_t inner = term.kind == TERM_LOOP && term.operand == LOOP_COLUMN ? lanes : 1;
         if (term.kind == TERM_GUARDED) {
             inner = index_alignment(indices, term.operand, lanes);
+        } else if (term.kind == TERM_REMAINDER) {
+            inner = common_divisor(index_alignment(indices, term.operand, lanes), term.size);
         }
         alignment = common_divisor(alignment, term.coefficient * inner);
     }

@@ -84,10 +84,11 @@ typedef struct ampc_info {
     size_t tensor_count;
     size_t metric_count;
     const char *const *metric_names;
+    int64_t has_ema; /* Whether it keeps moving averages of its weights. */
 } ampc_info;
 
 /* clang-format off */
-#define AMPC_INFO_INIT {sizeof(ampc_info), NULL, NULL, 0, 0, 0, NULL, 0, 0, NULL}
+#define AMPC_INFO_INIT {sizeof(ampc_info), NULL, NULL, 0, 0, 0, NULL, 0, 0, NULL, 0}
 /* clang-format on */
 
 AMPC_API ampc_status ampc_get_info(const ampc_trainer *trainer, ampc_info *info);
@@ -108,7 +109,8 @@ typedef enum ampc_kind {
     AMPC_OUTPUT = 1,
     AMPC_PARAM = 2,
     AMPC_STATE = 3,
-    AMPC_OPTIMIZER_STATE = 4 /* Named ampc.optimizer.PARAM.STATE */
+    AMPC_OPTIMIZER_STATE = 4, /* Named ampc.optimizer.PARAM.STATE */
+    AMPC_EMA = 5              /* Named ampc.ema.NAME, for each weight that training changes. */
 } ampc_kind;
 
 /* The bits of ampc_tensor.flags. */
@@ -199,11 +201,13 @@ AMPC_API ampc_status ampc_next_report(ampc_trainer *trainer, ampc_report *report
 /* Evaluation, which disturbs nothing in an open window */
 
 enum {
-    AMPC_EVAL_LOSS = 1,   /* Adds the loss and the metrics to the evaluation's totals. */
-    AMPC_EVAL_OUTPUTS = 2 /* Computes the outputs. */
+    AMPC_EVAL_LOSS = 1,    /* Adds the loss and the metrics to the evaluation's totals. */
+    AMPC_EVAL_OUTPUTS = 2, /* Computes the outputs. */
+    AMPC_EVAL_EMA = 4      /* Does so with the moving averages of the weights. */
 };
 
-/* Queues one micro-batch. `wanted` holds one or both of the bits above. */
+/* Queues one micro-batch. `wanted` holds one or both of the first two bits, and may hold the third.
+ */
 AMPC_API ampc_status ampc_eval(ampc_trainer *trainer, size_t rows, unsigned wanted);
 
 typedef struct ampc_evaluation {
@@ -226,7 +230,7 @@ AMPC_API ampc_status ampc_read_output(ampc_trainer *trainer, const char *name, v
 
 /* Weights. These calls wait for queued work, and those that write refuse an open window. */
 
-/* A parameter, a state or an optimizer state, whole and in its own type. */
+/* A parameter, a state, an optimizer state or an average, whole and in its own type. */
 AMPC_API ampc_status ampc_read_tensor(ampc_trainer *trainer, const char *name, void *data,
                                       size_t bytes);
 AMPC_API ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const void *data,
@@ -251,6 +255,8 @@ typedef struct ampc_weights {
 AMPC_API ampc_status ampc_load_weights(ampc_trainer *trainer, ampc_weights *weights);
 /* Writes every parameter and state as safetensors, reals as F32. */
 AMPC_API ampc_status ampc_export(ampc_trainer *trainer, const char *path);
+/* The same file, with their moving averages. */
+AMPC_API ampc_status ampc_export_ema(ampc_trainer *trainer, const char *path);
 
 #ifdef __cplusplus
 }

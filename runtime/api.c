@@ -140,6 +140,7 @@ ampc_status ampc_get_info(const ampc_trainer *trainer, ampc_info *info) {
         .tensor_count = trainer->layout.tensor_count,
         .metric_count = trainer->layout.metric_count,
         .metric_names = trainer->layout.metric_names,
+        .has_ema = trainer->layout.has_ema,
     };
     copy_members(info, &own);
     return AMPC_OK;
@@ -255,5 +256,9 @@ ampc_status ampc_load_weights(ampc_trainer *trainer, ampc_weights *weights) {
 }
 
 ampc_status ampc_export(ampc_trainer *trainer, const char *path) {
-    return status_of(GIVEN(path) && CALL(trainer_export, trainer, path));
+    return status_of(GIVEN(path) && CALL(trainer_export, trainer, path, false));
+}
+
+ampc_status ampc_export_ema(ampc_trainer *trainer, const char *path) {
+    return status_of(GIVEN(path) && CALL(trainer_export, trainer, path, true));
 }

@@ -14,13 +14,20 @@ static bool has_means(const Layout *layout) {
 }
 
 ListKind trainer_eval_list(const ampc_trainer *trainer, unsigned wanted) {
-    return (wanted & AMPC_EVAL_LOSS) && has_means(&trainer->layout) ? LIST_EVALUATE : LIST_INFER;
+    if ((wanted & AMPC_EVAL_LOSS) && has_means(&trainer->layout)) {
+        return wanted & AMPC_EVAL_EMA ? LIST_EVALUATE_EMA : LIST_EVALUATE;
+    }
+    return wanted & AMPC_EVAL_EMA ? LIST_INFER_EMA : LIST_INFER;
 }
 
 bool trainer_eval(ampc_trainer *trainer, size_t rows, unsigned wanted, Failure *failure) {
-    if (wanted == 0 || wanted > (AMPC_EVAL_LOSS | AMPC_EVAL_OUTPUTS)) {
+    unsigned results = wanted & ~(unsigned)AMPC_EVAL_EMA;
+    if (results == 0 || results > (AMPC_EVAL_LOSS | AMPC_EVAL_OUTPUTS)) {
         return REFUSE(failure, "`wanted` must be AMPC_EVAL_LOSS, AMPC_EVAL_OUTPUTS or both, not %u",
                       wanted);
+    }
+    if ((wanted & AMPC_EVAL_EMA) && !layout_demand_ema(&trainer->layout, failure)) {
+        return false;
     }
     ListKind list = trainer_eval_list(trainer, wanted);
     if (!trainer_send_batch(trainer, rows, 1U << list, failure) ||

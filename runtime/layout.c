@@ -140,6 +140,8 @@ static const char *listed_name(const StepFile *file, const StepVariable *variabl
         return variable->role == ROLE_PARAMETER ? users_name : NULL;
     case AMPC_STATE:
         return variable->role == ROLE_STATE ? users_name : NULL;
+    case AMPC_EMA:
+        return variable->role == ROLE_EMA ? name : NULL;
     case AMPC_OPTIMIZER_STATE:
         break;
     }
@@ -147,16 +149,32 @@ static const char *listed_name(const StepFile *file, const StepVariable *variabl
 }
 
 static void list_tensors(Layout *layout, const StepFile *file) {
-    for (int kind = AMPC_INPUT; kind <= AMPC_OPTIMIZER_STATE; kind++) {
+    for (int kind = AMPC_INPUT; kind <= AMPC_EMA; kind++) {
         for (size_t i = 0; i < file->variables.count; i++) {
             const StepVariable *variable = &file->variables.items[i];
             const char *name = listed_name(file, variable, (ampc_kind)kind);
             if (name) {
-                layout->tensors[layout->tensor_count++] = (Tensor){name, (ampc_kind)kind, variable};
+                layout->tensors[layout->tensor_count++] =
+                    (Tensor){name, (ampc_kind)kind, variable, variable};
                 layout->input_count += kind == AMPC_INPUT;
             }
         }
     }
+}
+
+static bool find_averages(Layout *layout, const StepFile *file, Failure *failure) {
+    layout->has_ema = step_find_variable(file, REPORT_EMA_DECAY, "", "") != NULL;
+    for (size_t i = 0; layout->has_ema && i < layout->tensor_count; i++) {
+        Tensor *tensor = &layout->tensors[i];
+        const StepVariable *average = tensor_is_weight(tensor)
+                                          ? step_find_variable(file, EMA_PREFIX, tensor->name, "")
+                                          : NULL;
+        if (average && !type_same_shape(average->type, tensor->variable->type)) {
+            return MALFORMED(failure, "the average of `%s` has the wrong shape", tensor->name);
+        }
+        tensor->average = average ? average : tensor->variable;
+    }
+    return true;
 }
 
 bool layout_create(Layout *layout, const StepFile *file, Failure *failure) {
@@ -174,7 +192,7 @@ bool layout_create(Layout *layout, const StepFile *file, Failure *failure) {
     measure_roles(layout, file);
     list_tensors(layout, file);
     return check_variables(layout, file, failure) && find_controls(layout, file, failure) &&
-           find_readings(layout, file, failure);
+           find_readings(layout, file, failure) && find_averages(layout, file, failure);
 }
 
 void layout_destroy(Layout *layout) {
@@ -216,6 +234,12 @@ const Tensor *layout_find(const Layout *layout, const char *name, unsigned kinds
         error_append(&failure->error, "; did you mean `%s`?", spelling.nearest);
     }
     return NULL;
+}
+
+bool layout_demand_ema(const Layout *layout, Failure *failure) {
+    return layout->has_ema ||
+           REFUSE(failure,
+                  "the step keeps no moving averages; set `ema` in the model's train block");
 }
 
 bool tensor_is_weight(const Tensor *tensor) {

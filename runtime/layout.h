@@ -17,6 +17,7 @@ typedef struct {
     const char *name;
     ampc_kind kind;
     const StepVariable *variable;
+    const StepVariable *average; // Of a weight: its moving average, or else itself.
 } Tensor;
 
 typedef struct {
@@ -38,6 +39,7 @@ typedef struct {
     size_t metric_count;
     Tensor *tensors; // In the order of ampc_kind, so the inputs come first.
     size_t tensor_count, input_count;
+    bool has_ema;
 } Layout;
 
 // Refuses a file that breaks the protocol. Call layout_destroy after a failure too.
@@ -53,6 +55,7 @@ int64_t layout_read_integer(const Layout *layout, const void *copy, const StepVa
 // `kinds` has a bit for each ampc_kind to look among, and `noun` names them in the error.
 const Tensor *layout_find(const Layout *layout, const char *name, unsigned kinds, const char *noun,
                           Failure *failure);
+bool layout_demand_ema(const Layout *layout, Failure *failure);
 // Whether a parameter or a forward state, which are what files of weights hold.
 bool tensor_is_weight(const Tensor *tensor);
 // Refuses any size but that of the whole tensor.

@@ -37,7 +37,7 @@ void trainer_describe_tensor(const ampc_trainer *trainer, size_t index, ampc_ten
 
 static bool find_kept(const ampc_trainer *trainer, const char *name, size_t bytes, Span *span,
                       Failure *failure) {
-    unsigned kinds = 1 << AMPC_PARAM | 1 << AMPC_STATE | 1 << AMPC_OPTIMIZER_STATE;
+    unsigned kinds = 1 << AMPC_PARAM | 1 << AMPC_STATE | 1 << AMPC_OPTIMIZER_STATE | 1 << AMPC_EMA;
     const Tensor *tensor =
         layout_find(&trainer->layout, name, kinds, "parameter or state", failure);
     if (!tensor) {

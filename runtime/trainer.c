@@ -59,12 +59,30 @@ static bool parse_gpu(const char *name, int *gpu) {
 // `why_no_gpu` gets a status where the CPU was the second choice.
 static bool open_either(const DeviceRequest *request, Device **device, Failure *why_no_gpu,
                         Failure *failure) {
-    if (cuda_device_open(request, device, why_no_gpu) ||
-        cpu_device_open(request, device, failure)) {
+    if (cuda_device_open(request, device, why_no_gpu)) {
+        return true;
+    }
+    // A GPU that is merely too small is no reason to train a hundred times slower.
+    if (why_no_gpu->status == AMPC_OUT_OF_MEMORY) {
+        *failure = *why_no_gpu;
+        return false;
+    }
+    if (cpu_device_open(request, device, failure)) {
         return true;
     }
     error_append(&failure->error, "; and CUDA is not usable: %s", why_no_gpu->error.message);
     return false;
+}
+
+static void advise_fitting(const StepFile *file, Failure *failure) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < file->target_count; i++) {
+        bytes = max_of(bytes, file->targets[i].header->memory_bytes);
+    }
+    error_append(&failure->error,
+                 ". The step needs %" PRId64 " MiB; `" RECOMPILE_COMMAND " --fit SIZE` makes one "
+                 "that needs less, with the same windows",
+                 ceil_divide(bytes, 1 << 20));
 }
 
 static bool open_device(ampc_trainer *trainer, const ampc_options *options, Failure *failure) {
@@ -90,6 +108,9 @@ static bool open_device(ampc_trainer *trainer, const ampc_options *options, Fail
         opened = cuda_device_open(&request, &trainer->device, failure);
     } else {
         return REFUSE(failure, "unknown device `%s`; use auto, cpu, cuda or cuda:N", name);
+    }
+    if (!opened && failure->status == AMPC_OUT_OF_MEMORY) {
+        advise_fitting(&trainer->file, failure);
     }
     if (opened) {
         snprintf(trainer->description, sizeof trainer->description,

@@ -102,4 +102,4 @@ bool trainer_allows_writes(const ampc_trainer *trainer, Failure *failure);
 // weights.c
 
 bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure);
-bool trainer_export(ampc_trainer *trainer, const char *path, Failure *failure);
+bool trainer_export(ampc_trainer *trainer, const char *path, bool averages, Failure *failure);

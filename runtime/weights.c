@@ -69,9 +69,9 @@ static Type exported_type(const Tensor *tensor) {
     return dtype_is_real(type.dtype) ? type_with(type, DTYPE_F32) : type;
 }
 
-static bool export_tensor(ampc_trainer *trainer, const Tensor *tensor, SafetensorsWriter *writer,
-                          Piece *piece, Failure *failure) {
-    const StepVariable *variable = tensor->variable;
+static bool export_tensor(ampc_trainer *trainer, const Tensor *tensor, bool averages,
+                          SafetensorsWriter *writer, Piece *piece, Failure *failure) {
+    const StepVariable *variable = averages ? tensor->average : tensor->variable;
     DType dtype = exported_type(tensor).dtype;
     Error *error = &failure->error;
     for (int64_t first = 0; first < type_elements(variable->type); first += PIECE_ELEMENTS) {
@@ -107,7 +107,10 @@ static size_t order_weights(const Layout *layout, const Tensor **order, NamedTyp
     return count;
 }
 
-bool trainer_export(ampc_trainer *trainer, const char *path, Failure *failure) {
+bool trainer_export(ampc_trainer *trainer, const char *path, bool averages, Failure *failure) {
+    if (averages && !layout_demand_ema(&trainer->layout, failure)) {
+        return false;
+    }
     const Tensor **order = calloc(trainer->layout.tensor_count + 1, sizeof *order);
     NamedType *types = calloc(trainer->layout.tensor_count + 1, sizeof *types);
     Piece *piece = malloc(sizeof *piece);
@@ -117,7 +120,7 @@ bool trainer_export(ampc_trainer *trainer, const char *path, Failure *failure) {
     written = written &&
               FILE_CALL(failure, safetensors_begin(&writer, path, types, count, &failure->error));
     for (size_t i = 0; written && i < count; i++) {
-        written = export_tensor(trainer, order[i], &writer, piece, failure);
+        written = export_tensor(trainer, order[i], averages, &writer, piece, failure);
     }
     written = written && FILE_CALL(failure, safetensors_commit(&writer, &failure->error));
     safetensors_discard(&writer);

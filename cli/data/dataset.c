@@ -279,6 +279,7 @@ bool dataset_select(Dataset *dataset, uint32_t needs, Error *error) {
     if (!dataset_is_complete(dataset, needs)) {
         return refuse_missing(dataset, needs, error);
     }
+    dataset->needs = needs;
     for (int i = 0; i < dataset->columns.count; i++) {
         Column *column = &dataset->columns.items[i];
         uint32_t flags = column->input.flags;
@@ -292,6 +293,19 @@ bool dataset_select(Dataset *dataset, uint32_t needs, Error *error) {
     }
     dataset->used_rows = dataset->rows;
     return drop_short_micro_batch(dataset, error);
+}
+
+bool dataset_share(const Dataset *dataset, const Runner *runner, Dataset *shared, Error *error) {
+    *shared = *dataset;
+    shared->runner = runner;
+    for (int i = 0; i < shared->columns.count; i++) {
+        const Column *column = &shared->columns.items[i];
+        if ((column->input.flags & shared->needs) && !column->staging &&
+            !select_whole(shared, column, error)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 // Feeding

@@ -20,6 +20,7 @@ typedef struct {
     ARRAY(DataFile *) files;
     ARRAY(Column) columns;
     Strings unmatched; // Names in the files that no input has.
+    uint32_t needs;    // As dataset_select was given it.
     int64_t rows;      // 0 where no selected input has rows.
     int64_t used_rows; // Without a short last micro-batch, where the program cannot take one.
     int64_t *order;    // The rows of the micro-batch being fed.
@@ -36,6 +37,9 @@ bool dataset_read(Dataset *dataset, const Options *options, Error *error);
 bool dataset_is_complete(const Dataset *dataset, uint32_t needs);
 // Checks that those inputs have data that fits, counts the rows, and sets the inputs without rows.
 bool dataset_select(Dataset *dataset, uint32_t needs, Error *error);
+
+// Makes a view of the selected data that feeds another runner, and is not to be closed.
+bool dataset_share(const Dataset *dataset, const Runner *runner, Dataset *shared, Error *error);
 
 // The rows of the micro-batch that begins at a position. Without data, it is a full one.
 int64_t dataset_rows_from(const Dataset *dataset, int64_t position);

@@ -41,11 +41,21 @@ bool data_file_adopt(DataFile *file, const char *path, MappedFile *contents, Err
     return read_safetensors(file, error);
 }
 
-bool data_file_open(DataFile *file, const char *path, Error *error) {
-    *file = (DataFile){0};
+bool data_file_open(DataFile *file, DataSource source, Error *error) {
+    *file = (DataFile){.path = source.path};
     MappedFile contents;
-    return mapped_file_open(&contents, path, error) &&
-           data_file_adopt(file, path, &contents, error);
+    if (!mapped_file_open(&contents, source.path, error)) {
+        return false;
+    }
+    if (!source.is_raw) {
+        return data_file_adopt(file, source.path, &contents, error);
+    }
+    file->contents = contents;
+    if (!raw_read(file, source.type, error)) {
+        error_context(error, "%s", source.path);
+        return false;
+    }
+    return true;
 }
 
 void data_file_close(DataFile *file) {

@@ -113,7 +113,9 @@ static bool read_one(Dataset *dataset, const Options *options, const char *word,
     }
     DataFile *file = NEW(dataset->arena, DataFile, 1);
     PUSH(dataset->arena, dataset->files, file);
-    return protect_input(options, path, error) && data_file_open(file, path, error) &&
+    DataSource source;
+    return data_source_parse(dataset->arena, path, &source, error) &&
+           protect_input(options, source.path, error) && data_file_open(file, source, error) &&
            (column ? give_one(column, file, error) : give_by_name(dataset, file, error));
 }
 

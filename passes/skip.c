@@ -82,13 +82,17 @@ static NodeId build_all_finite(Builder *builder, NodeId x) {
     return build_is_finite(builder, build_reduce_all(builder, OP_SUM, zeros));
 }
 
-// The first parameter whose check failed, or -1.
+// The first parameter whose check failed, or -1. It takes the checks once and in the verdict's
+// order, so that a kernel need not hold hundreds of them in registers.
 static NodeId build_culprit(Builder *builder, Checks checks) {
     NodeId culprit = build_scalar(builder, DTYPE_I32, -1);
-    for (int i = checks.count - 1; i >= 0; i--) {
-        culprit = build_masked(builder, checks.items[i].holds, culprit, checks.items[i].parameter);
+    NodeId all_hold = build_scalar(builder, DTYPE_BOOL, true);
+    for (int i = 0; i < checks.count; i++) {
+        NodeId suspect = build_scalar(builder, DTYPE_I32, checks.items[i].parameter);
+        culprit = build_where(builder, all_hold, suspect, culprit);
+        all_hold = build_binary(builder, OP_AND, all_hold, checks.items[i].holds);
     }
-    return culprit;
+    return build_where(builder, all_hold, build_scalar(builder, DTYPE_I32, -1), culprit);
 }
 
 static NodeId load_named(Builder *builder, const char *name) {
@@ -133,11 +137,11 @@ static void decide(Verdict *verdict, Checks tests) {
     verdict->latched = build_load(builder, verdict->latch);
     verdict->live = build_with(builder, OP_EQUAL, verdict->latched, DIVERGENCE_NONE);
     Ids conditions = {0};
-    PUSH(arena, conditions, build_label(builder, verdict->live, "live"));
-    PUSH(arena, conditions, sound);
     for (int i = 0; i < tests.count; i++) {
         PUSH(arena, conditions, tests.items[i].holds);
     }
+    PUSH(arena, conditions, sound);
+    PUSH(arena, conditions, build_label(builder, verdict->live, "live"));
     verdict->ok = build_node(builder, (Node){.op = OP_VERDICT,
                                              .type = type_scalar(DTYPE_BOOL),
                                              .operand_count = conditions.count,

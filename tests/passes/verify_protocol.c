@@ -102,7 +102,7 @@ static const Fault faults[] = {
     {{ACCUMULATE, "\\0\nstore @fc.weight, \\1 # here"},
      "# here",
      "the window is not judged until it closes"},
-    {{"(%ok = verdict %live, %sound), %[0-9]+", "\\1"},
+    {{"%ok = verdict %[0-9]+,", "%ok = verdict"},
      "%ok = verdict",
      "an overflow in the gradient of fc.weight would not skip the update"},
     {{ACCUMULATE, "\\0\nstore @ampc.scale, %scale"},

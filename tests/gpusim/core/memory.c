@@ -140,8 +140,12 @@ void memory_free(Region *region) {
     PUSH(&simulator.arena, freed, region);
     munmap(region->data - ALIGNMENT, backing_size(region->size));
     if (region->pinned) {
-        (void)mmap(host_pointer(region->address - ALIGNMENT), paged_size(region->size), PROT_NONE,
-                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+        // Replacing the pages keeps their addresses taken.
+        Span pages = {region->address - ALIGNMENT, paged_size(region->size)};
+        if (mmap(host_pointer(pages.address), pages.size, PROT_NONE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED) {
+            protect_pages(pages, PROT_NONE);
+        }
     }
     handle_release(region);
 }

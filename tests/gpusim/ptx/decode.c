@@ -146,7 +146,7 @@ static void read_operands(Parser *parser, Operands *operands) {
 static Words split_name(Parser *parser, const char *name) {
     Words words = {0};
     char *rest = arena_string(&parser->scratch, name, strlen(name));
-    while (rest) {
+    do {
         const char *word = strsep(&rest, ".");
         if (words.count == MAX_WORDS) {
             parser_fail(parser, "unknown instruction %s", name);
@@ -155,7 +155,7 @@ static Words split_name(Parser *parser, const char *name) {
         words.items[words.count++] = is_hint                            ? "hint"
                                      : strcmp(word, "shared::cta") == 0 ? "shared"
                                                                         : word;
-    }
+    } while (rest);
     return words;
 }
 

@@ -22,8 +22,9 @@ __extension__ typedef unsigned __int128 UnsignedWide;
             uint64_t a = extend(raw[0][lane], width);                                        \
             uint64_t b = extend(raw[1][lane], width);                                        \
             uint64_t c = extend(raw[2][lane], width);                                        \
-            (void)b, (void)c, (void)bits;                                                    \
-            result.at[lane] = (uint64_t)(expression) & kept;                                 \
+            (void)a, (void)b, (void)c, (void)bits;                                           \
+            uint64_t value = (uint64_t)(expression);                                         \
+            result.at[lane] = value & kept;                                                  \
         }                                                                                    \
         warp_write(warp, 0, &result, mask, unwritten_sources(warp));                         \
     }
@@ -114,8 +115,21 @@ static inline uint64_t looked_up(uint64_t a, uint64_t b, uint64_t c, uint32_t ta
     return result;
 }
 
-static inline uint32_t funnel_count(const Instruction *instruction, uint32_t count) {
+// A count of bits in a word, under .clamp or .wrap.
+static inline uint32_t bit_count(const Instruction *instruction, uint32_t count) {
     return instruction->modifiers & WITH(CLAMP) ? (count < 32 ? count : 32) : count % 32;
+}
+
+// Takes each half from a or from b. The variant says how halves are read: 1 signed, and 2 to keep
+// the greater.
+static inline uint64_t extreme_halves(uint64_t a, uint64_t b, int variant) {
+    const Width half = width_of(variant & 1 ? PTX_S16 : PTX_U16);
+    uint64_t result = 0;
+    for (int shift = 0; shift < 32; shift += 16) {
+        bool less = is_less(extend(a >> shift, half), extend(b >> shift, half), half);
+        result |= (less == (variant >= 2) ? b : a) & half.bits << shift;
+    }
+    return result;
 }
 
 INTEGER(move, a)
@@ -133,6 +147,8 @@ INTEGER(absolute, (int64_t)a < 0 ? -a : a)
 INTEGER(negate, -a)
 INTEGER(minimum, is_less(a, b, width) ? a : b)
 INTEGER(maximum, is_less(a, b, width) ? b : a)
+INTEGER(add_halves, ((a + b) & 0xffff) | ((a >> 16) + (b >> 16)) << 16)
+INTEGER(choose_halves, extreme_halves(a, b, instruction->variant))
 INTEGER(bit_and, (a & b))
 INTEGER(bit_or, a | b)
 INTEGER(bit_xor, a ^ b)
@@ -141,10 +157,13 @@ INTEGER(logical_not, a == 0)
 INTEGER(logic_table, looked_up(a, b, c, WORD(3)))
 INTEGER(shift_left, (uint64_t)WORD(1) < 64 ? a << (uint64_t)WORD(1) : 0)
 INTEGER(shift_right, shifted_right(a, WORD(1), width))
-INTEGER(funnel_left, (b << 32 | a) << funnel_count(instruction, WORD(2)) >> 32)
-INTEGER(funnel_right, (b << 32 | a) >> funnel_count(instruction, WORD(2)))
+INTEGER(funnel_left, (b << 32 | a) << bit_count(instruction, WORD(2)) >> 32)
+INTEGER(funnel_right, (b << 32 | a) >> bit_count(instruction, WORD(2)))
 INTEGER(extract_field, extracted(a, WORD(1) & 0xff, WORD(2) & 0xff, width))
 INTEGER(insert_field, inserted(a, b, WORD(2) & 0xff, WORD(3) & 0xff))
+INTEGER(extend_field, extracted(a, 0, bit_count(instruction, WORD(1)), width))
+INTEGER(field_mask, low_bits((int)bit_count(instruction, WORD(1)))
+                        << bit_count(instruction, WORD(0)))
 INTEGER(permute_bytes, permuted(b << 32 | a, WORD(2)))
 INTEGER(reverse_bits, reversed(a, bits))
 INTEGER(count_ones, __builtin_popcountll(a))
@@ -296,6 +315,12 @@ const Form integer_forms[] = {
     {"neg", negate, "=ss", .types = SIGNED},
     {"min", minimum, "=sss", .types = INTEGER_TYPES},
     {"max", maximum, "=sss", .types = INTEGER_TYPES},
+    {"add.s16x2", add_halves, .operands = "=sss"},
+    {"add.u16x2", add_halves, .operands = "=sss"},
+    {"min.u16x2", choose_halves, "=sss", .variant = 0},
+    {"min.s16x2", choose_halves, "=sss", .variant = 1},
+    {"max.u16x2", choose_halves, "=sss", .variant = 2},
+    {"max.s16x2", choose_halves, "=sss", .variant = 3},
     {"and", combine_predicates, "=sss", OF(PRED), .variant = false},
     {"or", combine_predicates, "=sss", OF(PRED), .variant = true},
     {"and", bit_and, "=sss", .types = BIT_TYPES},
@@ -310,6 +335,8 @@ const Form integer_forms[] = {
     {"shf.r", funnel_right, "=ssss", OF(B32), .modifiers = WITH(CLAMP) | WITH(WRAP)},
     {"bfe", extract_field, "=ssss", .types = LONG_INTEGERS},
     {"bfi", insert_field, "=sssss", .types = LONG_BITS},
+    {"szext", extend_field, "=sss", OF(U32) | OF(S32), .modifiers = WITH(CLAMP) | WITH(WRAP)},
+    {"bmsk", field_mask, "=sss", OF(B32), .modifiers = WITH(CLAMP) | WITH(WRAP)},
     {"prmt", permute_bytes, "=ssss", .types = OF(B32)},
     {"brev", reverse_bits, "=ss", .types = LONG_BITS},
     {"popc", count_ones, "=ss", .types = LONG_BITS},

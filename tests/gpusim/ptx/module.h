@@ -55,21 +55,19 @@ static inline bool type_is_signed(PtxType type) {
 }
 
 // The words of an instruction's name that are neither its opcode nor its types.
+// clang-format off
 #define PTX_MODIFIERS(X)                                                                          \
-    X(RN, "rn")                                                                                   \
-    X(RZ, "rz")                                                                                   \
-    X(RM, "rm")                                                                                   \
-    X(RP, "rp") X(RNA, "rna") X(RNI, "rni") X(RZI, "rzi") X(RMI, "rmi") X(RPI, "rpi")             \
-        X(FTZ, "ftz") X(NOFTZ, "noftz") X(SAT, "sat") X(RELU, "relu") X(NAN, "NaN") X(AND, "and") \
-            X(OR, "or") X(XOR, "xor") X(GLOBAL, "global") X(CONST, "const") X(SHARED, "shared")   \
-                X(LOCAL, "local") X(PARAM, "param") X(V2, "v2") X(V4, "v4") X(V8, "v8")           \
-                    X(NC, "nc") X(VOLATILE, "volatile") X(RELAXED, "relaxed")                     \
-                        X(ACQUIRE, "acquire") X(RELEASE, "release") X(ACQ_REL, "acq_rel")         \
-                            X(SC, "sc") X(CTA, "cta") X(GPU, "gpu") X(SYS, "sys") X(GL, "gl")     \
-                                X(CA, "ca") X(CG, "cg") X(CS, "cs") X(LU, "lu") X(CV, "cv")       \
-                                    X(WB, "wb") X(WT, "wt") X(HINT, "hint") X(UNI, "uni")         \
-                                        X(ALIGNED, "aligned") X(TRANS, "trans") X(CLAMP, "clamp") \
-                                            X(WRAP, "wrap")
+    X(RN, "rn") X(RZ, "rz") X(RM, "rm") X(RP, "rp") X(RNA, "rna")                                 \
+    X(RNI, "rni") X(RZI, "rzi") X(RMI, "rmi") X(RPI, "rpi")                                       \
+    X(FTZ, "ftz") X(NOFTZ, "noftz") X(SAT, "sat") X(RELU, "relu") X(NAN, "NaN")                   \
+    X(AND, "and") X(OR, "or") X(XOR, "xor") X(CLAMP, "clamp") X(WRAP, "wrap")                     \
+    X(GLOBAL, "global") X(CONST, "const") X(SHARED, "shared") X(LOCAL, "local")                   \
+    X(V2, "v2") X(V4, "v4") X(V8, "v8") X(NC, "nc")                                               \
+    X(VOLATILE, "volatile") X(RELAXED, "relaxed") X(ACQUIRE, "acquire") X(RELEASE, "release")     \
+    X(ACQ_REL, "acq_rel") X(SC, "sc") X(CTA, "cta") X(GPU, "gpu") X(SYS, "sys") X(GL, "gl")       \
+    X(CA, "ca") X(CG, "cg") X(CS, "cs") X(LU, "lu") X(CV, "cv") X(WB, "wb") X(WT, "wt")           \
+    X(HINT, "hint") X(UNI, "uni") X(ALIGNED, "aligned") X(TRANS, "trans")
+// clang-format on
 
 enum {
 #define X(id, name) MODIFIER_##id,

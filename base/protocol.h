@@ -103,7 +103,7 @@ typedef enum {
 #define REPORT_LOSS_SCALE REPORT_PREFIX "loss_scale"
 #define REPORT_EMA_DECAY REPORT_PREFIX "ema_decay" // Only where the program has an EMA.
 #define REPORT_DIVERGENCE REPORT_PREFIX "divergence"
-// The number of the parameter that overflowed or diverged, among all variables; or -1.
+// The number of the parameter that overflowed or diverged, among the trained ones; or -1.
 #define REPORT_CULPRIT REPORT_PREFIX "culprit"
 #define REPORT_METRIC_PREFIX REPORT_PREFIX "metric." // + NAME
 

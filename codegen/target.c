@@ -37,7 +37,8 @@ StepArgument target_argument(const Target *target, Argument argument) {
     if (argument.buffer == NONE) {
         return (StepArgument){.value = argument.number};
     }
-    return (StepArgument){true, target->plan->buffers.items[argument.buffer].offset};
+    return (StepArgument){true,
+                          target->plan->buffers.items[argument.buffer].offset + argument.number};
 }
 
 void target_add_arguments(Target *target, const Call *call) {

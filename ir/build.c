@@ -148,6 +148,19 @@ NodeId build_pad(Builder *builder, NodeId x, NodeId fill, Range range) {
     return build_ranged(builder, (Node){.op = OP_PAD, OPERANDS(x, fill)}, range);
 }
 
+NodeId build_stack(Builder *builder, Ids scalars) {
+    DType dtype = type_of(builder, scalars.items[0]).dtype;
+    NodeId *parts = NEW(builder->program->arena, NodeId, scalars.count);
+    for (int i = 0; i < scalars.count; i++) {
+        parts[i] = build_reshape(builder, scalars.items[i], TYPE(dtype, 1));
+    }
+    Node stack = {.op = OP_CONCAT,
+                  .type = TYPE(dtype, scalars.count),
+                  .operand_count = scalars.count,
+                  .operands = parts};
+    return build_node(builder, stack);
+}
+
 NodeId build_reduce(Builder *builder, Op op, NodeId x, Type shape) {
     return build_shaped(builder, op, x, shape);
 }

@@ -61,6 +61,9 @@ NodeId build_slice(Builder *builder, NodeId x, Range range);
 // Here `range.count` is the size of the result along the axis.
 NodeId build_pad(Builder *builder, NodeId x, NodeId fill, Range range);
 
+// A vector of scalars, of which there is at least one.
+NodeId build_stack(Builder *builder, Ids scalars);
+
 // Reduces the axes that have size 1 in `shape`, which has x's rank.
 NodeId build_reduce(Builder *builder, Op op, NodeId x, Type shape);
 // Reduces to rank 0.

@@ -10,7 +10,7 @@
 
 enum {
     MOST_MEMBERS = 48,   // More would not fit in registers.
-    MOST_SCALARS = 2048, // A kernel of one point has no such worry.
+    MOST_SCALARS = 128,  // Which take one register each, and seldom for long.
     MOST_SIBLINGS = 4,   // Of the groups that read a tensor, how many of the latest are tried.
     MOST_COLUMNS = 4096, // Of a map, whose rows are shared among threads.
 };
@@ -137,11 +137,11 @@ static Candidate examine(Fuser *fuser, NodeId id) {
     const Node *node = &fusion->graph.items[id];
     Candidate candidate = {.id = id, .domain = member_domain(&fusion->graph, id)};
     candidate.period = candidate.domain.points;
-    if (node->op == OP_STORE) {
+    if (node->op == OP_STORE || is_stack(fusion, id)) {
         for (int i = 0; i < node->operand_count; i++) {
             add_read(fuser, &candidate, node->operands[i]);
         }
-        Readers readers = fuser->readers[node->variable];
+        Readers readers = node->op == OP_STORE ? fuser->readers[node->variable] : (Readers){0};
         for (int i = 0; i < readers.count; i++) {
             PUSH(fuser->arena, candidate.follows, readers.items[i].group);
         }
@@ -169,7 +169,9 @@ static Candidate examine(Fuser *fuser, NodeId id) {
 static bool fits_domain(const Fuser *fuser, const Candidate *candidate, GroupId id) {
     const Group *group = &fuser->groups.all.items[id];
     Group domain = candidate->domain;
-    if (group->members.count >= (domain.points == 1 ? MOST_SCALARS : MOST_MEMBERS) ||
+    if (is_stack(fuser->fusion, candidate->id) ||
+        is_stack(fuser->fusion, group->members.items[0]) ||
+        group->members.count >= (domain.points == 1 ? MOST_SCALARS : MOST_MEMBERS) ||
         domain.kind == KERNEL_PRODUCT || domain.kind == KERNEL_SCATTER) {
         return false;
     }
@@ -274,17 +276,15 @@ static GroupId find_group(const Fuser *fuser, const Candidate *candidate) {
 static GroupId start_group(Fuser *fuser, const Candidate *candidate) {
     GroupId id = fuser->groups.all.count;
     Group group = candidate->domain;
-    group.level = least_level(fuser, candidate, NONE);
-    if (!fuser->fusion->options.fuse) {
-        group.level = (int32_t)max_of(group.level, id); // Keeps the program's order.
-    }
+    group.level = fuser->fusion->options.fuse ? 0 : id; // Unfused, it keeps the program's order.
     PUSH(fuser->arena, fuser->groups.all, group);
     PUSH(fuser->arena, fuser->growth, (Growth){.period = group.points});
     if (group.points == 1 && group.kind == KERNEL_MAP) {
-        while (fuser->scalar_groups.count <= group.level) {
+        int32_t level = least_level(fuser, candidate, NONE);
+        while (fuser->scalar_groups.count <= level) {
             PUSH(fuser->arena, fuser->scalar_groups, NONE);
         }
-        fuser->scalar_groups.items[group.level] = id;
+        fuser->scalar_groups.items[level] = id;
     }
     return id;
 }
@@ -304,7 +304,9 @@ static void note_read(Fuser *fuser, Read read, GroupId id) {
 static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
     Group *group = &fuser->groups.all.items[id];
     PUSH(fuser->arena, group->members, candidate->id);
-    group->level = (int32_t)max_of(group->level, least_level(fuser, candidate, id));
+    // A stack is complete as soon as its last element is.
+    int32_t level = least_level(fuser, candidate, id) - is_stack(fuser->fusion, candidate->id);
+    group->level = (int32_t)max_of(group->level, level);
     if (candidate->domain.kind == KERNEL_ROW) {
         group->kind = KERNEL_ROW;
         group->columns = candidate->domain.columns;

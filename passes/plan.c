@@ -20,12 +20,23 @@ static BufferId buffer_of(Planner *planner, Home home) {
     if (id < 0) {
         return home;
     }
+    if (planner->fusion.stackings[id].is_stacked) {
+        id = planner->fusion.stackings[id].stack;
+    }
     if (planner->buffers[id] == NONE) {
         planner->buffers[id] = plan->buffers.count;
         Buffer buffer = {.bytes = type_bytes(planner->fusion.graph.items[id].type)};
         PUSH(plan->program->arena, plan->buffers, buffer);
     }
     return planner->buffers[id];
+}
+
+// The element of its buffer at which a value begins.
+static int64_t start_of(const Planner *planner, Home home) {
+    NodeId id = home - planner->plan->program->variables.count;
+    return id >= 0 && planner->fusion.stackings[id].is_stacked
+               ? planner->fusion.stackings[id].position
+               : 0;
 }
 
 static BufferId buffer_to_read(Planner *planner, Home home) {
@@ -148,6 +159,7 @@ static Call make_call(Planner *planner, const Group *group) {
         if (slot.is_buffer) {
             call.arguments[i].buffer = binding.reads ? buffer_to_read(planner, binding.home)
                                                      : buffer_of(planner, binding.home);
+            call.arguments[i].number = start_of(planner, binding.home) * dtype_size(slot.dtype);
             int64_t moved =
                 min_of(binding.reads, binding.elements) + slot.written * binding.elements;
             call.bytes += moved * dtype_size(slot.dtype);
@@ -159,6 +171,9 @@ static Call make_call(Planner *planner, const Group *group) {
 
 static Gemm make_gemm(Planner *planner, NodeId product) {
     Gemm gemm = describe_gemm(&planner->fusion, product);
+    gemm.left.start += start_of(planner, gemm.left.buffer);
+    gemm.right.start += start_of(planner, gemm.right.buffer);
+    gemm.result.start += start_of(planner, gemm.result.buffer);
     gemm.left.buffer = buffer_to_read(planner, gemm.left.buffer);
     gemm.right.buffer = buffer_to_read(planner, gemm.right.buffer);
     gemm.result.buffer = buffer_of(planner, gemm.result.buffer);
@@ -201,8 +216,12 @@ static void plan_list(Plan *plan, ListKind list) {
     if (planner.groups.all.count) {
         qsort(groups, (size_t)planner.groups.all.count, sizeof *groups, compare_groups);
     }
+    int32_t level = NONE;
     for (int i = 0; i < planner.groups.all.count; i++) {
-        add_to_list(&planner, &groups[i], i == 0 || groups[i].level != groups[i - 1].level);
+        if (!is_stack(&planner.fusion, groups[i].members.items[0])) {
+            add_to_list(&planner, &groups[i], groups[i].level != level);
+            level = groups[i].level;
+        }
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct {
 // What a call gives for a kernel's slot.
 typedef struct {
     BufferId buffer; // NONE for a number.
-    int64_t number;
+    int64_t number;  // With a buffer, the bytes into it.
 } Argument;
 
 typedef struct {

@@ -34,6 +34,9 @@ static void print_call(const Printer *printer, const Call *call) {
             text_print(printer->text, "%" PRId64, call->arguments[i].number);
         } else {
             print_buffer(printer, call->arguments[i].buffer);
+            if (call->arguments[i].number) {
+                text_print(printer->text, "+%" PRId64, call->arguments[i].number);
+            }
         }
     }
     text_print(printer->text, "\n");

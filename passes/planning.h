@@ -25,11 +25,19 @@ typedef struct {
     bool *absorbed;        // By node: whether a library product does its work.
     VariableId *goes_into; // By product: the variable that the library writes it to, or NONE.
     bool *accumulates;     // By product: whether the library adds it to that variable.
+    // By node: where a scalar lies among the operands of a `concat`. Each writes its own element,
+    // and the `concat` needs no kernel.
+    struct Stacking {
+        NodeId stack;
+        int32_t position;
+        bool is_stacked;
+    } *stackings;
 } Fusion;
 
 // storage.c: decides which nodes are stored.
 void choose_storage(Fusion *fusion);
 NodeId skip_reshapes(const Graph *graph, NodeId id);
+bool is_stack(const Fusion *fusion, NodeId id);
 // Of a load or a stored node; NONE for any other.
 Home home_of(const Fusion *fusion, NodeId id);
 

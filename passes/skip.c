@@ -8,14 +8,6 @@
 
 #include <math.h>
 
-// Something that held or failed for one parameter.
-typedef struct {
-    NodeId holds;
-    VariableId parameter;
-} Check;
-
-typedef ARRAY(Check) Checks;
-
 typedef struct {
     Builder *builder;
     Ids working; // The working copies of forward state.
@@ -51,9 +43,10 @@ static Ids redirect_forward_state(Program *program) {
     return working;
 }
 
-static Checks test_gradients(Rewrite *r) {
+// Returns each parameter's test, or NONE.
+static NodeId *test_gradients(Rewrite *r) {
     Builder *builder = &r->builder;
-    Checks tests = {0};
+    NodeId *tests = new_id_map(builder->program->arena, builder->program->variables.count);
     int32_t left = 0;
     for (NodeId id = 0; id < r->old.count; id++) {
         left += r->old.items[id].op == OP_UNSCALE;
@@ -65,7 +58,7 @@ static Checks test_gradients(Rewrite *r) {
             test.type = type_scalar(DTYPE_BOOL);
             VariableId accumulator = node_at(builder, test.operands[0])->variable;
             VariableId parameter = builder->program->variables.items[accumulator].owner;
-            PUSH(builder->program->arena, tests, (Check){build_node(builder, test), parameter});
+            tests[parameter] = build_node(builder, test);
             rewrite_keep(r);
             left--;
         }
@@ -82,17 +75,23 @@ static NodeId build_all_finite(Builder *builder, NodeId x) {
     return build_is_finite(builder, build_reduce_all(builder, OP_SUM, zeros));
 }
 
-// The first parameter whose check failed, or -1. It takes the checks once and in the verdict's
-// order, so that a kernel need not hold hundreds of them in registers.
-static NodeId build_culprit(Builder *builder, Checks checks) {
-    NodeId culprit = build_scalar(builder, DTYPE_I32, -1);
-    NodeId all_hold = build_scalar(builder, DTYPE_BOOL, true);
-    for (int i = 0; i < checks.count; i++) {
-        NodeId suspect = build_scalar(builder, DTYPE_I32, checks.items[i].parameter);
-        culprit = build_where(builder, all_hold, suspect, culprit);
-        all_hold = build_binary(builder, OP_AND, all_hold, checks.items[i].holds);
+// Which of the trained parameters is the first whose check failed, or -1.
+static NodeId build_culprit(Builder *builder, const NodeId *checks) {
+    const Program *program = builder->program;
+    Ids holds = {0};
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        if (program->variables.items[id].trained) {
+            PUSH(program->arena, holds,
+                 checks[id] == NONE ? build_scalar(builder, DTYPE_BOOL, true) : checks[id]);
+        }
     }
-    return build_where(builder, all_hold, build_scalar(builder, DTYPE_I32, -1), culprit);
+    if (!holds.count) {
+        return build_scalar(builder, DTYPE_I32, -1);
+    }
+    NodeId failed = build_unary(builder, OP_NOT, build_stack(builder, holds));
+    NodeId numbers = build_masked(builder, failed, build_iota(builder, holds.count), holds.count);
+    NodeId first = build_reduce_all(builder, OP_MIN, numbers);
+    return build_masked(builder, build_with(builder, OP_LESS, first, holds.count), first, -1);
 }
 
 static NodeId load_named(Builder *builder, const char *name) {
@@ -123,7 +122,7 @@ static NodeId build_forward_outcome(const Verdict *verdict) {
     return outcome;
 }
 
-static void decide(Verdict *verdict, Checks tests) {
+static void decide(Verdict *verdict, const NodeId *tests) {
     Builder *builder = verdict->builder;
     Arena *arena = builder->program->arena;
     NodeId outcome = build_forward_outcome(verdict);
@@ -137,8 +136,10 @@ static void decide(Verdict *verdict, Checks tests) {
     verdict->latched = build_load(builder, verdict->latch);
     verdict->live = build_with(builder, OP_EQUAL, verdict->latched, DIVERGENCE_NONE);
     Ids conditions = {0};
-    for (int i = 0; i < tests.count; i++) {
-        PUSH(arena, conditions, tests.items[i].holds);
+    for (VariableId id = 0; id < builder->program->variables.count; id++) {
+        if (builder->program->variables.items[id].trained && tests[id] != NONE) {
+            PUSH(arena, conditions, tests[id]);
+        }
     }
     PUSH(arena, conditions, sound);
     PUSH(arena, conditions, build_label(builder, verdict->live, "live"));
@@ -151,9 +152,9 @@ static void decide(Verdict *verdict, Checks tests) {
 
 // Copies the optimizer with its stores under the verdict. Returns whether each new parameter is
 // finite.
-static Checks guard_update(Rewrite *r, NodeId ok) {
+static NodeId *guard_update(Rewrite *r, NodeId ok) {
     Builder *builder = &r->builder;
-    Checks updates = {0};
+    NodeId *updates = new_id_map(builder->program->arena, builder->program->variables.count);
     while (rewrite_next(r)) {
         if (r->node.op == OP_CLEAR) {
             rewrite_replace(r, NONE);
@@ -172,8 +173,7 @@ static Checks guard_update(Rewrite *r, NodeId ok) {
         build_store(builder, r->node.variable, value, condition);
         rewrite_replace(r, NONE);
         if (role == ROLE_PARAMETER) {
-            Check finite = {build_all_finite(builder, value), r->node.variable};
-            PUSH(builder->program->arena, updates, finite);
+            updates[r->node.variable] = build_all_finite(builder, value);
         }
     }
     return updates;
@@ -198,7 +198,7 @@ static NodeId count_skips(const Verdict *verdict) {
     return build_binary(builder, OP_AND, failed, build_binary(builder, OP_LESS_EQUAL, most, skips));
 }
 
-static void latch_divergence(const Verdict *verdict, Checks updates) {
+static void latch_divergence(const Verdict *verdict, const NodeId *updates) {
     Builder *builder = verdict->builder;
     NodeId spoiled = build_masked(builder, verdict->ok, build_culprit(builder, updates), -1);
     NodeId none_spoiled = build_with(builder, OP_LESS, spoiled, 0);
@@ -243,7 +243,7 @@ bool skip(Program *program, Error *error) {
         build_store(builder, program->variables.items[copy].owner, build_load(builder, copy),
                     verdict.ok);
     }
-    Checks updates = guard_update(&r, verdict.ok);
+    const NodeId *updates = guard_update(&r, verdict.ok);
     for (int i = 0; i < verdict.working.count; i++) {
         VariableId copy = verdict.working.items[i];
         build_store(builder, copy, build_load(builder, program->variables.items[copy].owner), NONE);

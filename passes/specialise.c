@@ -90,20 +90,43 @@ static NodeId build_sum_of_squares(Builder *builder, NodeId x) {
 
 static NodeId build_norm(Builder *builder, const Node *norm) {
     bool is_maximum = norm->attributes[0] == 0;
-    NodeId total = NONE;
+    Ids parts = {0};
     for (int i = 0; i < norm->operand_count; i++) {
         NodeId x = norm->operands[i];
         builder->origin = node_at(builder, x)->origin;
-        NodeId part = is_maximum
-                          ? build_reduce_all(builder, OP_MAX, build_unary(builder, OP_ABS, x))
-                          : build_sum_of_squares(builder, x);
-        total = i ? build_binary(builder, is_maximum ? OP_MAXIMUM : OP_ADD, total, part) : part;
+        PUSH(builder->program->arena, parts,
+             is_maximum ? build_reduce_all(builder, OP_MAX, build_unary(builder, OP_ABS, x))
+                        : build_sum_of_squares(builder, x));
     }
+    NodeId total =
+        build_reduce_all(builder, is_maximum ? OP_MAX : OP_SUM, build_stack(builder, parts));
     return is_maximum ? build_cast(builder, total, DTYPE_F64)
                       : build_unary(builder, OP_SQRT, total);
 }
 
-static NodeId open_protocol_op(Builder *builder, const Node *node) {
+// The tests go through one vector, so that no kernel grows with the number of parameters.
+static NodeId build_verdict(Rewrite *r) {
+    Builder *builder = &r->builder;
+    NodeId all = build_scalar(builder, DTYPE_BOOL, true);
+    Ids tests = {0};
+    for (int i = 0; i < r->node.operand_count; i++) {
+        if (r->old.items[r->old.items[r->at].operands[i]].op == OP_TEST_FINITE) {
+            PUSH(builder->program->arena, tests, r->node.operands[i]);
+        } else {
+            all = build_binary(builder, OP_AND, all, r->node.operands[i]);
+        }
+    }
+    if (!tests.count) {
+        return all;
+    }
+    NodeId least = build_reduce_all(builder, OP_MIN,
+                                    build_cast(builder, build_stack(builder, tests), DTYPE_I32));
+    return build_binary(builder, OP_AND, all, build_cast(builder, least, DTYPE_BOOL));
+}
+
+static NodeId open_protocol_op(Rewrite *r) {
+    Builder *builder = &r->builder;
+    const Node *node = &r->node;
     const NodeId *x = node->operands;
     if (node->op == OP_SCALE || node->op == OP_UNSCALE || node->op == OP_CLIP) {
         return build_binary(builder, OP_MULTIPLY, x[0], x[1]);
@@ -123,11 +146,7 @@ static NodeId open_protocol_op(Builder *builder, const Node *node) {
                             x[1]);
     }
     if (node->op == OP_VERDICT) {
-        NodeId all = x[0];
-        for (int i = 1; i < node->operand_count; i++) {
-            all = build_binary(builder, OP_AND, all, x[i]);
-        }
-        return all;
+        return build_verdict(r);
     }
     if (node->op == OP_NORM) {
         return build_norm(builder, node);
@@ -234,7 +253,7 @@ Graph specialise(Program *program, ListKind list) {
             rewrite_replace(&r,
                             build_current(&r.builder, r.node.variable, pending[r.node.variable]));
         } else if (op_info(r.node.op)->form == FORM_PROTOCOL) {
-            rewrite_replace(&r, open_protocol_op(&r.builder, &r.node));
+            rewrite_replace(&r, open_protocol_op(&r));
         }
     }
     for (VariableId id = 0; id < program->variables.count; id++) {

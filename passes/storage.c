@@ -80,6 +80,35 @@ static bool absorb_store(Fusion *fusion, NodeId id, const int32_t *uses, const i
     return true;
 }
 
+bool is_stack(const Fusion *fusion, NodeId id) {
+    const Node *node = &fusion->graph.items[id];
+    if (node->op != OP_CONCAT) {
+        return false;
+    }
+    struct Stacking first = fusion->stackings[skip_reshapes(&fusion->graph, node->operands[0])];
+    return first.is_stacked && first.stack == id;
+}
+
+static void stack_scalars(Fusion *fusion, NodeId id) {
+    const Node *node = &fusion->graph.items[id];
+    int placed = 0;
+    for (; placed < node->operand_count && type_elements(node->type) == node->operand_count;
+         placed++) {
+        NodeId scalar = skip_reshapes(&fusion->graph, node->operands[placed]);
+        if (fusion->stackings[scalar].is_stacked || fusion->graph.items[scalar].op == OP_LOAD) {
+            break;
+        }
+        fusion->stackings[scalar] = (struct Stacking){id, placed, true};
+    }
+    bool is_whole = placed == node->operand_count;
+    for (int i = 0; i < placed; i++) {
+        NodeId scalar = skip_reshapes(&fusion->graph, node->operands[i]);
+        fusion->stackings[scalar].is_stacked = is_whole;
+        fusion->stored[scalar] |= is_whole;
+    }
+    fusion->stored[id] |= is_whole;
+}
+
 static void store_by_need(Fusion *fusion) {
     const Graph *graph = &fusion->graph;
     const int32_t *uses = graph_count_uses(fusion->program->arena, graph);
@@ -97,6 +126,8 @@ static void store_by_need(Fusion *fusion) {
             store_factor(fusion, node->operands[0]);
             store_factor(fusion, node->operands[1]);
             store(fusion, id);
+        } else if (node->op == OP_CONCAT) {
+            stack_scalars(fusion, id);
         } else if (node->op == OP_SCATTER_ADD || op_info(node->op)->form == FORM_REDUCTION) {
             store(fusion, id);
         }
@@ -214,6 +245,7 @@ void choose_storage(Fusion *fusion) {
     fusion->absorbed = NEW(arena, bool, graph->count);
     fusion->accumulates = NEW(arena, bool, graph->count);
     fusion->goes_into = new_id_map(arena, graph->count);
+    fusion->stackings = NEW(arena, struct Stacking, graph->count);
     store_by_need(fusion);
 
     const Demand *demands = find_demands(fusion);

@@ -38,8 +38,12 @@ static Fault decode_fault(const StepFile *file, const Layout *layout, const void
 
 static const char *decode_culprit(const StepFile *file, const Layout *layout, const void *copy) {
     double number = layout_read(layout, copy, layout->report.culprit);
-    bool is_variable = number >= 0 && number < (double)file->variables.count;
-    return is_variable ? step_string(file, file->variables.items[(size_t)number].name) : NULL;
+    for (size_t i = 0; i < file->variables.count && number >= 0; i++) {
+        if (file->variables.items[i].trained && number-- == 0) {
+            return step_string(file, file->variables.items[i].name);
+        }
+    }
+    return NULL;
 }
 
 void report_decode(const StepFile *file, const Layout *layout, const void *copy, double *metrics,

@@ -1,8 +1,11 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -54,23 +57,80 @@ static bool abandon(OutputFile *file, Error *error) {
     return false;
 }
 
+DIR *open_folder_of(const char *path) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", (int)(basename(path) - path), path);
+    return opendir(folder);
+}
+
+static bool is_temporary_of(const char *entry, const char *name) {
+    size_t length = strlen(name);
+    int end = 0;
+    if (strncmp(entry, name, length) == 0) {
+        (void)sscanf(entry + length, ".%*[0-9]-%*[0-9].partial%n", &end);
+    }
+    return end && !entry[length + (size_t)end];
+}
+
+// A writer locks its temporary file, so one that can be locked was left by a killed process.
+static void remove_stale_temporaries(const char *target) {
+    DIR *folder = open_folder_of(target);
+    if (!folder) {
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (!is_temporary_of(entry->d_name, basename(target))) {
+            continue;
+        }
+        int stale =
+            openat(dirfd(folder), entry->d_name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (stale >= 0) {
+            if (flock(stale, LOCK_EX | LOCK_NB) == 0) {
+                unlinkat(dirfd(folder), entry->d_name, 0);
+            }
+            close(stale);
+        }
+    }
+    closedir(folder);
+}
+
+// Fails where another writer took the new file for a stale one before it was locked.
+static bool claim(FILE *stream) {
+    struct stat status;
+    return (flock(fileno(stream), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+           (fstat(fileno(stream), &status) != 0 || status.st_nlink > 0);
+}
+
 static FILE *create_temporary(OutputFile *file) {
+    remove_stale_temporaries(file->target);
     for (int attempt = 0;; attempt++) {
         char *name;
         if (asprintf(&name, "%s.%d-%d.partial", file->target, (int)getpid(), attempt) < 0) {
             return NULL;
         }
         FILE *stream = fopen(name, "wbxe");
-        if (stream) {
+        if (stream && claim(stream)) {
             file->temporary = name;
             return stream;
         }
-        int cause = errno;
+        int cause = stream ? EEXIST : errno;
+        if (stream) {
+            fclose(stream);
+        }
         free(name);
         errno = cause;
         if (cause != EEXIST) {
             return NULL;
         }
+    }
+}
+
+// Makes a rename outlive a power cut. Some file systems cannot, and the file is whole in any case.
+static void sync_folder_of(const char *path) {
+    DIR *folder = open_folder_of(path);
+    if (folder) {
+        fsync(dirfd(folder));
+        closedir(folder);
     }
 }
 
@@ -96,6 +156,7 @@ bool output_commit(OutputFile *file, Error *error) {
         if (fsync(fileno(file->stream)) != 0 || rename(file->temporary, file->target) != 0) {
             return abandon(file, error);
         }
+        sync_folder_of(file->target);
         free(file->temporary);
         file->temporary = NULL;
     }

@@ -4,11 +4,16 @@
 
 #include "base/error.h"
 
+#include <dirent.h>
+#include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
 
 // Reads a file of at most `limit` bytes into memory that the caller frees. A NUL follows the data.
 bool file_read(const char *path, size_t limit, char **data, size_t *size, Error *error);
+
+// The folder that holds the path, for the caller to close; or NULL.
+DIR *open_folder_of(const char *path);
 
 // A file being written under a temporary name. A device or pipe is written directly.
 typedef struct {
@@ -18,6 +23,7 @@ typedef struct {
 } OutputFile;
 
 // After success, end with output_commit or output_discard. `path` must live until then.
+// It removes the temporary files that killed writers of the same path left.
 bool output_open(OutputFile *file, const char *path, Error *error);
 // Syncs and renames. It reports any earlier failed write, and then leaves the old file in place.
 bool output_commit(OutputFile *file, Error *error);

@@ -82,11 +82,19 @@ typedef enum {
 // Only tensors whose first value reads another have one.
 #define LOADED_PREFIX "ampc.loaded."
 
-// What the device keeps. Every program has the first two.
-#define VARIABLE_STEP "ampc.step"          // i32
-#define VARIABLE_MICRO "ampc.micro"        // i64: the micro-batches trained so far
-#define VARIABLE_SCALE "ampc.scale"        // f32
-#define OPTIMIZER_PREFIX "ampc.optimizer." // + PARAMETER.STATE
+// What the device keeps. Checkpoints hold these under the same names, so neither a name nor its
+// meaning may change: see docs/formats.md. Every program that trains has the first five.
+#define VARIABLE_STEP "ampc.step"                // i32
+#define VARIABLE_MICRO "ampc.micro"              // i64: the micro-batches trained so far
+#define VARIABLE_WINDOW "ampc.window"            // i64: the windows closed so far
+#define VARIABLE_SKIPS "ampc.skips"              // i64: toward `max_skips`
+#define VARIABLE_SCALE "ampc.scale"              // f32
+#define SCALER_CLEAN "ampc.scaler.clean"         // i64, only under a dynamic scale
+#define SCALER_OVERFLOWS "ampc.scaler.overflows" // i64, likewise
+#define OPTIMIZER_PREFIX "ampc.optimizer."       // + PARAMETER.STATE
+#define GRADIENT_PREFIX "ampc.gradient."         // + PARAMETER
+#define WORKING_PREFIX "ampc.working."           // + STATE
+#define TOTAL_PREFIX "ampc.total." // + "loss" or "metric.NAME", and a suffix as for results
 // + NAME. A tensor that training never changes has no average, and stands for its own.
 #define EMA_PREFIX "ampc.ema."
 // + NAME, since an output may share its name with an input or a parameter.

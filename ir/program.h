@@ -46,7 +46,6 @@ enum {
 };
 
 // The variables that one pass declares and another reads.
-#define TOTAL_PREFIX "ampc.total."
 #define TOTAL_LOSS_SUM TOTAL_PREFIX "loss" SUM_SUFFIX
 #define TOTAL_LOSS_WEIGHT TOTAL_PREFIX "loss" WEIGHT_SUFFIX
 #define COUNTER_DIVERGENCE "ampc.divergence"
@@ -101,8 +100,8 @@ typedef struct {
 } IndexSite;
 
 typedef struct Program {
- Arena *arena;
- Stage stage;
+    Arena *arena;
+    Stage stage;
     Settings settings;
     // Why a micro-batch must have all its rows, or NULL where it may be short.
     const char *needs_full_rows;

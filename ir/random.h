@@ -25,6 +25,15 @@ static inline uint32_t mix32(uint32_t x) {
     return x ^ (x >> 16);
 }
 
+// A number of 62 bits for a stream that belongs to a variable, and so outlives any renumbering.
+static inline int64_t random_name_hash(const char *name, uint64_t draw) {
+    uint64_t hash = draw;
+    for (const char *at = name; *at; at++) {
+        hash = mix64(hash) ^ (unsigned char)*at;
+    }
+    return (int64_t)(mix64(hash) >> 2);
+}
+
 static inline uint64_t random_key(uint64_t seed, uint64_t stream, uint64_t counter) {
     return mix64(mix64(mix64(seed) ^ stream) ^ counter);
 }

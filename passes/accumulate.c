@@ -52,7 +52,7 @@ static VariableId *declare_accumulators(Program *program) {
     for (VariableId id = 0; id < count; id++) {
         Variable parameter = program->variables.items[id];
         if (parameter.trained) {
-            const char *name = arena_format(program->arena, "ampc.gradient.%s", parameter.name);
+            const char *name = arena_format(program->arena, GRADIENT_PREFIX "%s", parameter.name);
             accumulators[id] = program_add_variable(program, name, ROLE_GRADIENT, parameter.type);
             program->variables.items[accumulators[id]].owner = id;
             program->variables.items[accumulators[id]].origin = parameter.origin;

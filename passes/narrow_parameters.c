@@ -5,6 +5,8 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
+#include "ir/random.h"
+
 // Clears the mark of each parameter that the graph uses in any way but to round it to `precision`.
 static void unmark_wide_uses(const Program *program, const Graph *graph, bool *narrow) {
     VariableId *moved = new_id_map(program->arena, graph->count);
@@ -51,10 +53,9 @@ static NodeId build_random_rounding(Builder *builder, NodeId x, VariableId param
     NodeId step =
         build_cast(builder, build_load(builder, program_find(program, VARIABLE_STEP)), DTYPE_I64);
     // The model's own streams are not negative.
-    Node random = {.op = OP_RANDOM,
-                   .type = type_of(builder, x),
-                   .attributes = {-1 - parameter},
-                   OPERANDS(seed, step)};
+    int64_t stream = -1 - random_name_hash(program->variables.items[parameter].name, 0);
+    Node random = {
+        .op = OP_RANDOM, .type = type_of(builder, x), .attributes = {stream}, OPERANDS(seed, step)};
     NodeId rounds_up = build_binary(builder, OP_LESS, build_node(builder, random), fraction);
     whole = build_binary(builder, OP_ADD, whole, build_cast(builder, rounds_up, DTYPE_F32));
     return build_binary(builder, OP_MULTIPLY, whole, spacing);

@@ -20,9 +20,8 @@ static NodeId build_reaches(Builder *builder, NodeId counts, NodeId length, int6
 static void build_scaler(Builder *builder, NodeId live) {
     Program *program = builder->program;
     LossScale setting = program->settings.loss_scale;
-    VariableId clean = declare_scalar(program, "ampc.scaler.clean", ROLE_COUNTER, DTYPE_I64, 0);
-    VariableId overflows =
-        declare_scalar(program, "ampc.scaler.overflows", ROLE_COUNTER, DTYPE_I64, 0);
+    VariableId clean = declare_scalar(program, SCALER_CLEAN, ROLE_COUNTER, DTYPE_I64, 0);
+    VariableId overflows = declare_scalar(program, SCALER_OVERFLOWS, ROLE_COUNTER, DTYPE_I64, 0);
 
     NodeId outcome = build_load(builder, program_find(program, REPORT_OUTCOME));
     NodeId applied = build_with(builder, OP_EQUAL, outcome, OUTCOME_APPLIED);

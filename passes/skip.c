@@ -28,7 +28,7 @@ static Ids redirect_forward_state(Program *program) {
             continue;
         }
         Variable committed = program->variables.items[state];
-        const char *name = arena_format(program->arena, "ampc.working.%s", committed.name);
+        const char *name = arena_format(program->arena, WORKING_PREFIX "%s", committed.name);
         copies[state] = program_add_variable(program, name, ROLE_WORKING, committed.type);
         program->variables.items[copies[state]].owner = state;
         build_store(&init, copies[state], build_load(&init, state), NONE);
@@ -186,7 +186,8 @@ static NodeId has_outcome(const Verdict *verdict, Outcome outcome) {
 // Counts the skips since the last update, and returns whether there have been too many.
 static NodeId count_skips(const Verdict *verdict) {
     Builder *builder = verdict->builder;
-    VariableId counter = declare_scalar(builder->program, "ampc.skips", ROLE_COUNTER, DTYPE_I64, 0);
+    VariableId counter =
+        declare_scalar(builder->program, VARIABLE_SKIPS, ROLE_COUNTER, DTYPE_I64, 0);
     NodeId overflow = has_outcome(verdict, OUTCOME_OVERFLOW);
     NodeId failed =
         build_binary(builder, OP_OR, overflow, has_outcome(verdict, OUTCOME_NONFINITE_LOSS));
@@ -221,7 +222,7 @@ static void count_and_report(Builder *builder, VariableId counter, NodeId condit
 static void report(const Verdict *verdict) {
     Builder *builder = verdict->builder;
     Program *program = builder->program;
-    VariableId window = declare_scalar(program, "ampc.window", ROLE_COUNTER, DTYPE_I64, 0);
+    VariableId window = declare_scalar(program, VARIABLE_WINDOW, ROLE_COUNTER, DTYPE_I64, 0);
     count_and_report(builder, window, verdict->live, REPORT_WINDOW);
     count_and_report(builder, program_find(program, VARIABLE_STEP), verdict->ok, REPORT_STEP);
     build_report(builder, REPORT_OUTCOME, verdict->outcome, NONE);

@@ -1,35 +1,10 @@
 #include "runtime/matching.h"
 
+#include "runtime/listing.h"
+
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    LISTED_NAMES = 8
-};
-
-// The start of a list that may be long.
-typedef struct {
-    Error text;
-    size_t count;
-} Listing;
-
-// Returns whether the next item is shown.
-static bool listing_begin_item(Listing *listing) {
-    if (listing->count && listing->count < LISTED_NAMES) {
-        error_append(&listing->text, ", ");
-    }
-    return listing->count++ < LISTED_NAMES;
-}
-
-static void listing_print(const Listing *listing, const char *heading, Error *message) {
-    if (listing->count) {
-        error_append(message, "%s%s", heading, listing->text.message);
-    }
-    if (listing->count > LISTED_NAMES) {
-        error_append(message, " and %zu more", listing->count - LISTED_NAMES);
-    }
-}
 
 // A file's name after renaming: the two parts, one after the other.
 typedef struct {
@@ -106,11 +81,6 @@ static bool mark_fresh(Matching *matching, const char *glob, Failure *failure) {
     return found || REFUSE(failure, "--fresh `%s` matches no parameter or state", glob);
 }
 
-static bool same_shape(const StoredTensor *stored, Type type) {
-    return stored->rank == type.rank &&
-           memcmp(stored->sizes, type.sizes, (size_t)type.rank * sizeof *type.sizes) == 0;
-}
-
 // Looks for an unused name that is the missing one with a prefix more, or less.
 static void suggest_renaming(const Matching *matching, const char *missing, Error *message) {
     for (size_t file = 0; file < matching->request->path_count; file++) {
@@ -141,7 +111,8 @@ static bool check_names_and_shapes(const Matching *matching, const Listing *unus
             error_append(&missing.text, "%s", tensor->name);
             first_missing = first_missing ? first_missing : tensor->name;
         }
-        if (match->stored && !same_shape(match->stored, type) && listing_begin_item(&misshapen)) {
+        if (match->stored && !stored_tensor_has_shape(match->stored, type) &&
+            listing_begin_item(&misshapen)) {
             error_append(&misshapen.text, "%s (%s in the model, %s in the file)", tensor->name,
                          type_name(type).text, stored_tensor_type_name(match->stored).text);
         }

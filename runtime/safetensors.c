@@ -9,11 +9,15 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 #define METADATA_KEY "__metadata__"
+// The checksum is that of the whole file, with these in place of its own digits.
+#define BLANK_CHECKSUM "00000000"
 
 enum {
     PREFIX_BYTES = sizeof(uint64_t),
+    CHECKSUM_DIGITS = sizeof BLANK_CHECKSUM - 1,
     // Room for over 100,000 tensors. Parsed, a header can take 40 times its size.
     MAX_HEADER_BYTES = 16 << 20,
 };
@@ -134,6 +138,38 @@ static bool parse_tensors(Safetensors *file, size_t data_start, Error *error) {
     return true;
 }
 
+// Returns where in the file the checksum's digits begin, or 0.
+static size_t find_checksum(const char *header, size_t size) {
+    static const char lead[] = "\"" CHECKSUM_KEY "\":\"";
+    const char *found = memmem(header, size, lead, strlen(lead));
+    size_t at = found ? (size_t)(found - header) + strlen(lead) : size;
+    return at + CHECKSUM_DIGITS <= size ? PREFIX_BYTES + at : 0;
+}
+
+static uint32_t extend_checksum(uint32_t checksum, const void *data, size_t size) {
+    return (uint32_t)crc32_z(checksum, data, size);
+}
+
+static bool has_right_checksum(const MappedFile *bytes, size_t header_size) {
+    size_t at = find_checksum(bytes->data + PREFIX_BYTES, header_size);
+    if (!at) {
+        return false;
+    }
+    size_t end = at + CHECKSUM_DIGITS;
+    uint32_t checksum = extend_checksum(0, bytes->data, at);
+    checksum = extend_checksum(checksum, BLANK_CHECKSUM, CHECKSUM_DIGITS);
+    checksum = extend_checksum(checksum, bytes->data + end, bytes->size - end);
+    char digits[CHECKSUM_DIGITS + 1];
+    snprintf(digits, sizeof digits, "%08" PRIx32, checksum);
+    return memcmp(bytes->data + at, digits, CHECKSUM_DIGITS) == 0;
+}
+
+static bool check_seal(const Safetensors *file, size_t header_size, Error *error) {
+    bool is_sealed = safetensors_text(file, CHECKSUM_KEY) || safetensors_text(file, CHECKPOINT_KEY);
+    return !is_sealed || has_right_checksum(&file->file, header_size) ||
+           FAIL(error, "the checkpoint is damaged or was edited: its checksum does not fit");
+}
+
 static bool parse(Safetensors *file, Error *error) {
     const MappedFile *bytes = &file->file;
     if (bytes->size <= PREFIX_BYTES || bytes->data[PREFIX_BYTES] != '{') {
@@ -154,7 +190,9 @@ static bool parse(Safetensors *file, Error *error) {
     if (!file->header) {
         return FAIL(error, "its header is not valid JSON: %s", cause.text);
     }
-    return parse_tensors(file, PREFIX_BYTES + header_size, error);
+    file->metadata = json_object_get(file->header, METADATA_KEY);
+    return parse_tensors(file, PREFIX_BYTES + header_size, error) &&
+           check_seal(file, header_size, error);
 }
 
 bool safetensors_open(Safetensors *file, const char *path, Error *error) {
@@ -182,6 +220,23 @@ const StoredTensor *safetensors_find(const Safetensors *file, const char *name) 
     return bsearch(&key, file->tensors, file->count, sizeof key, compare_names);
 }
 
+const char *safetensors_text(const Safetensors *file, const char *key) {
+    return json_string_value(json_object_get(file->metadata, key));
+}
+
+// Returns NULL where memory runs out.
+static json_t *begin_header(json_t *sealed_metadata) {
+    // Hugging Face's loaders ask for this mark, which says that the layouts are PyTorch's.
+    json_t *metadata = json_pack("{ss}", "format", "pt");
+    if (sealed_metadata &&
+        (json_object_set_new(metadata, CHECKSUM_KEY, json_string(BLANK_CHECKSUM)) != 0 ||
+         json_object_update(metadata, sealed_metadata) != 0)) {
+        json_decref(metadata);
+        return NULL;
+    }
+    return json_pack("{so}", METADATA_KEY, metadata);
+}
+
 // Returns NULL where memory runs out.
 static json_t *describe_tensor(Type type, int64_t begin) {
     json_t *shape = json_array();
@@ -197,9 +252,9 @@ static json_t *describe_tensor(Type type, int64_t begin) {
 }
 
 // The caller frees the text.
-static char *make_header(const NamedType *tensors, size_t count, int64_t *bytes, Error *error) {
-    // Hugging Face's loaders ask for this mark, which says that the layouts are PyTorch's.
-    json_t *header = json_pack("{s{ss}}", METADATA_KEY, "format", "pt");
+static char *make_header(const NamedType *tensors, size_t count, json_t *metadata, int64_t *bytes,
+                         Error *error) {
+    json_t *header = begin_header(metadata);
     for (size_t i = 0; i < count; i++) {
         const char *name = tensors[i].name;
         if (json_object_get(header, name) ||
@@ -214,14 +269,23 @@ static char *make_header(const NamedType *tensors, size_t count, int64_t *bytes,
     json_decref(header);
     if (!text) {
         error_set(error, "out of memory");
+    } else if (strlen(text) > MAX_HEADER_BYTES) {
+        error_set(error, "its header would pass the limit of %d bytes", MAX_HEADER_BYTES);
+        free(text);
+        return NULL;
     }
     return text;
 }
 
 bool safetensors_begin(SafetensorsWriter *writer, const char *path, const NamedType *tensors,
                        size_t count, Error *error) {
+    return safetensors_begin_sealed(writer, path, tensors, count, NULL, error);
+}
+
+bool safetensors_begin_sealed(SafetensorsWriter *writer, const char *path, const NamedType *tensors,
+                              size_t count, json_t *metadata, Error *error) {
     *writer = (SafetensorsWriter){0};
-    char *header = make_header(tensors, count, &writer->bytes_left, error);
+    char *header = make_header(tensors, count, metadata, &writer->bytes_left, error);
     if (!header) {
         error_context(error, "cannot write %s", path);
         return false;
@@ -230,6 +294,7 @@ bool safetensors_begin(SafetensorsWriter *writer, const char *path, const NamedT
     int64_t length = (int64_t)strlen(header);
     int64_t size = round_up(length, PREFIX_BYTES);
     writer->bytes_left += PREFIX_BYTES + size;
+    writer->checksum_at = metadata ? (long)find_checksum(header, (size_t)length) : 0;
     bool written = output_open(&writer->output, path, error) &&
                    safetensors_write(writer, &size, sizeof size, error) &&
                    safetensors_write(writer, header, (size_t)length, error) &&
@@ -238,19 +303,28 @@ bool safetensors_begin(SafetensorsWriter *writer, const char *path, const NamedT
     return written;
 }
 
+static bool abandon(SafetensorsWriter *writer, Error *error) {
+    error_set(error, "cannot write %s: %s", writer->output.path, strerror(errno));
+    safetensors_discard(writer);
+    return false;
+}
+
 bool safetensors_write(SafetensorsWriter *writer, const void *data, size_t size, Error *error) {
     assert((int64_t)size <= writer->bytes_left);
     writer->bytes_left -= (int64_t)size;
-    if (fwrite(data, 1, size, writer->output.stream) != size) {
-        error_set(error, "cannot write %s: %s", writer->output.path, strerror(errno));
-        safetensors_discard(writer);
-        return false;
+    if (writer->checksum_at) {
+        writer->checksum = extend_checksum(writer->checksum, data, size);
     }
-    return true;
+    return fwrite(data, 1, size, writer->output.stream) == size || abandon(writer, error);
 }
 
 bool safetensors_commit(SafetensorsWriter *writer, Error *error) {
     assert(writer->bytes_left == 0);
+    FILE *stream = writer->output.stream;
+    if (writer->checksum_at && (fseek(stream, writer->checksum_at, SEEK_SET) != 0 ||
+                                fprintf(stream, "%08" PRIx32, writer->checksum) < 0)) {
+        return abandon(writer, error);
+    }
     return output_commit(&writer->output, error);
 }
 

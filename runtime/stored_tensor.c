@@ -38,6 +38,11 @@ TypeName stored_tensor_type_name(const StoredTensor *tensor) {
     return name;
 }
 
+bool stored_tensor_has_shape(const StoredTensor *tensor, Type type) {
+    return tensor->rank == type.rank &&
+           memcmp(tensor->sizes, type.sizes, (size_t)type.rank * sizeof *type.sizes) == 0;
+}
+
 static bool is_real(StoredType type) {
     return (int)type < DTYPE_COUNT && dtype_is_real((DType)type);
 }

@@ -42,6 +42,7 @@ typedef struct {
     const void *data; // Little-endian, in row-major order, at any alignment.
 } StoredTensor;
 
+bool stored_tensor_has_shape(const StoredTensor *tensor, Type type);
 // As in "F32[256,784]".
 TypeName stored_tensor_type_name(const StoredTensor *tensor);
 

@@ -1,39 +1,16 @@
-// Moves weights between safetensors files and the device, a piece at a time.
+// Loads and exports weights.
 #include "runtime/trainer.h"
 
-#include "base/integer.h"
 #include "runtime/matching.h"
+#include "runtime/transfer.h"
 
 #include <stdlib.h>
-
-enum {
-    PIECE_ELEMENTS = 1 << 18
-};
-
-typedef struct {
-    char on_device[PIECE_ELEMENTS * sizeof(double)];
-    char in_file[PIECE_ELEMENTS * sizeof(double)];
-} Piece;
-
-static int64_t piece_elements(const StepVariable *variable, int64_t first) {
-    return min_of(type_elements(variable->type) - first, PIECE_ELEMENTS);
-}
-
-static Span piece_span(const StepVariable *variable, int64_t first) {
-    int64_t size = dtype_size(variable->type.dtype);
-    return (Span){variable->offset + first * size, piece_elements(variable, first) * size};
-}
 
 static bool load_tensor(ampc_trainer *trainer, const StepVariable *variable, const Match *match,
                         Piece *piece, Failure *failure) {
     const StoredTensor *stored = match->stored;
-    for (int64_t first = 0; stored && first < stored->elements; first += PIECE_ELEMENTS) {
-        if (!FILE_CALL(failure, stored_tensor_convert(
-                                    stored, first, piece_elements(variable, first),
-                                    variable->type.dtype, piece->on_device, &failure->error)) ||
-            !DEVICE_CALL(trainer, write, piece_span(variable, first), piece->on_device, failure)) {
-            return false;
-        }
+    if (stored && !transfer_in(trainer, stored, variable, piece, failure)) {
+        return false;
     }
     // LIST_DERIVE computes afresh whichever of these no file held.
     uint8_t is_loaded = stored != NULL;
@@ -72,24 +49,7 @@ static Type exported_type(const Tensor *tensor) {
 static bool export_tensor(ampc_trainer *trainer, const Tensor *tensor, bool averages,
                           SafetensorsWriter *writer, Piece *piece, Failure *failure) {
     const StepVariable *variable = averages ? tensor->average : tensor->variable;
-    DType dtype = exported_type(tensor).dtype;
-    Error *error = &failure->error;
-    for (int64_t first = 0; first < type_elements(variable->type); first += PIECE_ELEMENTS) {
-        StoredTensor read = {
-            .name = tensor->name,
-            .type = (StoredType)variable->type.dtype,
-            .elements = piece_elements(variable, first),
-            .data = piece->on_device,
-        };
-        size_t bytes = (size_t)(read.elements * dtype_size(dtype));
-        if (!DEVICE_CALL(trainer, read, piece_span(variable, first), piece->on_device, failure) ||
-            !FILE_CALL(failure, stored_tensor_convert(&read, 0, read.elements, dtype,
-                                                      piece->in_file, error) &&
-                                    safetensors_write(writer, piece->in_file, bytes, error))) {
-            return false;
-        }
-    }
-    return true;
+    return transfer_out(trainer, variable, exported_type(tensor).dtype, writer, piece, failure);
 }
 
 // Wider elements come first, which leaves every tensor aligned. Returns how many there are.

@@ -15,11 +15,7 @@ typedef struct {
 // A stream depends only on the variable's name and on the draws before it in the same first value,
 // so a new layer leaves the others as they were. Bit 62 keeps it apart from the other regions'.
 static int64_t next_stream(Copy *copy) {
-    uint64_t hash = copy->draws++;
-    for (const char *at = copy->name; *at; at++) {
-        hash = mix64(hash) ^ (unsigned char)*at;
-    }
-    return (int64_t)(mix64(hash) >> 2 | UINT64_C(1) << 62);
+    return random_name_hash(copy->name, copy->draws++) | INT64_C(1) << 62;
 }
 
 static void check_is_kept(const Copy *copy, const Node *node) {

@@ -71,6 +71,24 @@ static float *new_matrix(Arena *arena, int64_t rows, int64_t columns, uint64_t k
     return matrix;
 }
 
+// In whichever type the compiler has chosen to keep the parameter.
+static ampc_status write_parameter(Arena *arena, ampc_trainer *trainer, const char *name,
+                                   const float *values) {
+    ampc_tensor tensor = AMPC_TENSOR_INIT;
+    for (size_t index = 0; !tensor.name || strcmp(tensor.name, name) != 0; index++) {
+        ampc_status status = ampc_get_tensor(trainer, index, &tensor);
+        if (status) {
+            return status;
+        }
+    }
+    DType dtype = tensor.type == AMPC_F16 ? DTYPE_F16 : DTYPE_F32;
+    void *data = arena_allocate(arena, tensor.bytes, 1);
+    for (int64_t i = 0; i < tensor.shape[0] * tensor.shape[1]; i++) {
+        scalar_write(data, i, dtype, (Scalar){.real = values[i]});
+    }
+    return ampc_write_tensor(trainer, name, data, tensor.bytes);
+}
+
 static bool open_ours(Arena *arena, Contest *contest, const char *cpu, int threads, Error *error) {
     Shape shape = contest->shape;
     bool transposed = contest->transposed;
@@ -93,8 +111,8 @@ static bool open_ours(Arena *arena, Contest *contest, const char *cpu, int threa
     options.device = "cpu";
     options.threads = threads;
     if (ampc_open_memory(step.bytes.data, step.bytes.length, &options, &contest->trainer) ||
-        ampc_write_tensor(contest->trainer, "left", contest->left, bytes_of(shape.m, shape.k)) ||
-        ampc_write_tensor(contest->trainer, "right", contest->right, bytes_of(shape.k, shape.n))) {
+        write_parameter(arena, contest->trainer, "left", contest->left) ||
+        write_parameter(arena, contest->trainer, "right", contest->right)) {
         return FAIL(error, "%s", ampc_last_error());
     }
     return true;

@@ -5,7 +5,6 @@
 #include "runtime/cuda/lists.h"
 #include "runtime/cuda/ring.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -165,8 +164,7 @@ static bool allocate_block(Gpu *gpu, Failure *failure) {
     int64_t bytes = gpu->target->header->memory_bytes;
     void *block;
     if (!CUDA_CALL(&gpu->cuda, failure, cudaMalloc, &block, (size_t)bytes)) {
-        error_context(&failure->error, "the step needs %" PRId64 " MiB on GPU %d",
-                      ceil_divide(bytes, 1 << 20), gpu->number);
+        error_context(&failure->error, "GPU %d", gpu->number);
         return false;
     }
     gpu->block = block;

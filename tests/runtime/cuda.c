@@ -114,23 +114,20 @@ Test(cuda, each_failed_call_gives_an_error_and_leaks_nothing) {
 Test(cuda, says_what_the_machine_lacks_and_auto_takes_the_cpu) {
     static const struct {
         const char *option, *lacking, *normal;
-        ampc_status status;
         const char *cause;
     } cases[] = {
-        {"devices", "0", "1", AMPC_NO_DEVICE, "no GPU was found"},
-        {"driver", "11080", "0", AMPC_NO_DEVICE, "driver is too old: it supports CUDA 11.8"},
-        {"chip", "sm_75", "sm_80", AMPC_NO_DEVICE,
-         "7.5, and the step needs 8.0; for 7.5, recompile"},
-        {"memory", "100", "1000000000", AMPC_OUT_OF_MEMORY, "needs 1 MiB on GPU 0"},
-        {"heuristics", "empty", "normal", AMPC_NO_DEVICE, "cuBLASLt has no kernel"},
-        {"heuristics", "unsupported", "normal", AMPC_NO_DEVICE, "cuBLASLt has no kernel"},
+        {"devices", "0", "1", "no GPU was found"},
+        {"driver", "11080", "0", "driver is too old: it supports CUDA 11.8"},
+        {"chip", "sm_75", "sm_80", "7.5, and the step needs 8.0; for 7.5, recompile"},
+        {"heuristics", "empty", "normal", "cuBLASLt has no kernel"},
+        {"heuristics", "unsupported", "normal", "cuBLASLt has no kernel"},
     };
     Setup automatic = {"auto", .defines = {"precision=bf16"}};
     Step step = model_compile(classifier_model, automatic);
     ampc_trainer *trainer;
     for (int i = 0; i < COUNT_OF(cases); i++) {
         simulator_set(cases[i].option, cases[i].lacking);
-        CHECK_FAILS(step_try_open(step, on_cuda, &trainer), cases[i].status, cases[i].cause);
+        CHECK_FAILS(step_try_open(step, on_cuda, &trainer), AMPC_NO_DEVICE, cases[i].cause);
         trainer = step_open(step, automatic);
         ampc_info info = AMPC_INFO_INIT;
         CHECK_OK(ampc_get_info(trainer, &info));
@@ -142,6 +139,17 @@ Test(cuda, says_what_the_machine_lacks_and_auto_takes_the_cpu) {
     CHECK_FAILS(step_try_open(step, (Setup){.device = "cuda:1"}, &trainer), AMPC_NO_DEVICE,
                 "there is no GPU 1");
     ampc_close(step_open(step, (Setup){.device = "cuda:0"}));
+    free(step.bytes);
+}
+
+Test(cuda, a_gpu_that_is_too_small_is_an_error_even_for_auto) {
+    Setup automatic = {.device = "auto"};
+    Step step = model_compile(sum_model, automatic);
+    simulator_set("memory", "100");
+    ampc_trainer *trainer;
+    CHECK_FAILS(step_try_open(step, automatic, &trainer), AMPC_OUT_OF_MEMORY, "GPU 0: cudaMalloc");
+    CHECK_CONTAINS(ampc_last_error(), "--fit SIZE");
+    CHECK_INTEGER(simulator_counters().live_objects, 0);
     free(step.bytes);
 }
 

@@ -4,6 +4,7 @@
 #include "cli/data/dataset.h"
 #include "cli/json.h"
 #include "cli/message.h"
+#include "cli/scratch_file.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,7 +14,7 @@
 typedef struct {
     ampc_tensor tensor;
     bool has_rows;
-    char *data;
+    MappedFile memory;
     size_t filled;
 } Gathered;
 
@@ -84,8 +85,12 @@ static bool plan_output(Evaluation *evaluation, ampc_tensor tensor, Error *error
     if (!type_is_valid(type)) {
         return FAIL(error, "the output `%s` is too large to gather over this data", tensor.name);
     }
-    char *data = arena_allocate(evaluation->arena, (size_t)type_bytes(type), 1);
-    PUSH(evaluation->arena, evaluation->outputs, (Gathered){tensor, has_rows, data, 0});
+    MappedFile memory;
+    if (!scratch_file_map(&memory, type_bytes(type), error)) {
+        error_context(error, "cannot write %s", evaluation->options->outputs);
+        return false;
+    }
+    PUSH(evaluation->arena, evaluation->outputs, (Gathered){tensor, has_rows, memory, 0});
     PUSH(evaluation->arena, evaluation->output_types, (NamedType){tensor.name, type});
     return true;
 }
@@ -109,7 +114,7 @@ static ampc_status gather_outputs(Evaluation *evaluation, int64_t rows) {
             bytes = bytes / (size_t)evaluation->runner.info.batch * (size_t)rows;
         }
         ampc_status status = ampc_read_output(evaluation->runner.handle, output->tensor.name,
-                                              output->data + output->filled, bytes);
+                                              output->memory.data + output->filled, bytes);
         if (status != AMPC_OK) {
             return status;
         }
@@ -128,7 +133,7 @@ static bool write_outputs(const Evaluation *evaluation, Error *error) {
                           (size_t)evaluation->output_types.count, error);
     for (int i = 0; written && i < evaluation->outputs.count; i++) {
         const Gathered *output = &evaluation->outputs.items[i];
-        written = safetensors_write(&writer, output->data, output->filled, error);
+        written = safetensors_write(&writer, output->memory.data, output->filled, error);
     }
     return written && safetensors_commit(&writer, error);
 }
@@ -197,7 +202,8 @@ static void print_result(const Evaluation *evaluation, const ampc_evaluation *re
         printf("%-9s %.6g\n", "loss", result->loss);
     }
     for (size_t i = 0; i < metric_count; i++) {
-        printf("%-9s %.6g\n", names[i], result->metrics[i]);
+        print_word(stdout, names[i]);
+        printf("%*s %.6g\n", (int)max_of(9 - (int64_t)strlen(names[i]), 0), "", result->metrics[i]);
     }
 }
 
@@ -233,6 +239,9 @@ ExitStatus run_eval(Program *program, Error *error) {
         return STATUS_FAILED;
     }
     ExitStatus status = evaluate(&evaluation, error);
+    for (int i = 0; i < evaluation.outputs.count; i++) {
+        mapped_file_close(&evaluation.outputs.items[i].memory);
+    }
     dataset_close(&evaluation.dataset);
     runner_close(&evaluation.runner);
     return status;

@@ -6,7 +6,6 @@
 #include "cli/message.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static json_t *shape_to_json(const int64_t *sizes, int rank) {
     json_t *shape = json_array();
@@ -17,7 +16,7 @@ static json_t *shape_to_json(const int64_t *sizes, int rank) {
 }
 
 static void print_name(const char *name) {
-    print_plainly(stdout, name, strlen(name));
+    print_word(stdout, name);
     putchar('\n');
 }
 
@@ -64,8 +63,9 @@ static json_t *variables_to_json(const StepFile *step) {
         if (kind) {
             Type type = variable->type;
             json_array_append_new(tensors,
-                                  json_pack("{ss ss ss so}", "name", declared_name(step, variable),
-                                            "kind", kind, "type", dtype_name(type.dtype), "shape",
+                                  json_pack("{so ss ss so}", "name",
+                                            text_to_json(declared_name(step, variable)), "kind",
+                                            kind, "type", dtype_name(type.dtype), "shape",
                                             shape_to_json(type.sizes, type.rank)));
         }
     }
@@ -80,7 +80,7 @@ static json_t *targets_to_json(const StepFile *step) {
         if (target == newest_target(step, target_kind_name(target))) {
             json_t *entry = cost_to_json(cost_of(target));
             json_object_set_new(entry, "name",
-                                json_string(step_string(step, target->header->name)));
+                                text_to_json(step_string(step, target->header->name)));
             json_object_set_new(targets, target_kind_name(target), entry);
         }
     }
@@ -155,23 +155,35 @@ static bool inspect_program(Program *program, Error *error) {
 
 // Data files
 
+static json_t *entry_to_json(const DataEntry *entry) {
+    const StoredTensor *tensor = &entry->tensor;
+    if (entry->fault) {
+        return json_pack("{so sn sn so}", "name", text_to_json(tensor->name), "type", "shape",
+                         "unreadable", text_to_json(entry->fault));
+    }
+    return json_pack("{so ss so}", "name", text_to_json(tensor->name), "type",
+                     stored_type_name(tensor->type), "shape",
+                     shape_to_json(tensor->sizes, tensor->rank));
+}
+
 static json_t *data_to_json(const DataFile *file) {
     json_t *tensors = json_array();
-    for (size_t i = 0; i < file->count; i++) {
-        const StoredTensor *tensor = &file->tensors[i];
-        json_array_append_new(tensors, json_pack("{ss? ss so}", "name", tensor->name, "type",
-                                                 stored_type_name(tensor->type), "shape",
-                                                 shape_to_json(tensor->sizes, tensor->rank)));
+    for (int i = 0; i < file->entries.count; i++) {
+        json_array_append_new(tensors, entry_to_json(&file->entries.items[i]));
     }
     return json_pack("{ss so}", "format", file->format, "tensors", tensors);
 }
 
 static void print_data(const DataFile *file) {
-    printf("%s, %s\n\n", file->format, counted((int64_t)file->count, "tensor").text);
-    for (size_t i = 0; i < file->count; i++) {
-        const StoredTensor *tensor = &file->tensors[i];
-        printf(tensor->name ? "%-22s " : "%s", stored_tensor_type_name(tensor).text);
-        print_name(tensor->name ? tensor->name : "");
+    printf("%s, %s\n\n", file->format, counted(file->entries.count, "tensor").text);
+    for (int i = 0; i < file->entries.count; i++) {
+        const DataEntry *entry = &file->entries.items[i];
+        const char *name = entry->tensor.name;
+        TypeName type = stored_tensor_type_name(&entry->tensor);
+        printf(name ? "%-22s " : "%s", entry->fault ? "unreadable" : type.text);
+        print_name(entry->fault ? arena_format(file->arena, "%s: %s", name, entry->fault)
+                   : name       ? name
+                                : "");
     }
 }
 
@@ -182,7 +194,8 @@ static ExitStatus inspect_data(Program *program, Error *error) {
         return STATUS_USAGE;
     }
     DataFile file;
-    bool opened = data_file_adopt(&file, options->path, &program->contents, error);
+    bool opened =
+        data_file_adopt(&file, program->arena, program->as_data, &program->contents, error);
     if (opened && options->json) {
         print_json(stdout, data_to_json(&file));
     } else if (opened) {

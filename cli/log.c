@@ -37,8 +37,7 @@ bool log_window(Log *log, const ampc_info *info, const ampc_report *report, int6
     json_object_set_new(record, "grad_norm", number_to_json(report->grad_norm));
     json_object_set_new(record, "lr", number_to_json(short_decimal(report->lr)));
     json_object_set_new(record, "loss_scale", number_to_json(report->loss_scale));
-    json_object_set_new(record, "culprit",
-                        report->culprit ? json_string(report->culprit) : json_null());
+    json_object_set_new(record, "culprit", text_to_json(report->culprit));
     json_object_set_new(record, "metrics",
                         metrics_to_json(info->metric_names, report->metrics, report->metric_count));
     return (print_json(log->stream, record) && fflush(log->stream) == 0) ||

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/integer.h"
+#include "base/utf8.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -9,12 +10,24 @@
 #include <string.h>
 #include <unistd.h>
 
-void print_plainly(FILE *stream, const char *text, size_t length) {
-    for (size_t at = 0; at < length; at++) {
-        unsigned char byte = (unsigned char)text[at];
-        bool is_control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7f;
-        fputc(is_control ? '?' : byte, stream);
+static void print_characters(FILE *stream, const char *text, size_t length, bool keeps_layout) {
+    for (size_t at = 0, size; at < length; at += size) {
+        int32_t character = utf8_decode(text + at, length - at, &size);
+        if (utf8_is_plain(character) ||
+            (keeps_layout && (character == '\n' || character == '\t'))) {
+            fwrite(text + at, 1, size, stream);
+        } else {
+            fputc('?', stream);
+        }
     }
+}
+
+void print_plainly(FILE *stream, const char *text, size_t length) {
+    print_characters(stream, text, length, true);
+}
+
+void print_word(FILE *stream, const char *text) {
+    print_characters(stream, text, strlen(text), false);
 }
 
 bool is_interactive(void) {

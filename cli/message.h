@@ -11,8 +11,11 @@ __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 void say_error(const char *message);
 void say_warning(const char *message);
 
-// Names come out of files, and must not steer a terminal: control characters become '?'.
+// Names come out of files, and must not steer a terminal: control characters, and bytes that are
+// not UTF-8, become '?'. Only line breaks and tabs stay.
 void print_plainly(FILE *stream, const char *text, size_t length);
+// The same for a part of a line, in which those do not stay either.
+void print_word(FILE *stream, const char *text);
 
 // Whether standard error is a terminal on which a line can be redrawn.
 bool is_interactive(void);

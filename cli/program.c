@@ -2,6 +2,7 @@
 
 #include "cli/message.h"
 #include "cli/outputs.h"
+#include "runtime/foreign_format.h"
 
 #include <string.h>
 
@@ -54,6 +55,12 @@ static bool restore_recipe(Program *program, Error *error) {
     return program->recipe.sources.files.count || FAIL(error, "it holds no source");
 }
 
+// A pickle may hold no NUL, but no UTF-8 text begins as it does.
+static bool may_be_source(const MappedFile *contents) {
+    return contents->size <= MAX_SOURCE_BYTES && !memchr(contents->data, '\0', contents->size) &&
+           !mapped_file_starts_with(contents, "\x80");
+}
+
 static bool read_recipe(Program *program, Error *error) {
     const MappedFile *contents = &program->contents;
     const Options *options = program->options;
@@ -64,11 +71,16 @@ static bool read_recipe(Program *program, Error *error) {
     if (!contents->size) {
         return FAIL(error, "it is empty");
     }
-    if (contents->size > MAX_SOURCE_BYTES || memchr(contents->data, '\0', contents->size)) {
+    if (!check_not_lfs_pointer(contents, error)) {
+        return false;
+    }
+    if (program->as_data.is_raw || !may_be_source(contents)) {
         program->form = PROGRAM_OTHER;
+        const char *wanted =
+            arena_format(program->arena, "a step.bin or a model, which is UTF-8 text of up to %s",
+                         bytes_in_words(MAX_SOURCE_BYTES).text);
         return options->command == COMMAND_INSPECT ||
-               FAIL(error, "it is neither a step.bin nor a model, which is UTF-8 text of up to %s",
-                    bytes_in_words(MAX_SOURCE_BYTES).text);
+               refuse_foreign_format(contents, wanted, error);
     }
     program->form = PROGRAM_SOURCE;
     add_source(program, basename(options->path), options->path, contents->data, contents->size);
@@ -91,8 +103,12 @@ static void apply_options(Program *program) {
 
 bool program_open(Program *program, Arena *arena, const Options *options, Error *error) {
     *program = (Program){arena, options, .recipe = {.for_cpu = true, .for_cuda = true}};
-    if (!protect_input(options, options->path, error) ||
-        !mapped_file_open(&program->contents, options->path, error)) {
+    DataSource *source = &program->as_data;
+    source->path = options->path;
+    if ((options->command == COMMAND_INSPECT &&
+         !data_source_parse(arena, options->path, source, error)) ||
+        !protect_input(options, source->path, error) ||
+        !mapped_file_open(&program->contents, source->path, error)) {
         return false;
     }
     if (!read_recipe(program, error)) {

@@ -1,6 +1,7 @@
 // The PROGRAM of a command line: a step.bin, or source text that is compiled when it is needed.
 #pragma once
 
+#include "cli/data/data_file.h"
 #include "cli/options.h"
 #include "codegen/compile.h"
 #include "runtime/ampc.h"
@@ -18,9 +19,10 @@ typedef struct {
     const Options *options;
     MappedFile contents;
     ProgramForm form;
-    StepFile stored;   // For PROGRAM_STEP. Only its frame is parsed.
-    Recipe recipe;     // What the file asks for, and over that what the options do.
-    bool has_compiled; // So that notes and warnings come only once.
+    StepFile stored;    // For PROGRAM_STEP. Only its frame is parsed.
+    DataSource as_data; // For PROGRAM_OTHER.
+    Recipe recipe;      // What the file asks for, and over that what the options do.
+    bool has_compiled;  // So that notes and warnings come only once.
 } Program;
 
 // Reads options->path. After a failure there is nothing to close.

@@ -54,7 +54,9 @@ void progress_stop(Progress *progress) {
 static void print_means(const Progress *progress, FILE *stream) {
     fprintf(stream, "loss %.4g", recall(progress->loss));
     for (size_t i = 0; i < progress->info->metric_count; i++) {
-        fprintf(stream, "  %s %.4g", progress->info->metric_names[i], recall(progress->metrics[i]));
+        fputs("  ", stream);
+        print_word(stream, progress->info->metric_names[i]);
+        fprintf(stream, " %.4g", recall(progress->metrics[i]));
     }
 }
 

@@ -5,6 +5,8 @@
 #include "ir/program.h"
 
 void lowered_print(const Program *program, Text *text);
+// In quotes and with escapes, where it needs them.
+void lowered_print_name(const char *name, Text *text);
 // Whether a file holds such text, rather than a model.
 bool lowered_recognise(const Source *source);
 // Gives each node its line as its origin. Returns NULL after an error. The result is not verified.

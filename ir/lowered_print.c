@@ -1,6 +1,7 @@
 // Prints a program in the form that docs/lowered.md describes.
 #include "ir/lowered.h"
 
+#include "base/utf8.h"
 #include "ir/lowered_syntax.h"
 
 #include <inttypes.h>
@@ -16,17 +17,20 @@ static bool is_plain(const char *name) {
 
 static void print_string(Text *text, const char *string) {
     text_print(text, "\"");
-    for (const char *at = string; *at; at++) {
-        if ((unsigned char)*at < ' ' || *at == 0x7f) {
-            text_print(text, "\\x%02x", (unsigned)*at);
+    for (size_t at = 0, length = strlen(string), size; at < length; at += size) {
+        int32_t character = utf8_decode(string + at, length - at, &size);
+        if (utf8_is_plain(character)) {
+            text_print(text, "%s%.*s", character == '"' || character == '\\' ? "\\" : "", (int)size,
+                       string + at);
         } else {
-            text_print(text, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+            text_print(text, "\\x%02x", (unsigned char)string[at]);
+            size = 1;
         }
     }
     text_print(text, "\"");
 }
 
-static void print_name(Text *text, const char *name) {
+void lowered_print_name(const char *name, Text *text) {
     if (is_plain(name)) {
         text_print(text, "%s", name);
     } else {
@@ -36,7 +40,7 @@ static void print_name(Text *text, const char *name) {
 
 static void print_reference(Text *text, const Program *program, VariableId id) {
     text_print(text, " @");
-    print_name(text, program->variables.items[id].name);
+    lowered_print_name(program->variables.items[id].name, text);
 }
 
 static void print_fields(Text *text, Fields fields, const void *record) {
@@ -181,7 +185,7 @@ static void print_remark(Text *text, const Origin *node_origin, Remark *last) {
     Remark remark = {origin->source, origin->offset, origin_line(origin)};
     if (remark.source != last->source || remark.line != last->line) {
         text_print(text, "  # ");
-        print_name(text, remark.source->name);
+        lowered_print_name(remark.source->name, text);
         text_print(text, ":%d", remark.line);
     }
     *last = remark;

@@ -1,6 +1,8 @@
 // A plan as text, for people. It does not read back.
 #include "passes/plan.h"
 
+#include "ir/lowered.h"
+
 #include <inttypes.h>
 
 typedef struct {
@@ -12,7 +14,8 @@ typedef struct {
 static void print_buffer(const Printer *printer, BufferId id) {
     const Program *program = printer->plan->program;
     if (id < program->variables.count) {
-        text_print(printer->text, "@%s", program->variables.items[id].name);
+        text_print(printer->text, "@");
+        lowered_print_name(program->variables.items[id].name, printer->text);
     } else {
         text_print(printer->text, "t%d", id - program->variables.count);
     }

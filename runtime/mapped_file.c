@@ -43,3 +43,7 @@ void mapped_file_close(MappedFile *file) {
     }
     *file = (MappedFile){0};
 }
+
+bool mapped_file_starts_with(const MappedFile *file, const char *magic) {
+    return file->size >= strlen(magic) && memcmp(file->data, magic, strlen(magic)) == 0;
+}

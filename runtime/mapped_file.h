@@ -15,3 +15,4 @@ typedef struct {
 bool mapped_file_open(MappedFile *file, const char *path, Error *error);
 // A zeroed MappedFile is allowed.
 void mapped_file_close(MappedFile *file);
+bool mapped_file_starts_with(const MappedFile *file, const char *magic);

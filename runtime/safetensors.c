@@ -2,6 +2,7 @@
 #include "runtime/safetensors.h"
 
 #include "base/integer.h"
+#include "runtime/foreign_format.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -21,30 +22,6 @@ enum {
     // Room for over 100,000 tensors. Parsed, a header can take 40 times its size.
     MAX_HEADER_BYTES = 16 << 20,
 };
-
-// What people hand over by mistake.
-static const struct {
-    const char *magic, *explanation;
-} other_formats[] = {
-    {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
-    {"PK\3\4", "a zip archive, such as a PyTorch .pt file; save its tensors with "
-               "safetensors.torch.save_file"},
-    {"\x80", "a Python pickle, such as an old PyTorch file; save its tensors with "
-             "safetensors.torch.save_file"},
-    {"\x93NUMPY", "a NumPy .npy file"},
-    {"\x1f\x8b", "compressed with gzip"},
-    {"GGUF", "a GGUF file"},
-};
-
-static bool refuse_format(const MappedFile *file, Error *error) {
-    for (int i = 0; i < COUNT_OF(other_formats); i++) {
-        size_t length = strlen(other_formats[i].magic);
-        if (file->size >= length && memcmp(file->data, other_formats[i].magic, length) == 0) {
-            return FAIL(error, "it is not safetensors, but %s", other_formats[i].explanation);
-        }
-    }
-    return FAIL(error, file->size ? "it is not a safetensors file" : "it is empty");
-}
 
 static bool parse_type(const json_t *entry, StoredTensor *tensor, Error *error) {
     const char *name = json_string_value(json_object_get(entry, "dtype"));
@@ -72,21 +49,13 @@ static bool parse_shape(const json_t *entry, StoredTensor *tensor, Error *error)
         return FAIL(error, "its shape is not a list of at most %d sizes", MAX_RANK);
     }
     tensor->rank = (int32_t)json_array_size(shape);
-    tensor->elements = 1;
-    // Leaves out sizes of 0, so that the product of any of the sizes is safe too.
-    int64_t bound = 1;
     for (int axis = 0; axis < tensor->rank; axis++) {
-        int64_t size = size_at(shape, (size_t)axis);
-        if (size < 0) {
+        tensor->sizes[axis] = size_at(shape, (size_t)axis);
+        if (tensor->sizes[axis] < 0) {
             return FAIL(error, "its shape holds something other than a size");
         }
-        if (!checked_multiply(bound, max_of(size, 1), &bound) || bound > MAX_ELEMENTS) {
-            return FAIL(error, "its shape is larger than the limit of 2^40 elements");
-        }
-        tensor->sizes[axis] = size;
-        tensor->elements *= size;
     }
-    return true;
+    return stored_tensor_count_elements(tensor, error);
 }
 
 static bool parse_place(const json_t *entry, const char *data, int64_t data_size,
@@ -170,10 +139,14 @@ static bool check_seal(const Safetensors *file, size_t header_size, Error *error
            FAIL(error, "the checkpoint is damaged or was edited: its checksum does not fit");
 }
 
+bool safetensors_recognises(const MappedFile *contents) {
+    return contents->size > PREFIX_BYTES && contents->data[PREFIX_BYTES] == '{';
+}
+
 static bool parse(Safetensors *file, Error *error) {
     const MappedFile *bytes = &file->file;
-    if (bytes->size <= PREFIX_BYTES || bytes->data[PREFIX_BYTES] != '{') {
-        return refuse_format(bytes, error);
+    if (!safetensors_recognises(bytes)) {
+        return refuse_foreign_format(bytes, "safetensors", error);
     }
     uint64_t header_size;
     memcpy(&header_size, bytes->data, sizeof header_size);
@@ -195,14 +168,24 @@ static bool parse(Safetensors *file, Error *error) {
            check_seal(file, header_size, error);
 }
 
-bool safetensors_open(Safetensors *file, const char *path, Error *error) {
-    *file = (Safetensors){0};
-    if (!mapped_file_open(&file->file, path, error)) {
+bool safetensors_adopt(Safetensors *file, MappedFile *contents, Error *error) {
+    *file = (Safetensors){.file = *contents};
+    *contents = (MappedFile){0};
+    if (!parse(file, error)) {
+        safetensors_close(file);
         return false;
     }
-    if (!parse(file, error)) {
+    return true;
+}
+
+bool safetensors_open(Safetensors *file, const char *path, Error *error) {
+    *file = (Safetensors){0};
+    MappedFile contents;
+    if (!mapped_file_open(&contents, path, error)) {
+        return false;
+    }
+    if (!safetensors_adopt(file, &contents, error)) {
         error_context(error, "%s", path);
-        safetensors_close(file);
         return false;
     }
     return true;

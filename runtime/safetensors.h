@@ -21,6 +21,10 @@ typedef struct {
 
 // After a failure there is nothing to close.
 bool safetensors_open(Safetensors *file, const char *path, Error *error);
+// The same for contents that are in memory already, which it takes over. Errors name no file.
+bool safetensors_adopt(Safetensors *file, MappedFile *contents, Error *error);
+// The format has no magic number, so this is only a good guess.
+bool safetensors_recognises(const MappedFile *contents);
 // A zeroed Safetensors is allowed.
 void safetensors_close(Safetensors *file);
 // Returns NULL where the file has no such tensor.

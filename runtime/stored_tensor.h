@@ -4,7 +4,8 @@
 #include "base/error.h"
 #include "base/type.h"
 
-// The first eight are the DTypes, in the same order. The names are those of safetensors.
+// The first eight are the DTypes, in the same order. The names are those of safetensors, but for
+// F80, the long double of x86-64.
 #define STORED_TYPES(X) \
     X(BOOL, 1)          \
     X(U8, 1)            \
@@ -18,7 +19,8 @@
     X(I16, 2)           \
     X(U16, 2)           \
     X(U32, 4)           \
-    X(U64, 8)
+    X(U64, 8)           \
+    X(F80, 16)
 
 typedef enum {
 #define X(id, size) STORED_##id,
@@ -27,7 +29,7 @@ typedef enum {
 } StoredType;
 
 enum {
-    STORED_TYPE_COUNT = STORED_U64 + 1
+    STORED_TYPE_COUNT = STORED_F80 + 1
 };
 
 const char *stored_type_name(StoredType type);
@@ -39,14 +41,19 @@ typedef struct {
     int32_t rank;
     int64_t sizes[MAX_RANK]; // A size may be 0.
     int64_t elements;
-    const void *data; // Little-endian, in row-major order, at any alignment.
+    const void *data;                    // At any alignment.
+    bool is_big_endian, is_column_major; // Never so in safetensors.
 } StoredTensor;
 
 bool stored_tensor_has_shape(const StoredTensor *tensor, Type type);
+// Sets `elements` from the sizes, unless they pass the limit.
+bool stored_tensor_count_elements(StoredTensor *tensor, Error *error);
+
 // As in "F32[256,784]".
 TypeName stored_tensor_type_name(const StoredTensor *tensor);
 
-// Converts `count` elements from `first` on; with a NULL `result` it only checks them.
+// Converts `count` elements from `first` on, counting in row-major order; with a NULL `result` it
+// only checks them.
 // A real is rounded to a narrower real. Any other value that would change is an error, which names
 // the tensor, the element and the value.
 bool stored_tensor_convert(const StoredTensor *tensor, int64_t first, int64_t count, DType dtype,

@@ -2,18 +2,21 @@
 #pragma once
 
 #include "base/arena.h"
+#include "cli/data/array.h"
 #include "runtime/safetensors.h"
 
 typedef struct {
-    const char *path, *format;
-    const StoredTensor *tensors; // A format without names gives one tensor, whose name is NULL.
-    size_t count;
+    StoredTensor tensor; // A format without names gives one tensor, whose name is NULL.
+    const char *fault;   // Why it has only a name, as the strings beside a .npz's numbers do.
+    Array array;
+} DataEntry;
 
-    // What the readers own.
+typedef struct {
+    Arena *arena;
+    const char *path, *format;
+    ARRAY(DataEntry) entries;
     MappedFile contents;
-    Safetensors safetensors;
-    StoredTensor only_tensor;
-    void *decoded;
+    Safetensors safetensors; // Takes over the contents, if that is the format.
 } DataFile;
 
 // A file, and for a raw stream, which cannot tell its own type, that of its elements.
@@ -26,13 +29,14 @@ typedef struct {
 // Takes FILE or FILE:TYPE. A .txt file is a raw stream of bytes.
 bool data_source_parse(Arena *arena, const char *word, DataSource *source, Error *error);
 
-// Errors name the file. A DataFile must not move, and is closed even after a failure.
-bool data_file_open(DataFile *file, DataSource source, Error *error);
+// Reads only headers. Errors name the file. A DataFile is closed even after a failure.
+bool data_file_open(DataFile *file, Arena *arena, DataSource source, Error *error);
 // The same for contents that are in memory already, which it takes over.
-bool data_file_adopt(DataFile *file, const char *path, MappedFile *contents, Error *error);
+bool data_file_adopt(DataFile *file, Arena *arena, DataSource source, MappedFile *contents,
+                     Error *error);
+// Gives the entry's tensor its data, where that has to be unpacked first.
+bool data_file_load(const DataFile *file, DataEntry *entry, Error *error);
 void data_file_close(DataFile *file);
 
-// The readers, a file each. They work on file->contents, and their errors name no file.
+// Works on file->contents, and its errors name no file.
 bool raw_read(DataFile *file, StoredType type, Error *error);
-bool idx_recognises(const MappedFile *contents);
-bool idx_read(DataFile *file, Error *error);

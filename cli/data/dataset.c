@@ -16,6 +16,7 @@ enum {
 void dataset_start(Dataset *dataset, Arena *arena, const Runner *runner) {
     *dataset = (Dataset){.arena = arena, .runner = runner};
     dataset->order = NEW(arena, int64_t, runner->info.batch);
+    dataset->gatherer = gatherer_create(arena, runner->info.batch);
     for (size_t i = 0; i < runner->info.tensor_count; i++) {
         ampc_tensor tensor = runner_tensor(runner, i);
         if (tensor.kind == AMPC_INPUT) {
@@ -25,6 +26,7 @@ void dataset_start(Dataset *dataset, Arena *arena, const Runner *runner) {
 }
 
 void dataset_close(Dataset *dataset) {
+    gatherer_close(dataset->gatherer);
     for (int i = 0; i < dataset->files.count; i++) {
         data_file_close(dataset->files.items[i]);
     }
@@ -56,39 +58,45 @@ static bool refuse_name(const Dataset *dataset, const char *name, Error *error) 
     return false;
 }
 
-static bool give(Column *column, const DataFile *file, const StoredTensor *tensor, Error *error) {
+static bool give(Column *column, const DataFile *file, DataEntry *entry, Error *error) {
     if (column->path) {
         return FAIL(error, "the input `%s` is given twice, by %s and by %s", column->input.name,
                     column->path, file->path);
     }
     column->path = file->path;
-    column->tensor = *tensor;
-    column->tensor.name = column->input.name;
+    column->file = file;
+    column->entry = entry;
     return true;
 }
 
 // For INPUT=FILE: the file's only tensor, or else the one of that name.
 static bool give_one(Column *column, const DataFile *file, Error *error) {
-    for (size_t i = 0; i < file->count; i++) {
-        if (file->count == 1 || strcmp(file->tensors[i].name, column->input.name) == 0) {
-            return give(column, file, &file->tensors[i], error);
+    for (int i = 0; i < file->entries.count; i++) {
+        DataEntry *entry = &file->entries.items[i];
+        if (file->entries.count == 1 || strcmp(entry->tensor.name, column->input.name) == 0) {
+            return give(column, file, entry, error);
         }
     }
-    return FAIL(error, "%s holds %s, and none is named `%s`", file->path,
-                counted((int64_t)file->count, "tensor").text, column->input.name);
+    error_set(error, "%s holds %s, and none is named `%s`", file->path,
+              counted(file->entries.count, "tensor").text, column->input.name);
+    for (int i = 0; i < min_of(file->entries.count, MOST_NAMES_SHOWN); i++) {
+        error_append(error, "%s`%s`", i ? ", " : "; it has ", file->entries.items[i].tensor.name);
+    }
+    error_append(error, "%s", file->entries.count > MOST_NAMES_SHOWN ? " and more" : "");
+    return false;
 }
 
 static bool give_by_name(Dataset *dataset, const DataFile *file, Error *error) {
-    for (size_t i = 0; i < file->count; i++) {
-        const StoredTensor *tensor = &file->tensors[i];
-        if (!tensor->name) {
-            return FAIL(error, "%s is %s, which names no input; write --data INPUT=%s", file->path,
-                        file->format, file->path);
+    for (int i = 0; i < file->entries.count; i++) {
+        DataEntry *entry = &file->entries.items[i];
+        if (!entry->tensor.name) {
+            return FAIL(error, "%s is %s data, which names no input; write --data INPUT=%s",
+                        file->path, file->format, file->path);
         }
-        Column *column = find_column(dataset, tensor->name);
+        Column *column = find_column(dataset, entry->tensor.name);
         if (!column) {
-            PUSH(dataset->arena, dataset->unmatched, tensor->name);
-        } else if (!give(column, file, tensor, error)) {
+            PUSH(dataset->arena, dataset->unmatched, entry->tensor.name);
+        } else if (!give(column, file, entry, error)) {
             return false;
         }
     }
@@ -115,7 +123,8 @@ static bool read_one(Dataset *dataset, const Options *options, const char *word,
     PUSH(dataset->arena, dataset->files, file);
     DataSource source;
     return data_source_parse(dataset->arena, path, &source, error) &&
-           protect_input(options, source.path, error) && data_file_open(file, source, error) &&
+           protect_input(options, source.path, error) &&
+           data_file_open(file, dataset->arena, source, error) &&
            (column ? give_one(column, file, error) : give_by_name(dataset, file, error));
 }
 
@@ -158,7 +167,8 @@ static bool refuse_missing(const Dataset *dataset, uint32_t needs, Error *error)
         error_append(error, "%s`%s`", i ? ", " : "; the files hold the unused ",
                      dataset->unmatched.items[i]);
     }
-    error_append(error, "%s; give --data a safetensors file with the inputs' names, or INPUT=FILE",
+    error_append(error,
+                 "%s; give --data a safetensors or .npz file with the inputs' names, or INPUT=FILE",
                  dataset->unmatched.count > MOST_NAMES_SHOWN ? " and more" : "");
     return false;
 }
@@ -226,8 +236,21 @@ static bool select_rows(const Dataset *dataset, Column *column, Error *error) {
     if (!count_rows(column)) {
         return refuse_shape(column, "the data is empty, or less than one row", error);
     }
-    column->staging = arena_allocate(dataset->arena, column->input.bytes, 1);
+    column->lane =
+        gatherer_add(dataset->gatherer, tensor, column->row_elements, (DType)column->input.type);
     return convert(column, 0, tensor->elements, NULL, error);
+}
+
+static bool select_column(const Dataset *dataset, Column *column, Error *error) {
+    if (column->entry) {
+        if (!data_file_load(column->file, column->entry, error)) {
+            return false;
+        }
+        column->tensor = column->entry->tensor;
+        column->tensor.name = column->input.name;
+    }
+    return column->input.flags & AMPC_HAS_ROWS ? select_rows(dataset, column, error)
+                                               : select_whole(dataset, column, error);
 }
 
 static void describe_rows(const Column *column, Error *error) {
@@ -240,7 +263,7 @@ static bool agree_on_rows(Dataset *dataset, Error *error) {
     const Column *first = NULL;
     for (int i = 0; i < dataset->columns.count; i++) {
         const Column *column = &dataset->columns.items[i];
-        if (!column->staging) {
+        if (!column->row_elements) {
             continue;
         }
         first = first ? first : column;
@@ -284,9 +307,7 @@ bool dataset_select(Dataset *dataset, uint32_t needs, Error *error) {
     dataset->needs = needs;
     for (int i = 0; i < dataset->columns.count; i++) {
         Column *column = &dataset->columns.items[i];
-        uint32_t flags = column->input.flags;
-        if ((flags & needs) && !(flags & AMPC_HAS_ROWS ? select_rows(dataset, column, error)
-                                                       : select_whole(dataset, column, error))) {
+        if ((column->input.flags & needs) && !select_column(dataset, column, error)) {
             return false;
         }
     }
@@ -302,7 +323,7 @@ bool dataset_share(const Dataset *dataset, const Runner *runner, Dataset *shared
     shared->runner = runner;
     for (int i = 0; i < shared->columns.count; i++) {
         const Column *column = &shared->columns.items[i];
-        if ((column->input.flags & shared->needs) && !column->staging &&
+        if ((column->input.flags & shared->needs) && !column->row_elements &&
             !select_whole(shared, column, error)) {
             return false;
         }
@@ -317,38 +338,39 @@ int64_t dataset_rows_from(const Dataset *dataset, int64_t position) {
     return dataset->rows ? min_of(batch, dataset->used_rows - position) : batch;
 }
 
-static bool feed_column(const Dataset *dataset, const Column *column, int64_t rows, Error *error) {
-    int64_t elements = column->row_elements;
-    int64_t row_bytes = elements * dtype_size((DType)column->input.type);
-    // Rows that follow each other in the file are converted together.
-    for (int64_t first = 0, end = 1; first < rows; first = end++) {
-        while (end < rows && dataset->order[end] == dataset->order[end - 1] + 1) {
-            end++;
-        }
-        if (!convert(column, dataset->order[first] * elements, (end - first) * elements,
-                     column->staging + first * row_bytes, error)) {
-            return false;
-        }
-    }
-    return set_input(dataset, column, column->staging, (size_t)(rows * row_bytes), error);
-}
-
 static bool feed_order(const Dataset *dataset, int64_t rows, Error *error) {
+    if (!gatherer_take(dataset->gatherer, dataset->order, rows, error)) {
+        return false;
+    }
     for (int i = 0; i < dataset->columns.count; i++) {
         const Column *column = &dataset->columns.items[i];
-        if (column->staging && !feed_column(dataset, column, rows, error)) {
+        int64_t bytes = rows * column->row_elements * dtype_size((DType)column->input.type);
+        if (bytes && !set_input(dataset, column, gatherer_rows(dataset->gatherer, column->lane),
+                                (size_t)bytes, error)) {
             return false;
         }
     }
     return true;
 }
 
-bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t position, Error *error) {
+// Fills dataset->order, and returns how many rows there are.
+static int64_t order_rows(const Dataset *dataset, const Shuffle *shuffle, int64_t position) {
     int64_t rows = dataset_rows_from(dataset, position);
     for (int64_t i = 0; i < rows; i++) {
         dataset->order[i] = shuffle_row(shuffle, position + i);
     }
-    return feed_order(dataset, rows, error);
+    return rows;
+}
+
+bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t position, Error *error) {
+    if (!feed_order(dataset, order_rows(dataset, shuffle, position), error)) {
+        return false;
+    }
+    int64_t next = position + dataset->runner->info.batch;
+    if (next < dataset->used_rows && gatherer_is_slow(dataset->gatherer)) {
+        gatherer_expect(dataset->gatherer, dataset->order, order_rows(dataset, shuffle, next));
+    }
+    return true;
 }
 
 bool dataset_feed_copies(const Dataset *dataset, int64_t row, Error *error) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/data/data_file.h"
+#include "cli/data/gatherer.h"
 #include "cli/runner.h"
 #include "cli/shuffle.h"
 
@@ -10,8 +11,10 @@ typedef struct {
     ampc_tensor input;
     const char *path; // Of the file that gave `tensor`, or NULL while none has.
     StoredTensor tensor;
-    int64_t row_elements;
-    char *staging; // For one micro-batch. NULL unless the input is selected and has rows.
+    const DataFile *file; // With `entry`, where `tensor` comes from; NULL for made-up data.
+    DataEntry *entry;
+    int64_t row_elements; // 0 unless the input is selected and has rows.
+    int lane;             // Its number in the gatherer.
 } Column;
 
 typedef struct {
@@ -24,6 +27,7 @@ typedef struct {
     int64_t rows;      // 0 where no selected input has rows.
     int64_t used_rows; // Without a short last micro-batch, where the program cannot take one.
     int64_t *order;    // The rows of the micro-batch being fed.
+    Gatherer *gatherer;
 } Dataset;
 
 // Makes a column without data for each input. End with dataset_close, which allows {0} too.

@@ -1,13 +1,16 @@
 // Reads a raw stream: little-endian elements of one type, with no header.
 #include "cli/data/data_file.h"
 
+#include "base/integer.h"
+#include "runtime/foreign_format.h"
+
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 static bool refuse_type(const char *word, const char *name, Error *error) {
     error_set(error, "%s: `%s` is no element type; there are", word, name);
-    for (int type = 0; type < STORED_TYPE_COUNT; type++) {
+    for (int type = 0; type < STORED_F80; type++) {
         error_append(error, "%s ", type ? "," : "");
         for (const char *letter = stored_type_name((StoredType)type); *letter; letter++) {
             error_append(error, "%c", *letter >= 'A' ? *letter - 'A' + 'a' : *letter);
@@ -16,15 +19,19 @@ static bool refuse_type(const char *word, const char *name, Error *error) {
     return false;
 }
 
+static bool ends_with(const char *path, const char *ending) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, ending) == 0;
+}
+
 bool data_source_parse(Arena *arena, const char *word, DataSource *source, Error *error) {
-    const char *ending = strrchr(word, '.');
-    *source = (DataSource){word, ending && strcasecmp(ending, ".txt") == 0, STORED_U8};
+    *source = (DataSource){word, ends_with(word, ".txt"), STORED_U8};
     const char *colon = strrchr(word, ':');
     if (!colon || access(word, F_OK) == 0) {
         return true;
     }
     const char *path = arena_string(arena, word, (size_t)(colon - word));
-    for (int type = 0; type < STORED_TYPE_COUNT; type++) {
+    for (int type = 0; type < STORED_F80; type++) {
         if (strcasecmp(colon + 1, stored_type_name((StoredType)type)) == 0) {
             *source = (DataSource){path, true, (StoredType)type};
             return true;
@@ -33,20 +40,32 @@ bool data_source_parse(Arena *arena, const char *word, DataSource *source, Error
     return access(path, F_OK) != 0 || refuse_type(word, colon + 1, error);
 }
 
+// A stream may begin with any bytes, so a short magic number proves nothing without the name.
+static bool check_has_no_header(const DataFile *file, Error *error) {
+    static const char *const endings[] = {".gz", ".npz", ".zip", ".pt", ".pkl", ".safetensors"};
+    bool has_header = mapped_file_starts_with(&file->contents, "\x93NUMPY");
+    for (int i = 0; i < COUNT_OF(endings); i++) {
+        has_header |= ends_with(file->path, endings[i]);
+    }
+    return !has_header || FAIL(error, "it is not a raw stream; give it without an element type");
+}
+
 bool raw_read(DataFile *file, StoredType type, Error *error) {
+    if (!check_not_lfs_pointer(&file->contents, error) || !check_has_no_header(file, error)) {
+        return false;
+    }
     int64_t bytes = (int64_t)file->contents.size;
     int64_t size = stored_type_size(type);
     if (bytes % size) {
         return FAIL(error, "its %" PRId64 " bytes are not a whole number of %s elements", bytes,
                     stored_type_name(type));
     }
-    file->only_tensor = (StoredTensor){.type = type,
-                                       .rank = 1,
-                                       .sizes = {bytes / size},
-                                       .elements = bytes / size,
-                                       .data = file->contents.data};
-    file->format = "a raw stream";
-    file->tensors = &file->only_tensor;
-    file->count = 1;
+    StoredTensor tensor = {.type = type,
+                           .rank = 1,
+                           .sizes = {bytes / size},
+                           .elements = bytes / size,
+                           .data = file->contents.data};
+    file->format = "raw";
+    PUSH(file->arena, file->entries, (DataEntry){.tensor = tensor});
     return true;
 }

@@ -2,6 +2,7 @@
 #include "ir/language/lexer.h"
 
 #include "base/integer.h"
+#include "base/utf8.h"
 #include "ir/language/limits.h"
 
 #include <math.h>
@@ -22,43 +23,17 @@ bool is_name_character(char character) {
            (character >= 'A' && character <= 'Z');
 }
 
-// Returns the character's length in bytes, or 0 where they are not UTF-8.
-static int decode(const char *text, uint32_t *code) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    uint32_t first = (unsigned char)text[0];
-    *code = first;
-    if (first < 0x80) {
-        return 1;
-    }
-    if (first < 0xc0 || first >= 0xf8) {
-        return 0;
-    }
-    int length = 2 + (first >= 0xe0) + (first >= 0xf0);
-    *code &= 0x7fU >> length;
-    for (int i = 1; i < length; i++) {
-        if (((unsigned char)text[i] & 0xc0) != 0x80) {
-            return 0;
-        }
-        *code = *code << 6 | ((unsigned char)text[i] & 0x3f);
-    }
-    bool is_surrogate = *code >= 0xd800 && *code < 0xe000;
-    return *code < least[length] || *code > 0x10ffff || is_surrogate ? 0 : length;
-}
-
 static void check_encoding(const Lexer *lexer) {
     const Source *source = lexer->source;
     if (strncmp(source->text, "\xff\xfe", 2) == 0 || strncmp(source->text, "\xfe\xff", 2) == 0) {
         stop_at(lexer->failure, NULL, "%s is UTF-16; save it as UTF-8", source->path);
     }
-    for (size_t at = 0; at < source->size;) {
-        uint32_t code;
-        int length = decode(source->text + at, &code);
-        if (!length || !code) {
+    for (size_t at = 0, size; at < source->size; at += size) {
+        if (utf8_decode(source->text + at, source->size - at, &size) <= 0) {
             Origin origin = {.source = source, .offset = (int32_t)at};
             stop_at(lexer->failure, NULL, "%s is not UTF-8 text: line %d holds the byte 0x%02x",
                     source->path, origin_line(&origin), (unsigned char)source->text[at]);
         }
-        at += (size_t)length;
     }
 }
 
@@ -164,8 +139,8 @@ static void read_symbol(Lexer *lexer, const char *text) {
             return;
         }
     }
-    uint32_t code;
-    decode(text, &code);
+    size_t size;
+    uint32_t code = (uint32_t)utf8_decode(text, lexer->source->size - (size_t)lexer->next, &size);
     if (code < ' ' || code > '~') {
         FAIL_IN_TEXT(lexer, lexer->next, "unexpected character U+%04X", code);
     }

@@ -56,7 +56,7 @@ Test(compile, bad_programs) {
                     {"ampc mean.ir -o b.bin -D bacth=1", 1, "bacth"},
                     {"ampc mean.ir -o b.bin --cpu abacus", 1, "abacus"},
                     {"ampc mean.ir --emit ir --after fsue", 1, "fsue|fuse"},
-                    {"ampc five.safetensors -o b.bin", 1, "neither a step.bin nor a model"},
+                    {"ampc five.safetensors -o b.bin", 1, "not a step.bin or a model"},
                     {"ampc inspect empty.bin", 1, "empty.bin: it is empty"},
                     {"ampc inspect cut.bin", 1, "cut.bin: the file is damaged"},
                     {"ampc changed.bin -o b.bin", 1, "changed.bin|checksum"},

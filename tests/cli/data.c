@@ -1,23 +1,7 @@
 // --data: formats, conversions, shapes, and files that are wrong.
-#include "tests/cli/harness.h"
+#include "tests/cli/echo.h"
 
 CLI_SUITE(data);
-
-#define WRITE(path, bytes) write_bytes(path, bytes, sizeof(bytes) - 1)
-
-// Makes echo.bin, whose output `y` is its input `x`.
-static void compile_echo(const char *type) {
-    run(0, "printf 'const batch = 2\\ninput x : %s\\nforward {\\n output y = x\\n}\\n' >echo.ir",
-        type);
-    run(0, "ampc echo.ir -o echo.bin --target cpu");
-}
-
-static const char *echo(const char *data) {
-    run(0, "ampc eval echo.bin --data %s --outputs echoed", data);
-    return read_tensor("echoed", "y");
-}
-
-#define ECHO "ampc eval echo.bin --outputs echoed --data "
 
 Test(data, idx_of_every_type_plain_and_gzipped) {
     compile_echo("f32[batch]");
@@ -52,24 +36,24 @@ Test(data, bad_files) {
            "gzip -k cut long vast mean.ir; gzip <good | head -c -3 >end.gz;"
            "{ gzip <good | head -c -8; printf 12345678; } >sum.gz;"
            "head -c -1 five.safetensors >cut.safetensors");
-    EXPECT_REFUSALS(
-        {ECHO "x=nothing", 1, "cannot read nothing: No such file"},
-        {ECHO "nothing.safetensors", 1, "cannot read nothing.safetensors"},
-        {ECHO "x=empty", 1, "empty: it is empty"},
-        {ECHO "x=header", 1, "header: the file is cut short"},
-        {ECHO "x=cut", 1, "cut: the file is cut short"},
-        {ECHO "x=cut.gz", 1, "cut.gz: the file is cut short"},
-        {ECHO "x=end.gz", 1, "end.gz: the file is cut short"},
-        {ECHO "x=sum.gz", 1, "sum.gz: its gzip data is damaged"},
-        {ECHO "x=long", 1, "long: it holds more than the U8[3]"},
-        {ECHO "x=long.gz", 1, "long.gz: it holds more than the U8[3]"},
-        {ECHO "x=vast", 1, "vast: the file is cut short"},
-        {ECHO "x=vast.gz", 1, "vast.gz: the file is cut short"},
-        {ECHO "x=beyond", 1, "beyond|limit"}, {ECHO "x=deep", 1, "deep: it has 9 axes"},
-        {ECHO "x=none", 1, "none|U8[0]|empty"}, {ECHO "x=mean.ir.gz", 1, "mean.ir.gz|not IDX"},
-        {ECHO "mean.ir", 1, "mean.ir: it is not a safetensors file"},
-        {ECHO "cut.safetensors", 1, "cut.safetensors|cut short"},
-        {ECHO "<(cat five.safetensors)", 1, "pipe"}, {ECHO "good", 1, "--data INPUT=good"});
+    EXPECT_REFUSALS({ECHO "x=nothing", 1, "cannot read nothing: No such file"},
+                    {ECHO "nothing.safetensors", 1, "cannot read nothing.safetensors"},
+                    {ECHO "x=empty", 1, "empty: it is empty"},
+                    {ECHO "x=header", 1, "header: the file is cut short"},
+                    {ECHO "x=cut", 1, "cut: the file is cut short"},
+                    {ECHO "x=cut.gz", 1, "cut.gz: the file is cut short"},
+                    {ECHO "x=end.gz", 1, "end.gz: the file is cut short"},
+                    {ECHO "x=sum.gz", 1, "sum.gz: its gzip data is damaged"},
+                    {ECHO "x=long", 1, "long: it holds more than the U8[3]"},
+                    {ECHO "x=long.gz", 1, "long.gz: it holds more than the U8[3]"},
+                    {ECHO "x=vast", 1, "vast: the file is cut short"},
+                    {ECHO "x=vast.gz", 1, "vast.gz: the file is cut short"},
+                    {ECHO "x=beyond", 1, "beyond|limit"}, {ECHO "x=deep", 1, "deep: it has 9 axes"},
+                    {ECHO "x=none", 1, "none|U8[0]|empty"},
+                    {ECHO "x=mean.ir.gz", 1, "mean.ir.gz|not IDX"},
+                    {ECHO "mean.ir", 1, "mean.ir: it is not safetensors, .npy"},
+                    {ECHO "cut.safetensors", 1, "cut.safetensors|cut short"},
+                    {ECHO "good", 1, "--data INPUT=good"});
 }
 
 Test(data, an_integer_never_changes) {

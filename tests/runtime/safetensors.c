@@ -125,7 +125,7 @@ Test(safetensors, converts_only_what_keeps_its_value) {
         char data[17] = {0};
         size_t size = (size_t)stored_type_size(cases[i].from);
         memcpy(data + 1 + size, &cases[i].bits, size);
-        StoredTensor tensor = {"ids", cases[i].from, 1, {2}, 2, data + 1};
+        StoredTensor tensor = {"ids", cases[i].from, 1, {2}, 2, .data = data + 1};
         DType to = cases[i].to;
         uint64_t result = 0;
         Error error;

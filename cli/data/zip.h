@@ -1,0 +1,17 @@
+// Lists the members of a zip archive, with or without the zip64 extensions.
+#pragma once
+
+#include "base/arena.h"
+#include "cli/data/stream.h"
+#include "runtime/mapped_file.h"
+
+typedef struct {
+    const char *name;
+    Packed contents;
+    const char *fault; // Why the contents cannot be read, or NULL.
+} ZipMember;
+
+typedef ARRAY(ZipMember) ZipMembers;
+
+bool zip_recognises(const MappedFile *contents);
+bool zip_list(Arena *arena, const MappedFile *contents, ZipMembers *members, Error *error);

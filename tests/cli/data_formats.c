@@ -1,0 +1,183 @@
+// Data as NumPy, tokenizers and other tools save it, and files that are handed over by mistake.
+#include "tests/cli/echo.h"
+
+#include <string.h>
+
+CLI_SUITE(data_formats);
+
+#define BYTES(bytes) bytes, sizeof(bytes) - 1
+#define HEADER(type, order, shape) \
+    "{'descr': " type ", 'fortran_order': " order ", 'shape': " shape ", }  \n"
+// Written by NumPy and safetensors themselves. In each, `x` is [[0, 1, 2], [3, 4, 5]].
+#define SAVED SOURCE_DIR "/tests/fuzz/seeds/files/"
+
+typedef struct {
+    char version;
+    const char *header, *data;
+    size_t size;
+    const char *result; // What is read, or words of the refusal.
+} Npy;
+
+static void write_npy(const char *path, const Npy *npy) {
+    FILE *stream = fopen(path, "wb");
+    cr_assert(stream);
+    uint32_t length = (uint32_t)strlen(npy->header);
+    fprintf(stream, "\x93NUMPY%c%c", npy->version, 0);
+    fwrite(&length, npy->version == 1 ? 2 : 4, 1, stream);
+    fputs(npy->header, stream);
+    fwrite(npy->data, 1, npy->size, stream);
+    fclose(stream);
+}
+
+Test(data_formats, npy_of_every_version_type_and_order) {
+    static const Npy cases[] = {
+        {1, HEADER("'|b1'", "False", "(2,)"), BYTES("\0\1"), "F32[2] 0 1"},
+        {1, HEADER("'|i1'", "False", "(2,)"), BYTES("\xfe\1"), "F32[2] -2 1"},
+        {2, HEADER("'<u2'", "False", "(1,)"), BYTES("\1\xff"), "F32[1] 65281"},
+        {3, HEADER("'>u2'", "True", "(1,)"), BYTES("\1\xff"), "F32[1] 511"},
+        {1, HEADER("'>u4'", "False", "(1, 1)"), BYTES("\0\1\0\2"), "F32[1] 65538"},
+        {1, HEADER("'>i8'", "False", "(1L,)"), BYTES("\xff\xff\xff\xff\xff\xff\xff\xfd"),
+         "F32[1] -3"},
+        {1, HEADER("'>f2'", "False", "(1,)"), BYTES("\x3e\0"), "F32[1] 1.5"},
+        {1, HEADER("'<f16'", "False", "(1,)"), BYTES("\0\0\0\0\0\0\0\xa0\0\xc0junk.."),
+         "F32[1] -2.5"},
+        {1, "{\"shape\":(1,),\"descr\":\"=f4\",\"fortran_order\":False}", BYTES("\0\0\xc0\x3f"),
+         "F32[1] 1.5"},
+    };
+    compile_echo("f32[batch]");
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        write_npy("array", &cases[i]);
+        expect_text(echo("x=array"), cases[i].result);
+    }
+    expect_text(echo("x=<(gzip <array)"), "F32[1] 1.5");
+    expect_text(echo("<(cat five.safetensors)"), "F32[5] 1 2 3 4 5");
+
+    compile_echo("u8[batch, 2, 2]");
+    write_npy("array", &(Npy){1, HEADER("'|u1'", "True", "(3, 2, 2)"),
+                              BYTES("\0\4\10\2\6\12\1\5\11\3\7\13"), NULL});
+    expect_text(echo("x=array"), "U8[3,2,2] 0 1 2 3 4 5 6 7 8 9 10 11");
+}
+
+Test(data_formats, npy_that_is_refused) {
+    static const Npy cases[] = {
+        {1, HEADER("'|O'", "False", "(1,)"), BYTES("\x80\4"), "pickled Python objects"},
+        {1, HEADER("[('a', '<f4')]", "False", "(1,)"), BYTES("1234"), "save each field"},
+        {1, HEADER("'<c8'", "False", "(1,)"), BYTES("12345678"), "complex"},
+        {1, HEADER("'<U1'", "False", "(1,)"), BYTES("1234"), "strings"},
+        {1, HEADER("'<f4'", "False", "(2,)"), BYTES("1234"), "cut short|F32[2]"},
+        {1, HEADER("'|u1'", "False", "(2,)"), BYTES("123"), "more than the U8[2]"},
+        {1, HEADER("'|u1'", "False", "(-1,)"), BYTES("1"), "malformed at `-1"},
+        {1, HEADER("'|u1'", "False", "(99999999999999999999,)"), BYTES("1"), "limit"},
+        {1, HEADER("'|u1'", "False", "(1,1,1,1,1,1,1,1,1)"), BYTES("1"), "axes|limit"},
+        {1, "{'descr': '|u1', 'shape': (1,)}", BYTES("1"), "no 'fortran_order'"},
+        {4, HEADER("'|u1'", "False", "(1,)"), BYTES("1"), "version"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        write_npy("array", &cases[i]);
+        expect_words(run(1, "ampc inspect array").err, cases[i].result);
+    }
+}
+
+Test(data_formats, files_of_real_tools_give_the_same_rows) {
+    static const char *const words[][2] = {
+        {SAVED "stored.npz", "npz"},  {SAVED "deflated.npz", "npz"},
+        {SAVED "zip64.npz", "npz"},   {SAVED "tensors.safetensors", "safetensors"},
+        {SAVED "fortran.npy", "npy"}, {SAVED "packed.idx.gz", "IDX"},
+        {"ids:u16", "raw"},           {"text.txt", "raw"},
+    };
+    compile_echo("i32[batch, 3]");
+    WRITE("ids", "\0\0\1\0\2\0\3\0\4\0\5\0\6\0");
+    WRITE("text.txt", "\0\1\2\3\4\5");
+    for (int i = 0; i < COUNT_OF(words); i++) {
+        run(0, ECHO "'x=%s'", words[i][0]);
+        expect_text(read_tensor("echoed", "y"), "I32[2,3] 0 1 2 3 4 5");
+        json_t *description = parse_json(run(0, "ampc inspect '%s' --json", words[i][0]).out);
+        expect_text(json_string_value(json_at(description, "format")), words[i][1]);
+    }
+}
+
+Test(data_formats, a_npz_is_judged_by_the_arrays_that_are_used) {
+    compile_echo("i32[batch, 3]");
+    run(0, "export LC_ALL=C; cp '" SAVED "stored.npz' '" SAVED "deflated.npz' . &&"
+           "sed \"s/'|b1'/'|S1'/\" stored.npz >names.npz && sed 's/y[.]npy/x.npy/g' stored.npz "
+           ">twice.npz && sed 's/y[.]npy/\\xff.npy/g' stored.npz >latin.npz &&"
+           "head -c -30 stored.npz >cut.npz && cp deflated.npz sum.npz &&"
+           "at=$(grep -aboP 'PK\\x01\\x02' sum.npz | head -1 | cut -d: -f1) &&"
+           "printf 1234 | dd of=sum.npz bs=1 seek=$((at + 16)) conv=notrunc");
+    EXPECT_REFUSALS({ECHO "twice.npz", 1, "two arrays named `x`"},
+                    {ECHO "cut.npz", 1, "cut.npz|cut short"},
+                    {ECHO "sum.npz", 1, "sum.npz: array `x`|checksum"});
+    expect_text(echo("names.npz"), "I32[2,3] 0 1 2 3 4 5");
+    expect_words(run(0, "ampc inspect names.npz").out, "F32[2,3]|unreadable|y: it holds strings");
+    expect_words(run(0, "ampc inspect latin.npz --json").out, "\"name\":\"\xef\xbf\xbd\"");
+}
+
+Test(data_formats, other_files_are_named) {
+    compile_echo("u8[batch]");
+    write_text("lfs.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n");
+    write_text("pickle", "\x80\2K\1.");
+    write_text("odd", "abc");
+    WRITE("wide", "\1\0\0\0\x70\x11\1\0");
+    run(0, "cp lfs.txt lfs; cp '" SAVED "fortran.npy' array; LC_ALL=C sed -E "
+           "'s/x[.]npy/x.bin/g; s/y[.]npy/y.bin/g' '" SAVED "stored.npz' >other.zip");
+    WRITE("model.pt", "PK\3\4\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+                      "PK\1\2\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\12\0\0\0\0\0"
+                      "\0\0\0\0\0\0\0\0\0\0\0\0m/data.pkl"
+                      "PK\5\6\0\0\0\0\1\0\1\0\70\0\0\0\36\0\0\0\0\0");
+    EXPECT_REFUSALS({ECHO "lfs", 1, "lfs: it is a Git LFS pointer|git lfs pull"},
+                    {ECHO "x=lfs.txt", 1, "Git LFS"}, {"ampc inspect lfs", 1, "Git LFS"},
+                    {"ampc eval lfs --data odd", 1, "Git LFS"},
+                    {ECHO "pickle", 1, "Python pickle|numpy.savez"},
+                    {"ampc inspect pickle", 1, "Python pickle"},
+                    {ECHO "model.pt", 1, "PyTorch .pt file|save_file"},
+                    {"ampc train model.pt --data odd", 1, "PyTorch .pt file"},
+                    {ECHO "other.zip", 1, "holds no .npy"}, {ECHO "x=odd", 1, "FILE:u16"},
+                    {ECHO "x=odd:u16", 1, "3 bytes are not a whole number of U16"},
+                    {ECHO "x=odd:uint16", 1, "`uint16` is no element type|u16"},
+                    {ECHO "x=array:u16", 1, "not a raw stream"},
+                    {ECHO "x=wide:u32", 1, "element 1 of `x` is 70000, which u8 cannot hold"});
+}
+
+// Rows this large are gathered by a thread. The last micro-batch is short.
+Test(data_formats, gathering_ahead_keeps_the_order) {
+    compile_echo("u8[batch, 1048576]");
+    run(0, "seq 3000000 | head -c 15M >text.txt;" ECHO "x=text.txt");
+    run(0, "tail -c 15M echoed | cmp - text.txt");
+}
+
+// The limit counts the heap and private memory, but not files that are mapped.
+Test(data_formats, rows_cost_no_heap) {
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("AddressSanitizer cannot start under a limit on memory");
+#endif
+    compile_echo("u8[batch, 65536]");
+    write_npy("array", &(Npy){1, HEADER("'|u1'", "False", "(768, 65536)"), BYTES(""), NULL});
+    run(0, "truncate -s +48M array && gzip -1 -k array");
+    run(0, "ulimit -d 32768; for file in array array.gz; do " ECHO "x=$file --threads 1 && "
+           "cmp <(tail -c 48M echoed) <(tail -c 48M array) || exit 1; done");
+}
+
+Test(data_formats, a_model_may_be_saved_by_any_editor) {
+    run(0, "ampc mean.ir --emit ptx >clean && { printf '\\xef\\xbb\\xbf'; "
+           "sed 's/ /\\t/g; s/$/\\r/' mean.ir | head -c -2; } >saved.ir && "
+           "ampc saved.ir --emit ptx | cmp - clean");
+}
+
+Test(data_formats, names_stay_text) {
+    write_tensors("names", "a\\\"\\\\\\u001b[2J\\u009b\\u202e\\nb\\u00e9 F32 [1] 0");
+    expect_words(run(0, "ampc inspect names").out, "a\"\\?[2J???b\xc3\xa9\n");
+    json_t *tensors = json_at(parse_json(run(0, "ampc inspect names --json").out), "tensors");
+    expect_text(json_string_value(json_at(json_array_get(tensors, 0), "name")),
+                "a\"\\\x1b[2J\xc2\x9b\xe2\x80\xae\nb\xc3\xa9");
+    expect_words(run(1, "ampc inspect $'no\\xff\\e'").err, "cannot read no??:");
+
+    // Lowered text can give a metric any name.
+    run(0, "sed 's/^\\( *\\)loss = .*/&\\n metric odd = x/' mean.ir >metric.ir && "
+           "ampc metric.ir --emit ir --after expand | "
+           "sed -E 's/@(ampc[a-z.]*odd)/@\"\\1\\\\x1b\\\\xff\"/' >odd.ir && "
+           "ampc odd.ir -o odd.bin --target cpu");
+    expect_words(run(0, "ampc train odd.bin --data five.safetensors --log log").out, "odd?? ");
+    expect_words(run(0, "cat log").out, "\"odd\\u001B\xef\xbf\xbd\":");
+    expect_words(run(0, "ampc eval odd.bin --data five.safetensors").out, "odd??");
+    expect_words(run(0, "ampc odd.ir --emit ir --after memory").out, "odd\\x1b\\xff");
+}

@@ -1,0 +1,11 @@
+if(AMPC_FUZZ)
+  foreach(target program file)
+    add_executable(fuzz_${target} entry.c ${target}.c)
+    target_compile_definitions(fuzz_${target} PRIVATE TARGET=fuzz_${target})
+    target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+  target_link_libraries(fuzz_program PRIVATE ampc_passes)
+  target_link_libraries(fuzz_file PRIVATE ampc_cli)
+endif()
+
+ampc_test(fuzz SOURCES replay.c program.c file.c LIBRARIES ampc_cli)

@@ -71,7 +71,7 @@ Test(safetensors, names_what_is_wrong_with_a_header) {
 Test(safetensors, names_files_of_other_kinds) {
     static const char *const cases[][2] = {
         {"", "empty"},
-        {"hello, world", "not a safetensors file"},
+        {"hello, world", "not safetensors"},
         {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
         {"PK\3\4 and so on", "PyTorch .pt"},
         {"\x80\2\x8a\nl\xfc\x9c and so on", "pickle"},

@@ -44,6 +44,7 @@ typedef struct {
 
     // The rest is the emitter's own.
     int64_t clock;
+    int32_t loops;
     Memo *memos; // For each value, and then for each index.
     ARRAY(MemoChange) changes;
     struct ValueNotes *notes;
@@ -106,6 +107,7 @@ typedef struct {
     Carried carried;
     LLVMValueRef *initial, *phis;
     LLVMBasicBlockRef before, body, after; // All NULL where the body runs exactly once.
+    int32_t number;                        // Among the kernel's loops, counting from 1.
     bool may_skip;
     Scope scope;
 } CountedLoop;

@@ -92,6 +92,7 @@ CountedLoop loop_begin(Emitter *emitter, LLVMValueRef begin, LLVMValueRef end, i
         }
         loop.may_skip = span <= 0;
     }
+    loop.number = ++emitter->loops;
     loop.before = LLVMGetInsertBlock(builder);
     loop.body = emit_block(emitter);
     loop.after = emit_block(emitter);
@@ -110,10 +111,32 @@ CountedLoop loop_begin(Emitter *emitter, LLVMValueRef begin, LLVMValueRef end, i
     return loop;
 }
 
+// LLVM reduces the strength of innermost loops only, but spends a third of its time there on how
+// their addresses move with the outer ones. So an outer counter is passed through `expect`, which
+// LLVM cannot see through and compiles to nothing.
+static void hide_counter(Emitter *emitter, const CountedLoop *loop) {
+    LLVMBuilderRef builder = emitter->unit->builder;
+    LLVMBasicBlockRef last = LLVMGetInsertBlock(builder);
+    LLVMValueRef first = loop->counter;
+    while (LLVMIsAPHINode(first)) {
+        first = LLVMGetNextInstruction(first);
+    }
+    LLVMPositionBuilderBefore(builder, first);
+    LLVMValueRef zero = emit_number(emitter, 0);
+    LLVMValueRef hidden = unit_intrinsic(emitter->unit, "llvm.expect", &emitter->index_type, 1,
+                                         (LLVMValueRef[]){zero, zero}, 2);
+    LLVMReplaceAllUsesWith(loop->counter, hidden);
+    LLVMSetOperand(hidden, 0, loop->counter);
+    LLVMPositionBuilderAtEnd(builder, last);
+}
+
 void loop_end(Emitter *emitter, CountedLoop *loop) {
     emitter_leave(emitter, &loop->scope);
     if (!loop->body) {
         return;
+    }
+    if (loop->number < emitter->loops && !emitter->unit->is_gpu) {
+        hide_counter(emitter, loop);
     }
     LLVMBuilderRef builder = emitter->unit->builder;
     LLVMBasicBlockRef last = LLVMGetInsertBlock(builder);

@@ -186,3 +186,19 @@ bool file_write(const char *path, const void *data, size_t size, Error *error) {
     }
     return output_commit(&file, error);
 }
+
+Path path_in(const char *folder, const char *name) {
+    Path path;
+    if (snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= (int)sizeof path.text) {
+        path.text[0] = '\0';
+    }
+    return path;
+}
+
+bool folder_make(const char *path, bool *is_new, Error *error) {
+    *is_new = mkdir(path, 0777) == 0;
+    int cause = errno;
+    struct stat status;
+    return *is_new || (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) ||
+           FAIL(error, "cannot make the folder %s: %s", path, strerror(cause));
+}

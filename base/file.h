@@ -30,3 +30,12 @@ bool output_commit(OutputFile *file, Error *error);
 void output_discard(OutputFile *file);
 
 bool file_write(const char *path, const void *data, size_t size, Error *error);
+
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+// A path that is too long becomes "", which names no file.
+Path path_in(const char *folder, const char *name);
+// Makes the folder, unless it is there, and tells which.
+bool folder_make(const char *path, bool *is_new, Error *error);

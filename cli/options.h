@@ -33,7 +33,7 @@ typedef struct {
     Strings data, weights, fresh, renames;
     uint64_t epochs, windows;
     bool no_shuffle;
-    const char *log, *export, *export_ema, *outputs;
+    const char *log, *export, *export_ema, *export_adapter, *outputs;
     bool ema, json;
 } Options;
 

@@ -2,7 +2,9 @@
 
 #include "base/file.h"
 #include "cli/option_table.h"
+#include "runtime/weight_source.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -48,7 +50,23 @@ static bool check_writable(const char *path, Error *error) {
     return true;
 }
 
+// Leaves no folder behind that was not there.
+static bool check_adapter_folder(const char *folder, Error *error) {
+    bool is_new;
+    bool writable = folder_make(folder, &is_new, error) &&
+                    check_writable(path_in(folder, ADAPTER_CONFIG).text, error) &&
+                    check_writable(path_in(folder, ADAPTER_TENSORS).text, error);
+    if (is_new) {
+        rmdir(folder);
+    }
+    return writable;
+}
+
 bool check_outputs(Arena *arena, const Options *options, Error *error) {
+    const char *adapter = options->export_adapter;
+    if (adapter && !check_adapter_folder(adapter, error)) {
+        return false;
+    }
     for (const Option *option = option_table; option->name; option++) {
         const char *path = output_path(options, option);
         if (!path) {
@@ -60,6 +78,11 @@ bool check_outputs(Arena *arena, const Options *options, Error *error) {
                 return FAIL(error, "%s and %s both name %s", earlier->name, option->name, path);
             }
         }
+        if (adapter && (is_same_output(arena, path, adapter) ||
+                        is_same_output(arena, path, path_in(adapter, ADAPTER_CONFIG).text) ||
+                        is_same_output(arena, path, path_in(adapter, ADAPTER_TENSORS).text))) {
+            return FAIL(error, "%s and --export-adapter both name %s", option->name, path);
+        }
         if (!check_writable(path, error)) {
             return false;
         }
@@ -67,7 +90,12 @@ bool check_outputs(Arena *arena, const Options *options, Error *error) {
     return true;
 }
 
-bool protect_input(const Options *options, const char *path, Error *error) {
+static bool protect_file(const Options *options, const char *path, Error *error) {
+    const char *adapter = options->export_adapter;
+    if (adapter && is_same_entry(path_in(adapter, ADAPTER_TENSORS).text, path, S_IFREG)) {
+        return FAIL(error, "--export-adapter %s would overwrite the input %s; choose another name",
+                    adapter, path);
+    }
     for (const Option *option = option_table; option->name; option++) {
         const char *output = output_path(options, option);
         if (output && is_same_entry(output, path, S_IFREG)) {
@@ -76,4 +104,17 @@ bool protect_input(const Options *options, const char *path, Error *error) {
         }
     }
     return true;
+}
+
+bool protect_input(const Options *options, const char *path, Error *error) {
+    DIR *folder = opendir(path);
+    if (!folder) {
+        return protect_file(options, path, error);
+    }
+    bool safe = true;
+    for (const struct dirent *entry; safe && (entry = readdir(folder));) {
+        safe = protect_file(options, path_in(path, entry->d_name).text, error);
+    }
+    closedir(folder);
+    return safe;
 }

@@ -5,5 +5,5 @@
 
 // Finds, before any work is done, an output that cannot be written or that is named twice.
 bool check_outputs(Arena *arena, const Options *options, Error *error);
-// Whoever reads a file calls this. It fails where an output would replace that file.
+// Whoever reads a file or a folder calls this. It fails where an output would replace any of it.
 bool protect_input(const Options *options, const char *path, Error *error);

@@ -2,6 +2,7 @@
 
 #include "cli/message.h"
 #include "cli/outputs.h"
+#include "runtime/adapter.h"
 #include "runtime/device.h"
 
 #include <assert.h>
@@ -105,6 +106,10 @@ bool runner_load_weights(const Runner *runner, const Options *options, Error *er
 }
 
 bool runner_can_train(const Runner *runner, const Options *options, Error *error) {
+    Failure failure;
+    if (options->export_adapter && !adapter_check(runner->handle, &failure)) {
+        return FAIL(error, "--export-adapter: %s", failure.error.message);
+    }
     return runner->info.trains ||
            FAIL(error, "%s has no optimizer, so it cannot train; run it with `ampc eval --outputs`",
                 options->path);

@@ -179,7 +179,10 @@ static bool export_all(const Run *run, Error *error) {
     const Options *options = run->options;
     ampc_trainer *handle = run->runner.handle;
     return (!options->export || succeeded(ampc_export(handle, options->export), error)) &&
-           (!options->export_ema || succeeded(ampc_export_ema(handle, options->export_ema), error));
+           (!options->export_ema ||
+            succeeded(ampc_export_ema(handle, options->export_ema), error)) &&
+           (!options->export_adapter ||
+            succeeded(ampc_export_adapter(handle, options->export_adapter), error));
 }
 
 ExitStatus run_train(Program *program, Error *error) {

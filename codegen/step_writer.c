@@ -124,6 +124,17 @@ static void add_sites(Writer *writer, const Program *program) {
     ADD_ITEMS(writer, SECTION_SITES, records, program->sites.count);
 }
 
+static void add_loras(Writer *writer, const Program *program) {
+    StepLora *records = NEW(program->arena, StepLora, program->loras.count);
+    for (int32_t i = 0; i < program->loras.count; i++) {
+        const Lora *lora = &program->loras.items[i];
+        records[i] = (StepLora){.scope = add_string(writer, lora->scope), .alpha = lora->alpha};
+    }
+    if (program->loras.count) {
+        ADD_ITEMS(writer, SECTION_LORAS, records, program->loras.count);
+    }
+}
+
 static void add_target(Writer *writer, const Target *target) {
     StepTarget header = target->header;
     header.name = add_string(writer, target->name);
@@ -159,6 +170,7 @@ void step_write(const Recipe *recipe, const Target *targets, int count, Text *fi
     add_program(&writer, targets->plan);
     add_variables(&writer, targets, count);
     add_sites(&writer, targets->plan->program);
+    add_loras(&writer, targets->plan->program);
     for (int i = 0; i < count; i++) {
         writer.target = (uint32_t)i;
         add_target(&writer, &targets[i]);

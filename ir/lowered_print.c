@@ -85,6 +85,10 @@ static void print_settings(Text *text, const Program *program) {
         text_print(text, "site");
         print_fields(text, site_fields(), &program->sites.items[i]);
     }
+    for (int i = 0; i < program->loras.count; i++) {
+        text_print(text, "lora");
+        print_fields(text, lora_fields(), &program->loras.items[i]);
+    }
 }
 
 static void print_variable(Text *text, const Program *program, VariableId id) {

@@ -319,6 +319,13 @@ static bool read_settings(Reader *reader) {
         }
         PUSH(reader->arena, program->sites, site);
     }
+    while (accept(reader, "lora")) {
+        Lora lora = {0};
+        if (!read_fields(reader, lora_fields(), &lora)) {
+            return false;
+        }
+        PUSH(reader->arena, program->loras, lora);
+    }
     return true;
 }
 

@@ -50,6 +50,14 @@ Fields site_fields(void) {
     return (Fields){fields, COUNT_OF(fields)};
 }
 
+Fields lora_fields(void) {
+    static const Field fields[] = {
+        {"scope", FIELD_STRING, offsetof(Lora, scope)},
+        {"alpha", FIELD_REAL, offsetof(Lora, alpha)},
+    };
+    return (Fields){fields, COUNT_OF(fields)};
+}
+
 const char *clip_kind_name(ClipKind kind) {
     static const char *const names[CLIP_KIND_COUNT] = {"none", "by_norm", "by_max_norm", "by_value",
                                                        "by_ratio"};

@@ -29,6 +29,7 @@ Fields settings_fields(void);
 Fields loss_scale_fields(bool dynamic);
 Fields clip_fields(ClipKind kind);
 Fields site_fields(void);
+Fields lora_fields(void);
 
 enum {
     CLIP_KIND_COUNT = CLIP_BY_RATIO + 1

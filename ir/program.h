@@ -99,6 +99,12 @@ typedef struct {
     int64_t row_size; // Position / row_size is the row, modulo the batch; 0 where that is unknown.
 } IndexSite;
 
+// A call of the library's `lora`, with what an exported adapter needs beyond its parameters.
+typedef struct {
+    const char *scope;
+    double alpha; // NaN where it is not one constant.
+} Lora;
+
 typedef struct Program {
     Arena *arena;
     Stage stage;
@@ -108,6 +114,7 @@ typedef struct Program {
     ARRAY(Variable) variables;
     Table variable_names;
     ARRAY(IndexSite) sites;
+    ARRAY(Lora) loras;
     Graph regions[REGION_COUNT];
     Strings warnings;
 } Program;

@@ -238,7 +238,8 @@ AMPC_API ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, 
 
 typedef struct ampc_weights {
     size_t size;
-    const char *const *paths; /* safetensors files; of two that hold a name, the later counts. */
+    /* safetensors files, or Hugging Face folders. Of two that hold a name, the later counts. */
+    const char *const *paths;
     size_t path_count;
     const char *const *fresh; /* Globs of tensors that keep their first values. */
     size_t fresh_count;
@@ -257,6 +258,9 @@ AMPC_API ampc_status ampc_load_weights(ampc_trainer *trainer, ampc_weights *weig
 AMPC_API ampc_status ampc_export(ampc_trainer *trainer, const char *path);
 /* The same file, with their moving averages. */
 AMPC_API ampc_status ampc_export_ema(ampc_trainer *trainer, const char *path);
+/* Writes the `lora` layers as a folder that peft loads, which it makes if need be. It refuses a
+ * model that trains anything else. */
+AMPC_API ampc_status ampc_export_adapter(ampc_trainer *trainer, const char *folder);
 
 #ifdef __cplusplus
 }

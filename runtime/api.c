@@ -262,3 +262,7 @@ ampc_status ampc_export(ampc_trainer *trainer, const char *path) {
 ampc_status ampc_export_ema(ampc_trainer *trainer, const char *path) {
     return status_of(GIVEN(path) && CALL(trainer_export, trainer, path, true));
 }
+
+ampc_status ampc_export_adapter(ampc_trainer *trainer, const char *folder) {
+    return status_of(GIVEN(folder) && CALL(adapter_export, trainer, folder));
+}

@@ -162,17 +162,35 @@ static void list_tensors(Layout *layout, const StepFile *file) {
     }
 }
 
+static int compare_tensors(const void *a, const void *b) {
+    return strcmp((*(const Tensor *const *)a)->name, (*(const Tensor *const *)b)->name);
+}
+
+static void sort_weights(Layout *layout) {
+    for (size_t i = 0; i < layout->tensor_count; i++) {
+        if (tensor_is_weight(&layout->tensors[i])) {
+            layout->weights[layout->weight_count++] = &layout->tensors[i];
+        }
+    }
+    qsort(layout->weights, layout->weight_count, sizeof *layout->weights, compare_tensors);
+}
+
 static bool find_averages(Layout *layout, const StepFile *file, Failure *failure) {
     layout->has_ema = step_find_variable(file, REPORT_EMA_DECAY, "", "") != NULL;
-    for (size_t i = 0; layout->has_ema && i < layout->tensor_count; i++) {
-        Tensor *tensor = &layout->tensors[i];
-        const StepVariable *average = tensor_is_weight(tensor)
-                                          ? step_find_variable(file, EMA_PREFIX, tensor->name, "")
-                                          : NULL;
-        if (average && !type_same_shape(average->type, tensor->variable->type)) {
-            return MALFORMED(failure, "the average of `%s` has the wrong shape", tensor->name);
+    for (size_t i = 0; i < layout->tensor_count; i++) {
+        layout->tensors[i].average = layout->tensors[i].variable;
+    }
+    for (size_t i = 0; i < file->variables.count; i++) {
+        const StepVariable *average = &file->variables.items[i];
+        const char *name = step_name_after(file, average, EMA_PREFIX);
+        const Tensor *tensor = name ? layout_find_weight(layout, name, "") : NULL;
+        if (!tensor) {
+            continue;
         }
-        tensor->average = average ? average : tensor->variable;
+        if (!type_same_shape(average->type, tensor->variable->type)) {
+            return MALFORMED(failure, "the average of `%s` has the wrong shape", name);
+        }
+        layout->tensors[tensor - layout->tensors].average = average;
     }
     return true;
 }
@@ -184,13 +202,15 @@ bool layout_create(Layout *layout, const StepFile *file, Failure *failure) {
         .result.metrics = calloc(most, sizeof *layout->result.metrics),
         .metric_names = calloc(most, sizeof *layout->metric_names),
         .tensors = calloc(most, sizeof *layout->tensors),
+        .weights = calloc(most, sizeof *layout->weights),
     };
     if (!layout->report.metrics || !layout->result.metrics || !layout->metric_names ||
-        !layout->tensors) {
+        !layout->tensors || !layout->weights) {
         return OUT_OF_MEMORY(failure);
     }
     measure_roles(layout, file);
     list_tensors(layout, file);
+    sort_weights(layout);
     return check_variables(layout, file, failure) && find_controls(layout, file, failure) &&
            find_readings(layout, file, failure) && find_averages(layout, file, failure);
 }
@@ -200,6 +220,7 @@ void layout_destroy(Layout *layout) {
     free(layout->result.metrics);
     free(layout->metric_names);
     free(layout->tensors);
+    free(layout->weights);
 }
 
 double layout_read(const Layout *layout, const void *copy, const StepVariable *variable) {
@@ -240,6 +261,20 @@ bool layout_demand_ema(const Layout *layout, Failure *failure) {
     return layout->has_ema ||
            REFUSE(failure,
                   "the step keeps no moving averages; set `ema` in the model's train block");
+}
+
+static int compare_parts(const void *key, const void *item) {
+    const char *const *parts = key;
+    const char *name = (*(const Tensor *const *)item)->name;
+    size_t length = strlen(parts[0]);
+    int order = strncmp(parts[0], name, length);
+    return order ? order : strcmp(parts[1], name + length);
+}
+
+const Tensor *layout_find_weight(const Layout *layout, const char *start, const char *end) {
+    const Tensor *const *found = bsearch((const char *[]){start, end}, layout->weights,
+                                         layout->weight_count, sizeof *found, compare_parts);
+    return found ? *found : NULL;
 }
 
 bool tensor_is_weight(const Tensor *tensor) {

@@ -39,6 +39,8 @@ typedef struct {
     size_t metric_count;
     Tensor *tensors; // In the order of ampc_kind, so the inputs come first.
     size_t tensor_count, input_count;
+    const Tensor **weights; // The parameters and the forward states, sorted by name.
+    size_t weight_count;
     bool has_ema;
 } Layout;
 
@@ -56,6 +58,8 @@ int64_t layout_read_integer(const Layout *layout, const void *copy, const StepVa
 const Tensor *layout_find(const Layout *layout, const char *name, unsigned kinds, const char *noun,
                           Failure *failure);
 bool layout_demand_ema(const Layout *layout, Failure *failure);
+// The parameter or forward state whose name is the two parts, one after the other; or NULL.
+const Tensor *layout_find_weight(const Layout *layout, const char *start, const char *end);
 // Whether a parameter or a forward state, which are what files of weights hold.
 bool tensor_is_weight(const Tensor *tensor);
 // Refuses any size but that of the whole tensor.

@@ -23,19 +23,15 @@ static Name rename_stored(const ampc_weights *request, const char *name) {
     return (Name){"", name};
 }
 
-static Match *find_match(const Matching *matching, Name name) {
-    size_t length = strlen(name.prefix);
-    for (size_t i = 0; i < matching->layout->tensor_count; i++) {
-        const Tensor *tensor = &matching->layout->tensors[i];
-        if (tensor_is_weight(tensor) && strncmp(tensor->name, name.prefix, length) == 0 &&
-            strcmp(tensor->name + length, name.rest) == 0) {
-            return &matching->matches[i];
-        }
-    }
-    return NULL;
+Match *matching_of(const Matching *matching, const Tensor *tensor) {
+    return tensor ? &matching->matches[tensor - matching->layout->tensors] : NULL;
 }
 
-static bool ends_with_part(const char *name, const char *end) {
+static Match *find_match(const Matching *matching, Name name) {
+    return matching_of(matching, layout_find_weight(matching->layout, name.prefix, name.rest));
+}
+
+bool ends_with_part(const char *name, const char *end) {
     size_t length = strlen(name);
     size_t end_length = strlen(end);
     return length >= end_length && strcmp(name + length - end_length, end) == 0 &&
@@ -48,11 +44,67 @@ static bool is_ignored(const char *name) {
            ends_with_part(name, "num_batches_tracked");
 }
 
+// transformers saves a model with or without the name of its trunk, such as `transformer.`, and
+// loads either. A Trunk is such a name, with its dot, that a folder lacks or has to spare.
+typedef struct {
+    char name[64];
+    bool is_spare;
+} Trunk;
+
+// Most names begin with the trunk's, so of sorted names the middle one does.
+static Trunk trunk_of(const char *middle_name, bool is_spare) {
+    Trunk trunk = {.is_spare = is_spare};
+    size_t length = strcspn(middle_name, ".");
+    if (middle_name[length] && length + 1 < sizeof trunk.name) {
+        memcpy(trunk.name, middle_name, length + 1);
+    }
+    return trunk;
+}
+
+// A rule of the request's, or a name that fits as it is, goes before the trunk.
+static Name model_name(const Matching *matching, const Trunk *trunk, const char *stored) {
+    Name name = rename_stored(matching->request, stored);
+    if (name.rest != stored || *name.prefix || find_match(matching, name)) {
+        return name;
+    }
+    Name other = {trunk->name, stored};
+    if (trunk->is_spare) {
+        size_t length = strlen(trunk->name);
+        other = (Name){"", stored + (strncmp(stored, trunk->name, length) == 0 ? length : 0)};
+    }
+    return find_match(matching, other) ? other : name;
+}
+
+static size_t count_fits(const Matching *matching, const WeightSource *file, const Trunk *trunk) {
+    size_t count = 0;
+    for (size_t i = 0; i < file->count; i++) {
+        count += find_match(matching, model_name(matching, trunk, file->tensors[i].name)) != NULL;
+    }
+    return count;
+}
+
+// A trunk counts only if more names fit through it than without it.
+static Trunk choose_trunk(const Matching *matching, const WeightSource *file) {
+    const Layout *layout = matching->layout;
+    Trunk none = {0};
+    if (!file->is_folder || !file->count || !layout->weight_count) {
+        return none;
+    }
+    size_t least = 2 * count_fits(matching, file, &none) + 1;
+    Trunk lacking = trunk_of(layout->weights[layout->weight_count / 2]->name, false);
+    if (count_fits(matching, file, &lacking) >= least) {
+        return lacking;
+    }
+    Trunk spare = trunk_of(file->tensors[file->count / 2].name, true);
+    return count_fits(matching, file, &spare) >= least ? spare : none;
+}
+
 static bool match_file(Matching *matching, size_t file, Listing *unused, Failure *failure) {
-    const Safetensors *tensors = &matching->files[file];
+    const WeightSource *tensors = &matching->files[file];
+    Trunk trunk = choose_trunk(matching, tensors);
     for (size_t i = 0; i < tensors->count; i++) {
         const StoredTensor *stored = &tensors->tensors[i];
-        Name name = rename_stored(matching->request, stored->name);
+        Name name = model_name(matching, &trunk, stored->name);
         Match *match = find_match(matching, name);
         if (match && match->stored && match->file == file) {
             return REFUSE(failure, "%s: renaming gives both `%s` and `%s` the name `%s%s`",
@@ -129,7 +181,9 @@ static bool check_names_and_shapes(const Matching *matching, const Listing *unus
     listing_print(&misshapen, "\n  of another shape: ", message);
     error_append(message, "\n--rename OLD=NEW replaces a prefix of the files' names, and "
                           "--fresh GLOB keeps first values.");
-    if (first_missing) {
+    if (first_missing && strstr(first_missing, "lora_A.weight")) {
+        error_append(message, "\nFor a new adapter, add --fresh '*.lora_*'");
+    } else if (first_missing) {
         suggest_renaming(matching, first_missing, message);
     }
     return false;
@@ -187,10 +241,12 @@ bool matching_create(Matching *matching, Error *warning, Failure *failure) {
     if (!matching->files || !matching->matches) {
         return OUT_OF_MEMORY(failure);
     }
-    for (size_t i = 0; i < layout->tensor_count; i++) {
-        if (tensor_is_weight(&layout->tensors[i])) {
-            matching->matches[i].loaded =
-                step_find_variable(matching->step, LOADED_PREFIX, layout->tensors[i].name, "");
+    for (size_t i = 0; i < matching->step->variables.count; i++) {
+        const StepVariable *variable = &matching->step->variables.items[i];
+        const char *name = step_name_after(matching->step, variable, LOADED_PREFIX);
+        Match *match = name ? find_match(matching, (Name){"", name}) : NULL;
+        if (match) {
+            match->loaded = variable;
         }
     }
     for (size_t i = 0; i < request->fresh_count; i++) {
@@ -200,8 +256,8 @@ bool matching_create(Matching *matching, Error *warning, Failure *failure) {
     }
     Listing unused = {0};
     for (size_t i = 0; i < request->path_count; i++) {
-        if (!FILE_CALL(failure,
-                       safetensors_open(&matching->files[i], request->paths[i], &failure->error)) ||
+        if (!FILE_CALL(failure, weight_source_open(&matching->files[i], request->paths[i],
+                                                   &failure->error)) ||
             !match_file(matching, i, &unused, failure)) {
             return false;
         }
@@ -216,7 +272,7 @@ bool matching_create(Matching *matching, Error *warning, Failure *failure) {
 
 void matching_destroy(Matching *matching) {
     for (size_t i = 0; matching->files && i < matching->request->path_count; i++) {
-        safetensors_close(&matching->files[i]);
+        weight_source_close(&matching->files[i]);
     }
     free(matching->files);
     free(matching->matches);

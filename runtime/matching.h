@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/layout.h"
-#include "runtime/safetensors.h"
+#include "runtime/weight_source.h"
 
 typedef struct {
     const StoredTensor *stored; // NULL where no file holds it.
@@ -15,8 +15,8 @@ typedef struct {
     const StepFile *step;
     const Layout *layout;
     const ampc_weights *request;
-    Safetensors *files; // One for each path.
-    Match *matches;     // One for each of the layout's tensors.
+    WeightSource *files; // One for each path.
+    Match *matches;      // One for each of the layout's tensors.
 } Matching;
 
 // The first three members are set. After success every stored tensor that is matched converts
@@ -24,3 +24,8 @@ typedef struct {
 // Call matching_destroy after a failure too.
 bool matching_create(Matching *matching, Error *warning, Failure *failure);
 void matching_destroy(Matching *matching);
+// Returns NULL for NULL.
+Match *matching_of(const Matching *matching, const Tensor *tensor);
+
+// Whether the name is `end`, or ends with a dot and `end`.
+bool ends_with_part(const char *name, const char *end);

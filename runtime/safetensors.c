@@ -78,10 +78,6 @@ static bool parse_place(const json_t *entry, const char *data, int64_t data_size
     return true;
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
-}
-
 static bool parse_tensors(Safetensors *file, size_t data_start, Error *error) {
     file->tensors = calloc(json_object_size(file->header) + 1, sizeof *file->tensors);
     if (!file->tensors) {
@@ -103,7 +99,7 @@ static bool parse_tensors(Safetensors *file, size_t data_start, Error *error) {
             return false;
         }
     }
-    qsort(file->tensors, file->count, sizeof *file->tensors, compare_names);
+    qsort(file->tensors, file->count, sizeof *file->tensors, stored_tensor_compare);
     return true;
 }
 
@@ -200,7 +196,7 @@ void safetensors_close(Safetensors *file) {
 
 const StoredTensor *safetensors_find(const Safetensors *file, const char *name) {
     StoredTensor key = {.name = name};
-    return bsearch(&key, file->tensors, file->count, sizeof key, compare_names);
+    return bsearch(&key, file->tensors, file->count, sizeof key, stored_tensor_compare);
 }
 
 const char *safetensors_text(const Safetensors *file, const char *key) {

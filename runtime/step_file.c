@@ -132,6 +132,7 @@ static bool find_sections(StepFile *file) {
     file->strings = find_section(file, SECTION_STRINGS, 0);
     FIND_ARRAY(file->variables, file, SECTION_VARIABLES, 0, &whole);
     FIND_ARRAY(file->sites, file, SECTION_SITES, 0, &whole);
+    FIND_ARRAY(file->loras, file, SECTION_LORAS, 0, &whole);
     for (size_t i = 0;; i++) {
         SectionBytes header = find_section(file, SECTION_TARGET, i);
         if (header.count != sizeof(StepTarget) || i == MAX_TARGETS) {
@@ -303,6 +304,11 @@ bool step_parse_plan(StepFile *file, Error *error) {
     for (size_t i = 0; i < file->variables.count; i++) {
         if (!is_valid_variable(file, &file->variables.items[i])) {
             return DAMAGED(error, "variable %zu is malformed", i);
+        }
+    }
+    for (size_t i = 0; i < file->loras.count; i++) {
+        if (!is_string(file, file->loras.items[i].scope)) {
+            return DAMAGED(error, "LoRA layer %zu is malformed", i);
         }
     }
     for (size_t i = 0; i < file->sites.count; i++) {

@@ -41,6 +41,7 @@ typedef struct {
     const StepProgram *program;
     SECTION_OF(StepVariable) variables;
     SECTION_OF(StepSite) sites;
+    SECTION_OF(StepLora) loras;
     TargetView targets[MAX_TARGETS];
     size_t target_count;
 } StepFile;

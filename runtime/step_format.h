@@ -35,6 +35,8 @@ typedef enum {
     SECTION_ARGUMENTS, // StepArgument[]
     SECTION_GEMMS,     // StepGemm[]
     SECTION_TABLES,    // Constant bytes, to be copied to StepTarget.tables_offset.
+    // These come once, and only where they have items.
+    SECTION_LORAS, // StepLora[]
 } SectionTag;
 
 typedef struct {
@@ -83,6 +85,13 @@ typedef struct {
     int64_t limit;
     int64_t row_size; // Position / row_size is the row, modulo the batch; 0 where that is unknown.
 } StepSite;
+
+// A call of the library's `lora`, whose parameters are in that scope.
+typedef struct {
+    StepString scope;
+    uint32_t unused;
+    double alpha; // NaN where it is not one constant.
+} StepLora;
 
 typedef enum {
     TARGET_CPU,

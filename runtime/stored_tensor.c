@@ -37,6 +37,10 @@ int64_t stored_type_size(StoredType type) {
     return stored_types[type].size;
 }
 
+int stored_tensor_compare(const void *a, const void *b) {
+    return strcmp(((const StoredTensor *)a)->name, ((const StoredTensor *)b)->name);
+}
+
 TypeName stored_tensor_type_name(const StoredTensor *tensor) {
     Type shape = {.rank = tensor->rank};
     memcpy(shape.sizes, tensor->sizes, sizeof shape.sizes);

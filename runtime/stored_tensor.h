@@ -49,6 +49,8 @@ bool stored_tensor_has_shape(const StoredTensor *tensor, Type type);
 // Sets `elements` from the sizes, unless they pass the limit.
 bool stored_tensor_count_elements(StoredTensor *tensor, Error *error);
 
+// Orders by name, for qsort and bsearch.
+int stored_tensor_compare(const void *a, const void *b);
 // As in "F32[256,784]".
 TypeName stored_tensor_type_name(const StoredTensor *tensor);
 

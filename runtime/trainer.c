@@ -198,6 +198,7 @@ void trainer_close(ampc_trainer *trainer) {
         trainer->device->functions->close(trainer->device);
     }
     layout_destroy(&trainer->layout);
+    adapter_base_destroy(&trainer->adapter_base);
     free(trainer->rows_set);
     free(trainer->windows.history);
     free(trainer->windows.metrics);

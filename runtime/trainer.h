@@ -5,6 +5,7 @@
 // these on an open trainer.
 #pragma once
 
+#include "runtime/adapter.h"
 #include "runtime/cpu/processor.h"
 #include "runtime/layout.h"
 
@@ -50,6 +51,7 @@ struct ampc_trainer {
     Windows windows;
     Evaluation evaluation;
     Error warning; // Of the last loading of weights.
+    AdapterBase adapter_base;
     FloatMode callers_mode;
     Failure fatal; // Has a status once the device has failed.
 };
@@ -102,4 +104,7 @@ bool trainer_allows_writes(const ampc_trainer *trainer, Failure *failure);
 // weights.c
 
 bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure);
+// Writes these tensors, reals as F32, under the names and in the order that `types` gives.
+bool trainer_write_weights(ampc_trainer *trainer, const char *path, const Tensor *const *tensors,
+                           const NamedType *types, size_t count, bool averages, Failure *failure);
 bool trainer_export(ampc_trainer *trainer, const char *path, bool averages, Failure *failure);

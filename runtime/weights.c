@@ -33,9 +33,15 @@ static bool load_matches(ampc_trainer *trainer, const Match *matches, Failure *f
 
 bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure) {
     Matching matching = {.step = &trainer->file, .layout = &trainer->layout, .request = weights};
+    AdapterBase base = {0};
     bool loaded = trainer_allows_writes(trainer, failure) &&
                   matching_create(&matching, &trainer->warning, failure) &&
+                  adapter_base_create(&base, &matching, failure) &&
                   load_matches(trainer, matching.matches, failure);
+    adapter_base_destroy(loaded ? &trainer->adapter_base : &base);
+    if (loaded) {
+        trainer->adapter_base = base;
+    }
     matching_destroy(&matching);
     weights->warning = loaded && trainer->warning.message[0] ? trainer->warning.message : NULL;
     return loaded;
@@ -67,25 +73,33 @@ static size_t order_weights(const Layout *layout, const Tensor **order, NamedTyp
     return count;
 }
 
+bool trainer_write_weights(ampc_trainer *trainer, const char *path, const Tensor *const *tensors,
+                           const NamedType *types, size_t count, bool averages, Failure *failure) {
+    Piece *piece = malloc(sizeof *piece);
+    SafetensorsWriter writer = {0};
+    bool written =
+        (piece || OUT_OF_MEMORY(failure)) &&
+        FILE_CALL(failure, safetensors_begin(&writer, path, types, count, &failure->error));
+    for (size_t i = 0; written && i < count; i++) {
+        written = export_tensor(trainer, tensors[i], averages, &writer, piece, failure);
+    }
+    written = written && FILE_CALL(failure, safetensors_commit(&writer, &failure->error));
+    safetensors_discard(&writer);
+    free(piece);
+    return written;
+}
+
 bool trainer_export(ampc_trainer *trainer, const char *path, bool averages, Failure *failure) {
     if (averages && !layout_demand_ema(&trainer->layout, failure)) {
         return false;
     }
     const Tensor **order = calloc(trainer->layout.tensor_count + 1, sizeof *order);
     NamedType *types = calloc(trainer->layout.tensor_count + 1, sizeof *types);
-    Piece *piece = malloc(sizeof *piece);
-    SafetensorsWriter writer = {0};
-    bool written = (order && types && piece) || OUT_OF_MEMORY(failure);
+    bool written = (order && types) || OUT_OF_MEMORY(failure);
     size_t count = written ? order_weights(&trainer->layout, order, types) : 0;
-    written = written &&
-              FILE_CALL(failure, safetensors_begin(&writer, path, types, count, &failure->error));
-    for (size_t i = 0; written && i < count; i++) {
-        written = export_tensor(trainer, order[i], averages, &writer, piece, failure);
-    }
-    written = written && FILE_CALL(failure, safetensors_commit(&writer, &failure->error));
-    safetensors_discard(&writer);
+    written =
+        written && trainer_write_weights(trainer, path, order, types, count, averages, failure);
     free(order);
     free(types);
-    free(piece);
     return written;
 }

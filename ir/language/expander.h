@@ -153,6 +153,7 @@ struct Expander {
     Table warned;
     ARRAY(Glob) globs;
     Table glob_names;
+    Table lora_scopes;
 };
 
 // expander.c

@@ -66,7 +66,9 @@ def download(name: str) -> str:
 
 
 def defines(**values: object) -> list[str]:
-    return [word for name, value in values.items() for word in ("-D", f"{name}={json.dumps(value)}")]
+    return [
+        word for name, value in values.items() for word in ("-D", f"{name}={json.dumps(value)}")
+    ]
 
 
 def check_resnet(session: Session) -> None:

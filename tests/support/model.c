@@ -42,7 +42,6 @@ static void *allocate(size_t bytes) {
 Step model_compile(const char *text, Setup setup) {
     Arena arena = {0};
     Recipe recipe = {
-        .sources.sealed = true,
         .for_cpu = strncmp(setup.device, "cuda", strlen("cuda")) != 0,
         .for_cuda = strcmp(setup.device, "cpu") != 0,
         .no_fuse = setup.no_fuse,

@@ -31,7 +31,7 @@ void simulator_set(const char *option, const char *value);
 
 typedef struct {
     const char *device; // The step is compiled for it alone; "auto" compiles for both.
-    const char *defines[8];
+    const char *defines[16];
     bool no_fuse;
     uint64_t seed;
     int64_t total_steps, threads;

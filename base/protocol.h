@@ -100,6 +100,9 @@ typedef enum {
 // + NAME, since an output may share its name with an input or a parameter.
 #define OUTPUT_PREFIX "ampc.output."
 
+// i32: a Divergence, which stays once it is set.
+#define COUNTER_DIVERGENCE "ampc.divergence"
+
 // What the host reads after `close`. A value that is not defined is NaN.
 #define REPORT_PREFIX "ampc.report."
 #define REPORT_WINDOW REPORT_PREFIX "window"

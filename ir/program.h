@@ -48,7 +48,6 @@ enum {
 // The variables that one pass declares and another reads.
 #define TOTAL_LOSS_SUM TOTAL_PREFIX "loss" SUM_SUFFIX
 #define TOTAL_LOSS_WEIGHT TOTAL_PREFIX "loss" WEIGHT_SUFFIX
-#define COUNTER_DIVERGENCE "ampc.divergence"
 
 typedef struct {
     const char *name;

@@ -246,10 +246,11 @@ typedef struct ampc_weights {
     const char *const *renames; /* "OLD=NEW" replaces a prefix of the files' names. */
     size_t rename_count;
     const char *warning; /* Set by the call: which of the files' names went unused, or NULL. */
+    int64_t averages;    /* If not 0, a checkpoint's moving averages stand in for its weights. */
 } ampc_weights;
 
 /* clang-format off */
-#define AMPC_WEIGHTS_INIT {sizeof(ampc_weights), NULL, 0, NULL, 0, NULL, 0, NULL}
+#define AMPC_WEIGHTS_INIT {sizeof(ampc_weights), NULL, 0, NULL, 0, NULL, 0, NULL, 0}
 /* clang-format on */
 
 /* Loads every parameter and state that is not fresh, or else changes nothing. */
@@ -261,6 +262,40 @@ AMPC_API ampc_status ampc_export_ema(ampc_trainer *trainer, const char *path);
 /* Writes the `lora` layers as a folder that peft loads, which it makes if need be. It refuses a
  * model that trains anything else. */
 AMPC_API ampc_status ampc_export_adapter(ampc_trainer *trainer, const char *folder);
+
+/* Checkpoints, which may be taken inside a window too */
+
+/* Writes all that the run needs to go on with the same bits. It first waits as ampc_wait does, and
+ * if that gives an error, returns it and writes nothing. A failure leaves an older file whole. */
+AMPC_API ampc_status ampc_save(ampc_trainer *trainer, const char *path);
+/* Puts the checkpoint's run in place of the trainer's, or else changes nothing. The seed, the
+ * factor on lr and the notes become the checkpoint's, and so does total_steps if the trainer's is
+ * 0. Unread reports are dropped. Inputs are no part of a checkpoint. */
+AMPC_API ampc_status ampc_resume(ampc_trainer *trainer, const char *path);
+
+/* How far the run has come, from its very start. */
+typedef struct ampc_position {
+    size_t size;
+    int64_t window;        /* The windows closed. */
+    int64_t step;          /* The updates applied. */
+    int64_t micro_batches; /* Those trained, skipped or not: the next one's number, from 0. */
+    int64_t pending;       /* Those of them that are in the open window. */
+    uint64_t seed;
+    int64_t total_steps;
+} ampc_position;
+
+/* clang-format off */
+#define AMPC_POSITION_INIT {sizeof(ampc_position), 0, 0, 0, 0, 0, 0}
+/* clang-format on */
+
+/* Waits for queued work. */
+AMPC_API ampc_status ampc_get_position(ampc_trainer *trainer, ampc_position *position);
+/* Keeps UTF-8 text of the caller's, such as its place in the data, for every later checkpoint.
+ * A NULL `text` removes the note. */
+AMPC_API ampc_status ampc_set_note(ampc_trainer *trainer, const char *name, const char *text);
+/* Gives NULL where there is no such note. The text is valid until it is set or resumed over. */
+AMPC_API ampc_status ampc_get_note(const ampc_trainer *trainer, const char *name,
+                                   const char **text);
 
 #ifdef __cplusplus
 }

@@ -244,6 +244,32 @@ ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const voi
                      CALL(trainer_write_tensor, trainer, name, data, bytes));
 }
 
+ampc_status ampc_save(ampc_trainer *trainer, const char *path) {
+    return status_of(GIVEN(path) && CALL(trainer_save, trainer, path));
+}
+
+ampc_status ampc_resume(ampc_trainer *trainer, const char *path) {
+    return status_of(GIVEN(path) && CALL(trainer_resume, trainer, path));
+}
+
+ampc_status ampc_get_position(ampc_trainer *trainer, ampc_position *position) {
+    ampc_position own = AMPC_POSITION_INIT;
+    if (!SIZED(position) || !CALL(trainer_get_position, trainer, &own)) {
+        return last.status;
+    }
+    copy_members(position, &own);
+    return AMPC_OK;
+}
+
+ampc_status ampc_set_note(ampc_trainer *trainer, const char *name, const char *text) {
+    return status_of(GIVEN(trainer) && GIVEN(name) && trainer_set_note(trainer, name, text, &last));
+}
+
+ampc_status ampc_get_note(const ampc_trainer *trainer, const char *name, const char **text) {
+    return status_of(GIVEN(trainer) && GIVEN(name) && GIVEN(text) &&
+                     trainer_get_note(trainer, name, text, &last));
+}
+
 ampc_status ampc_load_weights(ampc_trainer *trainer, ampc_weights *weights) {
     if (!SIZED(weights)) {
         return last.status;

@@ -69,7 +69,7 @@ bool stored_tensor_count_elements(StoredTensor *tensor, Error *error) {
     return true;
 }
 
-static bool is_real(StoredType type) {
+bool stored_type_is_real(StoredType type) {
     return type == STORED_F80 || ((int)type < DTYPE_COUNT && dtype_is_real((DType)type));
 }
 
@@ -134,7 +134,7 @@ static bool is_same_number(double real, int64_t integer) {
 static bool convert_element(const StoredTensor *tensor, int64_t at, Scalar value, DType dtype,
                             Scalar *result, Error *error) {
     char shown[32];
-    if (is_real(tensor->type)) {
+    if (stored_type_is_real(tensor->type)) {
         *result = scalar_cast(value, DTYPE_F64, dtype);
         if (dtype_is_real(dtype) || is_same_number(value.real, result->integer)) {
             return true;
@@ -198,7 +198,7 @@ static bool convert_run(const StoredTensor *tensor, int64_t first, const char *s
     }
     Scalar values[RUN_ELEMENTS];
     read_elements(source, type, count, values);
-    if (!is_real(type) && convert_small_integers(values, count, dtype, result)) {
+    if (!stored_type_is_real(type) && convert_small_integers(values, count, dtype, result)) {
         return true;
     }
     for (int64_t i = 0; i < count; i++) {
@@ -244,9 +244,10 @@ static const char *line_up(const StoredTensor *tensor, int64_t first, int64_t co
 
 // Checking such a file would read all of it for nothing.
 static bool always_fits(StoredType type, DType dtype) {
-    bool is_short = !is_real(type) && stored_type_size(type) <= 2;
+    bool is_short = !stored_type_is_real(type) && stored_type_size(type) <= 2;
     return (int)type == (int)dtype || type == STORED_BOOL ||
-           (is_real(type) && dtype_is_real(dtype)) || (is_short && dtype_size(dtype) >= 4);
+           (stored_type_is_real(type) && dtype_is_real(dtype)) ||
+           (is_short && dtype_size(dtype) >= 4);
 }
 
 bool stored_tensor_convert(const StoredTensor *tensor, int64_t first, int64_t count, DType dtype,

@@ -34,6 +34,7 @@ enum {
 
 const char *stored_type_name(StoredType type);
 int64_t stored_type_size(StoredType type);
+bool stored_type_is_real(StoredType type);
 
 typedef struct {
     const char *name;

@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <float.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -199,6 +200,7 @@ void trainer_close(ampc_trainer *trainer) {
     }
     layout_destroy(&trainer->layout);
     adapter_base_destroy(&trainer->adapter_base);
+    json_decref(trainer->notes);
     free(trainer->rows_set);
     free(trainer->windows.history);
     free(trainer->windows.metrics);

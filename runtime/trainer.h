@@ -52,6 +52,7 @@ struct ampc_trainer {
     Evaluation evaluation;
     Error warning; // Of the last loading of weights.
     AdapterBase adapter_base;
+    struct json_t *notes; // By their keys in a checkpoint; or NULL.
     FloatMode callers_mode;
     Failure fatal; // Has a status once the device has failed.
 };
@@ -100,6 +101,17 @@ bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const void *d
                           Failure *failure);
 // Refuses where a window is open.
 bool trainer_allows_writes(const ampc_trainer *trainer, Failure *failure);
+
+// save.c and resume.c
+
+bool trainer_set_note(ampc_trainer *trainer, const char *name, const char *text, Failure *failure);
+bool trainer_get_note(const ampc_trainer *trainer, const char *name, const char **text,
+                      Failure *failure);
+// Waits for a variable of base/protocol.h. One that the step lacks reads as 0.
+bool trainer_read_scalar(ampc_trainer *trainer, const char *name, double *value, Failure *failure);
+bool trainer_get_position(ampc_trainer *trainer, ampc_position *position, Failure *failure);
+bool trainer_save(ampc_trainer *trainer, const char *path, Failure *failure);
+bool trainer_resume(ampc_trainer *trainer, const char *path, Failure *failure);
 
 // weights.c
 

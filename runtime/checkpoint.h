@@ -1,0 +1,44 @@
+// The format of a checkpoint, which every later release must open. docs/formats.md defines it.
+//
+// Its tensors are variables, under the names of base/protocol.h. Nothing in it refers to a plan.
+#pragma once
+
+#include "runtime/safetensors.h"
+#include "runtime/step_file.h"
+
+enum {
+    CHECKPOINT_FORMAT = 1 // The value of CHECKPOINT_KEY.
+};
+
+// Keys of the metadata.
+#define KEY_RELEASE "ampc.release"
+#define KEY_PRECISION "ampc.precision"
+#define KEY_BATCH "ampc.batch"
+#define KEY_ACCUMULATE "ampc.accumulate"
+#define KEY_RANKS "ampc.ranks"
+#define KEY_INPUTS "ampc.inputs"
+#define KEY_PENDING "ampc.pending" // The micro-batches of the open window.
+#define NOTE_PREFIX "ampc.note."
+// The check that the open window has failed, if any. Its number would belong to the plan.
+#define KEY_FAULT_INPUT "ampc.fault.input"
+#define KEY_FAULT_LIMIT "ampc.fault.limit"
+#define KEY_FAULT_LOCATION "ampc.fault.location"
+
+// What every checkpoint tells of its run.
+typedef struct {
+    int64_t format, pending;
+    int64_t window, step, micro_batches, seed, total_steps;
+    double loss_scale;
+} Summary;
+
+// Fails for a file that is no checkpoint, or one of a later format. Errors name no file.
+bool checkpoint_summarise(const Safetensors *file, Summary *summary, Error *error);
+// Returns -1 where the metadata has no count under that key.
+int64_t checkpoint_count(const Safetensors *file, const char *key);
+
+bool checkpoint_holds(const StepFile *step, const StepVariable *variable, bool window_is_open);
+// The metadata that the step decides, all of which an open window depends on. Returns NULL where
+// memory runs out.
+struct json_t *checkpoint_settings(const StepFile *step);
+// Returns false where memory runs out.
+bool metadata_set_count(struct json_t *metadata, const char *key, int64_t count);

@@ -1,0 +1,166 @@
+// Writes a checkpoint, and keeps what the caller wants in it.
+#include "runtime/checkpoint.h"
+#include "runtime/transfer.h"
+
+#include "base/scalar.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+enum {
+    MAX_NOTE_NAME = 200
+};
+
+typedef struct {
+    char text[sizeof NOTE_PREFIX + MAX_NOTE_NAME];
+} NoteKey;
+
+static bool make_note_key(const char *name, NoteKey *key, Failure *failure) {
+    int length = snprintf(key->text, sizeof key->text, NOTE_PREFIX "%s", name);
+    return (*name && length < (int)sizeof key->text) ||
+           REFUSE(failure, "the name of a note must have 1 to %d bytes", MAX_NOTE_NAME);
+}
+
+bool trainer_set_note(ampc_trainer *trainer, const char *name, const char *text, Failure *failure) {
+    NoteKey key;
+    if (!make_note_key(name, &key, failure)) {
+        return false;
+    }
+    if (!text) {
+        json_object_del(trainer->notes, key.text);
+        return true;
+    }
+    trainer->notes = trainer->notes ? trainer->notes : json_object();
+    errno = 0;
+    if (trainer->notes && json_object_set_new(trainer->notes, key.text, json_string(text)) == 0) {
+        return true;
+    }
+    return !trainer->notes || errno == ENOMEM
+               ? OUT_OF_MEMORY(failure)
+               : REFUSE(failure, "the name and the text of a note must be UTF-8");
+}
+
+bool trainer_get_note(const ampc_trainer *trainer, const char *name, const char **text,
+                      Failure *failure) {
+    NoteKey key;
+    *text = NULL;
+    if (!make_note_key(name, &key, failure)) {
+        return false;
+    }
+    *text = json_string_value(json_object_get(trainer->notes, key.text));
+    return true;
+}
+
+bool trainer_read_scalar(ampc_trainer *trainer, const char *name, double *value, Failure *failure) {
+    const StepVariable *variable = step_find_variable(&trainer->file, name, "", "");
+    *value = 0;
+    if (!variable) {
+        return true;
+    }
+    DType dtype = variable->type.dtype;
+    int64_t bits;
+    if (!DEVICE_CALL(trainer, read, (Span){variable->offset, dtype_size(dtype)}, &bits, failure)) {
+        return false;
+    }
+    *value = scalar_to_double(scalar_read(&bits, 0, dtype), dtype);
+    return true;
+}
+
+bool trainer_get_position(ampc_trainer *trainer, ampc_position *position, Failure *failure) {
+    double window;
+    double step;
+    double micro_batches;
+    if (!trainer_read_scalar(trainer, VARIABLE_WINDOW, &window, failure) ||
+        !trainer_read_scalar(trainer, VARIABLE_STEP, &step, failure) ||
+        !trainer_read_scalar(trainer, VARIABLE_MICRO, &micro_batches, failure)) {
+        return false;
+    }
+    position->window = scalar_from_double(window, DTYPE_I64).integer;
+    position->step = scalar_from_double(step, DTYPE_I64).integer;
+    position->micro_batches = scalar_from_double(micro_batches, DTYPE_I64).integer;
+    position->pending = trainer->windows.micro_batches;
+    position->total_steps = trainer->total_steps;
+    return DEVICE_CALL(trainer, read, variable_span(trainer->layout.seed), &position->seed,
+                       failure);
+}
+
+static bool describe_fault(ampc_trainer *trainer, json_t *metadata, Failure *failure) {
+    const StepFile *step = &trainer->file;
+    double number;
+    if (!trainer_read_scalar(trainer, RESERVED_PREFIX FAULT_SITE, &number, failure)) {
+        return false;
+    }
+    if (!(number >= 1 && number <= (double)step->sites.count)) {
+        return true;
+    }
+    const StepSite *site = &step->sites.items[(size_t)number - 1];
+    // The location only tells like checks apart, so one that is not UTF-8 can be left out.
+    json_object_set_new(metadata, KEY_FAULT_LOCATION,
+                        json_string(step_string(step, site->location)));
+    return (json_object_set_new(metadata, KEY_FAULT_INPUT,
+                                json_string(step_string(step, site->input))) == 0 &&
+            metadata_set_count(metadata, KEY_FAULT_LIMIT, site->limit)) ||
+           OUT_OF_MEMORY(failure);
+}
+
+static bool complete_metadata(ampc_trainer *trainer, json_t *metadata, Failure *failure) {
+    bool is_complete = metadata_set_count(metadata, CHECKPOINT_KEY, CHECKPOINT_FORMAT) &&
+                       json_object_set_new(metadata, KEY_RELEASE, json_string(AMPC_RELEASE)) == 0 &&
+                       metadata_set_count(metadata, KEY_PENDING, trainer->windows.micro_batches) &&
+                       (!trainer->notes || json_object_update(metadata, trainer->notes) == 0);
+    return is_complete ? describe_fault(trainer, metadata, failure) : OUT_OF_MEMORY(failure);
+}
+
+// Wider elements come first, which leaves every tensor aligned. Returns how many there are.
+static size_t order_variables(const ampc_trainer *trainer, const StepVariable **order,
+                              NamedType *types) {
+    const StepFile *step = &trainer->file;
+    size_t count = 0;
+    for (int64_t size = sizeof(int64_t); size > 0; size /= 2) {
+        for (size_t i = 0; i < step->variables.count; i++) {
+            const StepVariable *variable = &step->variables.items[i];
+            if (dtype_size(variable->type.dtype) == size &&
+                checkpoint_holds(step, variable, trainer->windows.micro_batches > 0)) {
+                order[count] = variable;
+                types[count++] = (NamedType){step_string(step, variable->name), variable->type};
+            }
+        }
+    }
+    return count;
+}
+
+static bool write_checkpoint(ampc_trainer *trainer, const char *path, json_t *metadata,
+                             Failure *failure) {
+    const StepVariable **order = calloc(trainer->file.variables.count, sizeof *order);
+    NamedType *types = calloc(trainer->file.variables.count, sizeof *types);
+    Piece *piece = malloc(sizeof *piece);
+    SafetensorsWriter writer = {0};
+    bool written = (order && types && piece) || OUT_OF_MEMORY(failure);
+    size_t count = written ? order_variables(trainer, order, types) : 0;
+    written = written && FILE_CALL(failure, safetensors_begin_sealed(&writer, path, types, count,
+                                                                     metadata, &failure->error));
+    for (size_t i = 0; written && i < count; i++) {
+        written = transfer_out(trainer, order[i], order[i]->type.dtype, &writer, piece, failure);
+    }
+    written = written && FILE_CALL(failure, safetensors_commit(&writer, &failure->error));
+    safetensors_discard(&writer);
+    free(order);
+    free(types);
+    free(piece);
+    return written;
+}
+
+// Waiting returns the errors of closed windows, so a checkpoint never owes its reader one.
+bool trainer_save(ampc_trainer *trainer, const char *path, Failure *failure) {
+    if (!trainer->file.program->trains) {
+        return REFUSE(failure, "an inference program has no run to save; use ampc_export");
+    }
+    if (!trainer_wait(trainer, failure)) {
+        return false;
+    }
+    json_t *metadata = checkpoint_settings(&trainer->file);
+    bool saved = complete_metadata(trainer, metadata, failure) &&
+                 write_checkpoint(trainer, path, metadata, failure);
+    json_decref(metadata);
+    return saved;
+}

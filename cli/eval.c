@@ -5,6 +5,7 @@
 #include "cli/json.h"
 #include "cli/message.h"
 #include "cli/scratch_file.h"
+#include "cli/sweep.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -24,12 +25,9 @@ typedef struct {
     Runner runner;
     Dataset dataset;
     unsigned wanted; // AMPC_EVAL_* bits
-    int64_t micro_batches;
     ARRAY(Gathered) outputs;
     ARRAY(NamedType) output_types;
 } Evaluation;
-
-static const Shuffle in_order = {0};
 
 static bool has_tensor(const Runner *runner, ampc_kind kind) {
     for (size_t i = 0; i < runner->info.tensor_count; i++) {
@@ -40,14 +38,10 @@ static bool has_tensor(const Runner *runner, ampc_kind kind) {
     return false;
 }
 
-static bool has_loss(const Runner *runner) {
-    return step_find_variable(&runner->step, RESULT_PREFIX, "loss", SUM_SUFFIX) != NULL;
-}
-
 // With --outputs, data without labels gives the outputs alone.
 static ExitStatus choose_results(Evaluation *evaluation, Error *error) {
     const Options *options = evaluation->options;
-    bool with_loss = has_loss(&evaluation->runner);
+    bool with_loss = runner_has_loss(&evaluation->runner);
     if (options->outputs && !has_tensor(&evaluation->runner, AMPC_OUTPUT)) {
         error_set(error, "--outputs has nothing to write: %s declares no `output`", options->path);
         return STATUS_FAILED;
@@ -62,9 +56,9 @@ static ExitStatus choose_results(Evaluation *evaluation, Error *error) {
         say("the data lacks an input that the loss needs, so only the outputs are computed");
         with_loss = false;
     }
-    evaluation->wanted = (with_loss ? AMPC_EVAL_LOSS : 0) |
-                         (options->outputs ? AMPC_EVAL_OUTPUTS : 0) |
-                         (options->ema ? AMPC_EVAL_EMA : 0);
+    // --ema has loaded the averages in place of the weights.
+    evaluation->wanted =
+        (with_loss ? AMPC_EVAL_LOSS : 0) | (options->outputs ? AMPC_EVAL_OUTPUTS : 0);
     uint32_t needs =
         (with_loss ? AMPC_NEEDED_FOR_LOSS : 0) | (options->outputs ? AMPC_NEEDED_FOR_OUTPUTS : 0);
     return dataset_select(&evaluation->dataset, needs, error) ? STATUS_OK
@@ -80,7 +74,7 @@ static bool plan_output(Evaluation *evaluation, ampc_tensor tensor, Error *error
         type.sizes[0] = dataset->used_rows;
     } else if (dataset->rows && type.rank++ < MAX_RANK) {
         memmove(type.sizes + 1, type.sizes, (size_t)tensor.rank * sizeof *type.sizes);
-        type.sizes[0] = evaluation->micro_batches;
+        type.sizes[0] = sweep_micro_batches(dataset);
     }
     if (!type_is_valid(type)) {
         return FAIL(error, "the output `%s` is too large to gather over this data", tensor.name);
@@ -106,7 +100,8 @@ static bool plan_outputs(Evaluation *evaluation, Error *error) {
     return true;
 }
 
-static ampc_status gather_outputs(Evaluation *evaluation, int64_t rows) {
+static ampc_status gather_outputs(void *context, int64_t rows) {
+    Evaluation *evaluation = context;
     for (int i = 0; i < evaluation->outputs.count; i++) {
         Gathered *output = &evaluation->outputs.items[i];
         size_t bytes = output->tensor.bytes;
@@ -138,53 +133,6 @@ static bool write_outputs(const Evaluation *evaluation, Error *error) {
     return written && safetensors_commit(&writer, error);
 }
 
-static bool has_bad_index(const Evaluation *evaluation, int64_t rows) {
-    ampc_trainer *handle = evaluation->runner.handle;
-    ampc_evaluation result = AMPC_EVALUATION_INIT;
-    return ampc_eval(handle, (size_t)rows, evaluation->wanted) == AMPC_OK &&
-           ampc_finish_eval(handle, &result) == AMPC_BAD_INDEX;
-}
-
-// The library names only a row of some micro-batch, so this goes through them again, and then
-// through that one's rows. In the first micro-batch the library's row is the data's already.
-static int64_t find_bad_row(const Evaluation *evaluation) {
-    const Dataset *dataset = &evaluation->dataset;
-    int64_t batch = evaluation->runner.info.batch;
-    Error lesser;
-    ampc_evaluation spoiled = AMPC_EVALUATION_INIT;
-    ampc_finish_eval(evaluation->runner.handle, &spoiled);
-    int64_t first = 0;
-    while (first < dataset->used_rows && dataset_feed(dataset, &in_order, first, &lesser) &&
-           !has_bad_index(evaluation, dataset_rows_from(dataset, first))) {
-        first += batch;
-    }
-    for (int64_t row = first; first && row < min_of(first + batch, dataset->used_rows); row++) {
-        if (dataset_feed_copies(dataset, row, &lesser) && has_bad_index(evaluation, batch)) {
-            return row;
-        }
-    }
-    return -1;
-}
-
-static bool evaluate_all(Evaluation *evaluation, ampc_evaluation *result, Error *error) {
-    ampc_trainer *handle = evaluation->runner.handle;
-    ampc_status status = AMPC_OK;
-    for (int64_t number = 0; status == AMPC_OK && number < evaluation->micro_batches; number++) {
-        int64_t position = number * evaluation->runner.info.batch;
-        int64_t rows = dataset_rows_from(&evaluation->dataset, position);
-        if (!dataset_feed(&evaluation->dataset, &in_order, position, error)) {
-            return false;
-        }
-        status = ampc_eval(handle, (size_t)rows, evaluation->wanted);
-        status = status == AMPC_OK ? gather_outputs(evaluation, rows) : status;
-    }
-    status = status == AMPC_OK ? ampc_finish_eval(handle, result) : status;
-    if (!succeeded(status, error) && status == AMPC_BAD_INDEX) {
-        dataset_name_row(find_bad_row(evaluation), error);
-    }
-    return status == AMPC_OK;
-}
-
 static void print_result(const Evaluation *evaluation, const ampc_evaluation *result) {
     bool with_loss = evaluation->wanted & AMPC_EVAL_LOSS;
     const char *const *names = evaluation->runner.info.metric_names;
@@ -211,7 +159,7 @@ static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
     const Options *options = evaluation->options;
     const Runner *runner = &evaluation->runner;
     dataset_start(&evaluation->dataset, evaluation->arena, runner);
-    if (!runner_has_ema(runner, options, error) ||
+    if ((!options->weights.count && !runner_has_ema(runner, options, error)) ||
         !dataset_read(&evaluation->dataset, options, error)) {
         return STATUS_FAILED;
     }
@@ -222,11 +170,10 @@ static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
     if (!options->weights.count && has_tensor(runner, AMPC_PARAM)) {
         say_warning("no --weights were given, so this evaluates the untrained model");
     }
-    evaluation->micro_batches =
-        max_of(ceil_divide(evaluation->dataset.used_rows, runner->info.batch), 1);
+    Sweep sweep = {&evaluation->dataset, evaluation->wanted, gather_outputs, evaluation};
     ampc_evaluation result = AMPC_EVALUATION_INIT;
     if (!runner_load_weights(runner, options, error) || !plan_outputs(evaluation, error) ||
-        !evaluate_all(evaluation, &result, error) || !write_outputs(evaluation, error)) {
+        !sweep_run(&sweep, &result, error) || !write_outputs(evaluation, error)) {
         return STATUS_FAILED;
     }
     print_result(evaluation, &result);

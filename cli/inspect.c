@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/cost.h"
 #include "cli/data/data_file.h"
+#include "cli/inspect_checkpoint.h"
 #include "cli/json.h"
 #include "cli/message.h"
 
@@ -196,11 +197,17 @@ static ExitStatus inspect_data(Program *program, Error *error) {
     DataFile file;
     bool opened =
         data_file_adopt(&file, program->arena, program->as_data, &program->contents, error);
+    json_t *checkpoint = NULL;
+    opened = opened && describe_checkpoint(&file, &checkpoint, error);
     if (opened && options->json) {
-        print_json(stdout, data_to_json(&file));
+        json_t *description = data_to_json(&file);
+        json_object_set(description, "checkpoint", checkpoint);
+        print_json(stdout, description);
     } else if (opened) {
+        print_checkpoint(checkpoint);
         print_data(&file);
     }
+    json_decref(checkpoint);
     data_file_close(&file);
     return status_of(opened);
 }

@@ -217,6 +217,16 @@ static bool check_combination(const Options *options, Error *error) {
     if (options->epochs && options->windows) {
         return FAIL(error, "give --epochs or --windows, not both");
     }
+    if ((options->save_every || options->keep) && !options->save) {
+        return FAIL(error, "--save-every and --keep need --save");
+    }
+    bool validates_ema = options->ema && options->command == COMMAND_TRAIN;
+    if ((options->val_every || options->save_best || validates_ema) && !options->val.count) {
+        return FAIL(error, "%s needs --val",
+                    options->val_every   ? "--val-every"
+                    : options->save_best ? "--save-best"
+                                         : "--ema");
+    }
     if ((options->fresh.count || options->renames.count) && !options->weights.count) {
         return FAIL(error, "--fresh and --rename need --weights");
     }

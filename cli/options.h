@@ -34,6 +34,9 @@ typedef struct {
     uint64_t epochs, windows;
     bool no_shuffle;
     const char *log, *export, *export_ema, *export_adapter, *outputs;
+    const char *save, *save_best, *resume;
+    uint64_t save_every, keep, val_every;
+    Strings val;
     bool ema, json;
 } Options;
 

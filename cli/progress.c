@@ -36,8 +36,9 @@ static double recall(RecentMean mean) {
 }
 
 void progress_start(Progress *progress, Arena *arena, const ampc_info *info, int64_t windows,
-                    int64_t epochs) {
-    *progress = (Progress){.info = info, .windows = windows, .epochs = epochs};
+                    int64_t epochs, int64_t resumed) {
+    *progress = (Progress){
+        .info = info, .windows = windows, .epochs = epochs, .resumed = resumed, .window = resumed};
     progress->metrics = NEW(arena, RecentMean, info->metric_count);
     progress->is_interactive = is_interactive();
     progress->started = progress->last_line = clock_seconds();
@@ -62,7 +63,8 @@ static void print_means(const Progress *progress, FILE *stream) {
 
 static void describe_pace(const Progress *progress, double now, char *text, size_t size) {
     double elapsed = now - progress->started;
-    double left = elapsed * ((double)progress->windows / (double)progress->window - 1);
+    double left = elapsed * (double)(progress->windows - progress->window) /
+                  (double)(progress->window - progress->resumed);
     double rate = (double)progress->rows / elapsed;
     bool is_fast = rate >= 1e4;
     snprintf(text, size, "scale %.10g  %.*f%s rows/s  %s left", progress->loss_scale, rate < 100,
@@ -134,7 +136,10 @@ void progress_add(Progress *progress, const ampc_report *report, int64_t epoch, 
 }
 
 void progress_print_summary(const Progress *progress) {
-    printf("trained %s in %s", counted(progress->window, "window").text,
+    if (progress->window == progress->resumed) {
+        return;
+    }
+    printf("trained %s in %s", counted(progress->window - progress->resumed, "window").text,
            time_in_words(clock_seconds() - progress->started).text);
     const char *separator = ": ";
     for (int outcome = 0; outcome < COUNT_OF(progress->outcomes); outcome++) {

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const ampc_info *info;
     int64_t windows, epochs; // Of the whole run.
+    int64_t resumed;         // The windows that came before this process.
     bool is_interactive, has_bar;
     double started, last_shown, last_line;
 
@@ -25,7 +26,7 @@ typedef struct {
 } Progress;
 
 void progress_start(Progress *progress, Arena *arena, const ampc_info *info, int64_t windows,
-                    int64_t epochs);
+                    int64_t epochs, int64_t resumed);
 // Takes a finished window, which had `rows` rows.
 void progress_add(Progress *progress, const ampc_report *report, int64_t epoch, int64_t rows,
                   bool ends_epoch);

@@ -96,6 +96,7 @@ bool runner_load_weights(const Runner *runner, const Options *options, Error *er
     weights.fresh_count = (size_t)options->fresh.count;
     weights.renames = options->renames.items;
     weights.rename_count = (size_t)options->renames.count;
+    weights.averages = options->ema && options->command == COMMAND_EVAL;
     if (!succeeded(ampc_load_weights(runner->handle, &weights), error)) {
         return false;
     }
@@ -113,6 +114,10 @@ bool runner_can_train(const Runner *runner, const Options *options, Error *error
     return runner->info.trains ||
            FAIL(error, "%s has no optimizer, so it cannot train; run it with `ampc eval --outputs`",
                 options->path);
+}
+
+bool runner_has_loss(const Runner *runner) {
+    return step_find_variable(&runner->step, RESULT_PREFIX, "loss", SUM_SUFFIX) != NULL;
 }
 
 bool runner_has_ema(const Runner *runner, const Options *options, Error *error) {

@@ -20,6 +20,7 @@ bool runner_load_weights(const Runner *runner, const Options *options, Error *er
 // Fails for an inference program.
 bool runner_can_train(const Runner *runner, const Options *options, Error *error);
 
+bool runner_has_loss(const Runner *runner);
 // Fails where the options ask for moving averages that the program lacks.
 bool runner_has_ema(const Runner *runner, const Options *options, Error *error);
 

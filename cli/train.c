@@ -1,11 +1,13 @@
-// ampc train. Where a window lies in the data follows from its number alone, so reports, which
-// arrive some windows late, need no record of what was sent.
-#include "base/integer.h"
+// ampc train: queues the windows of a course, follows their reports, and pauses between windows to
+// validate, to save and to stop.
 #include "cli/commands.h"
-#include "cli/data/dataset.h"
 #include "cli/diagnose.h"
-#include "cli/log.h"
+#include "cli/interrupt.h"
+#include "cli/message.h"
 #include "cli/progress.h"
+#include "cli/resuming.h"
+#include "cli/saving.h"
+#include "cli/validation.h"
 
 #include <inttypes.h>
 
@@ -14,74 +16,33 @@ typedef struct {
     const Options *options;
     Runner runner;
     Dataset dataset;
+    Course course;
+    Validation validation;
     Log log;
     Progress progress;
-    int64_t windows;       // Of the whole run.
-    int64_t epoch_windows; // Of each epoch.
-    int64_t epoch_rows;
-    int64_t bad_row; // In the data, of the first index that was out of range; or -1.
+    bool save_is_due;
+    bool was_interrupted; // And has saved.
+    int64_t bad_row;      // In the data, of the first index that was out of range; or -1.
     bool met_bad_index;
     ampc_report last;      // Without its metrics.
     ampc_report diagnosed; // Of the last window that was; else all 0.
 } Run;
 
-// The part of an epoch that one window takes. Epochs and windows count from 0 here.
-typedef struct {
-    int64_t epoch;
-    int64_t first, end; // Positions in the epoch's order of rows.
-} Window;
-
-static int64_t window_rows(const Run *run) {
-    return run->runner.info.batch * run->runner.info.accumulate;
-}
-
-static Window window_at(const Run *run, int64_t number) {
-    int64_t first = number % run->epoch_windows * window_rows(run);
-    return (Window){number / run->epoch_windows, first,
-                    min_of(first + window_rows(run), run->epoch_rows)};
-}
-
-static Shuffle epoch_order(const Run *run, int64_t epoch) {
-    return run->options->no_shuffle ? (Shuffle){0}
-                                    : shuffle_of(run->dataset.rows, run->options->seed, epoch);
-}
-
-// Without rows to count, the whole run is one epoch.
-static bool measure_run(Run *run, Error *error) {
-    const Options *options = run->options;
-    run->windows = (int64_t)options->windows;
-    run->epoch_rows = run->dataset.used_rows;
-    if (!run->dataset.rows && !checked_multiply(run->windows, window_rows(run), &run->epoch_rows)) {
-        return FAIL(error, "the run is too long");
-    }
-    run->epoch_windows = ceil_divide(run->epoch_rows, window_rows(run));
-    int64_t epochs = max_of((int64_t)options->epochs, 1);
-    if (!run->windows && (!checked_multiply(epochs, run->epoch_windows, &run->windows) ||
-                          run->windows > INT32_MAX)) {
-        return FAIL(error, "the run is too long: the limit is %d windows", INT32_MAX);
-    }
-    return succeeded(ampc_set_total_steps(run->runner.handle, run->windows), error);
-}
-
-static int64_t find_bad_row(const Run *run, const ampc_report *report) {
+static int64_t find_bad_row(const Run *run, Window window, const ampc_report *report) {
     if (report->bad_micro_batch < 0 || report->bad_row < 0 || !run->dataset.rows) {
         return -1;
     }
-    int64_t batch = run->runner.info.batch;
-    int64_t epoch_micro_batches = ceil_divide(run->epoch_rows, batch);
-    Shuffle order = epoch_order(run, report->bad_micro_batch / epoch_micro_batches);
-    return dataset_row_at(&run->dataset, &order,
-                          report->bad_micro_batch % epoch_micro_batches * batch, report->bad_row);
+    int64_t earlier = report->bad_micro_batch - window.start.micro_batch;
+    return dataset_row_at(&run->dataset, &window.order,
+                          window.start.row + earlier * run->runner.info.batch, report->bad_row);
 }
 
 static void diagnose_last(Run *run) {
-    Window window = window_at(run, run->last.window - 1);
-    int64_t batch = run->runner.info.batch;
-    int64_t micro_batch = window.epoch * ceil_divide(run->epoch_rows, batch) + window.first / batch;
+    Window window = course_window(&run->course, run->last.window - 1);
     progress_stop(&run->progress);
     diagnose(run->program, &run->dataset,
-             &(Incident){run->last, epoch_order(run, window.epoch), window.first, window.end,
-                         micro_batch, run->windows});
+             &(Incident){run->last, window.order, window.start.row, window.end,
+                         window.start.micro_batch, run->course.windows});
     run->diagnosed = run->last;
 }
 
@@ -89,19 +50,20 @@ static void diagnose_last(Run *run) {
 static bool take_reports(Run *run, Error *error) {
     ampc_report report = AMPC_REPORT_INIT;
     while (!run->met_bad_index && ampc_next_report(run->runner.handle, &report) == AMPC_OK) {
-        Window window = window_at(run, report.window - 1);
-        if (!log_window(&run->log, &run->runner.info, &report, window.epoch + 1, error)) {
+        Window window = course_window(&run->course, report.window - 1);
+        int64_t epoch = window.start.epoch + 1;
+        if (!log_window(&run->log, &run->runner.info, &report, epoch, error)) {
             return false;
         }
-        progress_add(&run->progress, &report, window.epoch + 1, window.end - window.first,
-                     window.end == run->epoch_rows);
+        progress_add(&run->progress, &report, epoch, window.end - window.start.row,
+                     window.ends_epoch);
         run->last = report;
         if (report.outcome == AMPC_OUTCOME_NONFINITE_LOSS && !run->diagnosed.window) {
             diagnose_last(run);
         }
         if (report.outcome == AMPC_OUTCOME_BAD_INDEX) {
             run->met_bad_index = true;
-            run->bad_row = find_bad_row(run, &report);
+            run->bad_row = find_bad_row(run, window, &report);
         }
     }
     return true;
@@ -128,9 +90,8 @@ static ExitStatus follow(Run *run, ampc_status status, Error *error) {
 }
 
 static ExitStatus train_window(Run *run, Window window, Error *error) {
-    Shuffle order = epoch_order(run, window.epoch);
-    for (int64_t at = window.first; at < window.end; at += run->runner.info.batch) {
-        if (!dataset_feed(&run->dataset, &order, at, error)) {
+    for (int64_t at = window.start.row; at < window.end; at += run->runner.info.batch) {
+        if (!dataset_feed(&run->dataset, &window.order, at, error)) {
             return STATUS_FAILED;
         }
         size_t rows = (size_t)dataset_rows_from(&run->dataset, at);
@@ -139,23 +100,73 @@ static ExitStatus train_window(Run *run, Window window, Error *error) {
             return status;
         }
     }
-    return window.end == run->epoch_rows ? follow(run, ampc_flush(run->runner.handle), error)
-                                         : STATUS_OK;
+    return window.ends_epoch ? follow(run, ampc_flush(run->runner.handle), error) : STATUS_OK;
+}
+
+static bool save(Run *run, Place place, Error *error) {
+    run->save_is_due = false;
+    return !run->options->save ||
+           (validation_note(&run->validation, error) && log_sync(&run->log, error) &&
+            save_and_keep(&run->course, place, error));
+}
+
+// Waiting first means that a window's error ends the run before anything after it is saved.
+static ExitStatus pause_at(Run *run, Place place, Error *error) {
+    ExitStatus status = follow(run, ampc_wait(run->runner.handle), error);
+    if (status != STATUS_OK) {
+        return status;
+    }
+    if (run->validation.is_due) {
+        progress_stop(&run->progress);
+        if (!validation_run(&run->validation, place, &run->log, error) && !interrupt_was_caught()) {
+            // The training itself is sound, and need not be lost.
+            Error lesser;
+            save(run, place, &lesser);
+            return STATUS_FAILED;
+        }
+    }
+    bool stops = interrupt_was_caught();
+    // Weights that give no finite loss may be the start of divergence, so the older file stays.
+    bool is_sound = run->last.outcome != AMPC_OUTCOME_NONFINITE_LOSS;
+    if ((stops || place.window == run->course.windows || (run->save_is_due && is_sound)) &&
+        !save(run, place, error)) {
+        return STATUS_FAILED;
+    }
+    run->was_interrupted = stops;
+    return STATUS_OK;
 }
 
 static ExitStatus train_all(Run *run, Error *error) {
-    for (int64_t number = 0; number < run->windows; number++) {
-        ExitStatus status = train_window(run, window_at(run, number), error);
+    int64_t every = (int64_t)run->options->save_every;
+    for (int64_t number = run->course.origin.window;; number++) {
+        Window window = course_window(&run->course, number);
+        bool is_over = number == run->course.windows;
+        if (is_over || run->save_is_due || run->validation.is_due || interrupt_was_caught()) {
+            ExitStatus status = pause_at(run, window.start, error);
+            if (status != STATUS_OK || is_over || run->was_interrupted) {
+                return status;
+            }
+        }
+        ExitStatus status = train_window(run, window, error);
         if (status != STATUS_OK) {
             return status;
         }
+        run->save_is_due |= every && (number + 1) % every == 0;
+        validation_follow(&run->validation, window);
     }
-    return follow(run, ampc_wait(run->runner.handle), error);
+}
+
+static bool open_log(Run *run, Error *error) {
+    const Options *options = run->options;
+    return options->resume ? log_resume(&run->log, options->log, run->course.origin.window,
+                                        run->validation.is_due, error)
+                           : log_open(&run->log, options->log, error);
 }
 
 static ExitStatus prepare(Run *run, Program *program, Error *error) {
     const Options *options = run->options;
-    if (!runner_open(&run->runner, program, program->recipe, NULL, error) ||
+    if (!saving_check(program->arena, options, error) ||
+        !runner_open(&run->runner, program, program->recipe, NULL, error) ||
         !runner_can_train(&run->runner, options, error) ||
         !runner_has_ema(&run->runner, options, error)) {
         return STATUS_FAILED;
@@ -171,8 +182,10 @@ static ExitStatus prepare(Run *run, Program *program, Error *error) {
         return STATUS_USAGE;
     }
     // The log comes last, so that a run that cannot start leaves an older one alone.
-    return status_of(measure_run(run, error) && runner_load_weights(&run->runner, options, error) &&
-                     log_open(&run->log, options->log, error));
+    return status_of(runner_load_weights(&run->runner, options, error) &&
+                     resume_and_plan(&run->course, options, &run->dataset, error) &&
+                     validation_open(&run->validation, &run->course, error) &&
+                     open_log(run, error));
 }
 
 static bool export_all(const Run *run, Error *error) {
@@ -189,17 +202,29 @@ ExitStatus run_train(Program *program, Error *error) {
     Run run = {.program = program, .options = program->options, .bad_row = -1};
     ExitStatus status = prepare(&run, program, error);
     if (status == STATUS_OK) {
-        progress_start(&run.progress, program->arena, &run.runner.info, run.windows,
-                       ceil_divide(run.windows, run.epoch_windows));
+        if (run.options->save) {
+            interrupt_catch();
+        }
+        progress_start(&run.progress, program->arena, &run.runner.info, run.course.windows,
+                       run.course.epochs, run.course.origin.window);
         status = train_all(&run, error);
         progress_stop(&run.progress);
     }
-    if (status == STATUS_OK) {
+    if (run.was_interrupted) {
+        say("stopped after window %" PRId64 " of %" PRId64 ", and saved; to go on, run the same "
+            "command with --resume %s",
+            run.progress.window, run.course.windows, run.options->save);
+    } else if (status == STATUS_OK) {
         progress_print_summary(&run.progress);
+        validation_print_summary(&run.validation);
         status = status_of(export_all(&run, error));
     }
     log_close(&run.log);
+    validation_close(&run.validation);
     dataset_close(&run.dataset);
     runner_close(&run.runner);
+    if (run.was_interrupted) {
+        interrupt_end_process();
+    }
     return status;
 }

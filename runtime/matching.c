@@ -121,6 +121,29 @@ static bool match_file(Matching *matching, size_t file, Listing *unused, Failure
     return true;
 }
 
+static int compare_with_average(const void *name, const void *stored) {
+    const char *other = ((const StoredTensor *)stored)->name;
+    int order = strncmp(EMA_PREFIX, other, strlen(EMA_PREFIX));
+    return order ? order : strcmp(name, other + strlen(EMA_PREFIX));
+}
+
+// A weight that training never changed has no average. Returns whether any had one.
+static bool prefer_averages(Matching *matching) {
+    bool found = false;
+    for (size_t i = 0; i < matching->layout->tensor_count; i++) {
+        Match *match = &matching->matches[i];
+        if (!match->stored) {
+            continue;
+        }
+        const StoredTensor *average =
+            bsearch(match->stored->name, matching->files[match->file].tensors,
+                    matching->files[match->file].count, sizeof *average, compare_with_average);
+        match->stored = average ? average : match->stored;
+        found |= average != NULL;
+    }
+    return found;
+}
+
 static bool mark_fresh(Matching *matching, const char *glob, Failure *failure) {
     bool found = false;
     for (size_t i = 0; i < matching->layout->tensor_count; i++) {
@@ -262,11 +285,18 @@ bool matching_create(Matching *matching, Error *warning, Failure *failure) {
             return false;
         }
     }
+    bool lacks_averages = request->averages && !prefer_averages(matching);
     if (!check_names_and_shapes(matching, &unused, failure) || !check_values(matching, failure)) {
         return false;
     }
     warning->message[0] = '\0';
     listing_print(&unused, "the model does not use these weights: ", warning);
+    if (lacks_averages) {
+        error_append(warning,
+                     "%s%s%s holds no moving averages, so its weights are used as they are",
+                     unused.count ? "; and " : "",
+                     request->path_count > 1 ? "like the other files, " : "", request->paths[0]);
+    }
     return true;
 }
 

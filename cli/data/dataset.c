@@ -137,6 +137,15 @@ bool dataset_read(Dataset *dataset, const Options *options, Error *error) {
     return true;
 }
 
+void dataset_inherit(Dataset *dataset, const Dataset *other) {
+    for (int i = 0; i < dataset->columns.count; i++) {
+        Column *column = &dataset->columns.items[i];
+        if (!column->path && !(column->input.flags & AMPC_HAS_ROWS)) {
+            *column = other->columns.items[i];
+        }
+    }
+}
+
 // Checking what was matched
 
 static bool is_missing(const Column *column, uint32_t needs) {
@@ -214,13 +223,13 @@ static bool set_input(const Dataset *dataset, const Column *column, const void *
                      error);
 }
 
-static bool select_whole(const Dataset *dataset, const Column *column, Error *error) {
+static bool select_whole(const Dataset *dataset, Column *column, Error *error) {
     if (!shapes_fit(column, 0)) {
         return refuse_shape(column, "their shapes differ", error);
     }
-    void *data = arena_allocate(dataset->arena, column->input.bytes, 1);
-    return convert(column, 0, column->tensor.elements, data, error) &&
-           set_input(dataset, column, data, column->input.bytes, error);
+    column->whole = arena_allocate(dataset->arena, column->input.bytes, 1);
+    return convert(column, 0, column->tensor.elements, column->whole, error) &&
+           set_input(dataset, column, column->whole, column->input.bytes, error);
 }
 
 static int64_t count_rows(const Column *column) {
@@ -304,7 +313,6 @@ bool dataset_select(Dataset *dataset, uint32_t needs, Error *error) {
     if (!dataset_is_complete(dataset, needs)) {
         return refuse_missing(dataset, needs, error);
     }
-    dataset->needs = needs;
     for (int i = 0; i < dataset->columns.count; i++) {
         Column *column = &dataset->columns.items[i];
         if ((column->input.flags & needs) && !select_column(dataset, column, error)) {
@@ -318,17 +326,21 @@ bool dataset_select(Dataset *dataset, uint32_t needs, Error *error) {
     return drop_short_micro_batch(dataset, error);
 }
 
-bool dataset_share(const Dataset *dataset, const Runner *runner, Dataset *shared, Error *error) {
-    *shared = *dataset;
-    shared->runner = runner;
-    for (int i = 0; i < shared->columns.count; i++) {
-        const Column *column = &shared->columns.items[i];
-        if ((column->input.flags & shared->needs) && !column->row_elements &&
-            !select_whole(shared, column, error)) {
+bool dataset_activate(const Dataset *dataset, Error *error) {
+    for (int i = 0; i < dataset->columns.count; i++) {
+        const Column *column = &dataset->columns.items[i];
+        if (column->whole &&
+            !set_input(dataset, column, column->whole, column->input.bytes, error)) {
             return false;
         }
     }
     return true;
+}
+
+bool dataset_share(const Dataset *dataset, const Runner *runner, Dataset *shared, Error *error) {
+    *shared = *dataset;
+    shared->runner = runner;
+    return dataset_activate(shared, error);
 }
 
 // Feeding

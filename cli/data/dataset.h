@@ -10,6 +10,7 @@
 typedef struct {
     ampc_tensor input;
     const char *path; // Of the file that gave `tensor`, or NULL while none has.
+    void *whole;      // Its value, once an input without rows is selected.
     StoredTensor tensor;
     const DataFile *file; // With `entry`, where `tensor` comes from; NULL for made-up data.
     DataEntry *entry;
@@ -23,7 +24,6 @@ typedef struct {
     ARRAY(DataFile *) files;
     ARRAY(Column) columns;
     Strings unmatched; // Names in the files that no input has.
-    uint32_t needs;    // As dataset_select was given it.
     int64_t rows;      // 0 where no selected input has rows.
     int64_t used_rows; // Without a short last micro-batch, where the program cannot take one.
     int64_t *order;    // The rows of the micro-batch being fed.
@@ -37,10 +37,15 @@ void dataset_close(Dataset *dataset);
 // Opens the files of --data, and gives their tensors to the columns.
 bool dataset_read(Dataset *dataset, const Options *options, Error *error);
 
+// Takes from another data set of the same runner the inputs without rows that this one lacks.
+void dataset_inherit(Dataset *dataset, const Dataset *other);
+
 // `needs` holds AMPC_NEEDED_* bits, and stands for the inputs that have any of them.
 bool dataset_is_complete(const Dataset *dataset, uint32_t needs);
 // Checks that those inputs have data that fits, counts the rows, and sets the inputs without rows.
 bool dataset_select(Dataset *dataset, uint32_t needs, Error *error);
+// Sets the inputs without rows again, after another data set has set its own.
+bool dataset_activate(const Dataset *dataset, Error *error);
 
 // Makes a view of the selected data that feeds another runner, and is not to be closed.
 bool dataset_share(const Dataset *dataset, const Runner *runner, Dataset *shared, Error *error);

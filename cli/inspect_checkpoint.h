@@ -1,0 +1,10 @@
+// What `ampc inspect` adds for a safetensors file that is a checkpoint.
+#pragma once
+
+#include "cli/data/data_file.h"
+#include "cli/json.h"
+
+// Gives a description that the caller frees, or NULL for any other file.
+bool describe_checkpoint(const DataFile *data, json_t **description, Error *error);
+// Prints nothing for NULL.
+void print_checkpoint(json_t *description);

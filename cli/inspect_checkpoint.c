@@ -73,10 +73,10 @@ static void print_fields(json_t *object) {
             continue;
         }
         fputs("  ", stdout);
-        print_plainly(stdout, key, strlen(key));
+        print_word(stdout, key);
         printf("%*s ", strlen(key) < 16 ? 16 - (int)strlen(key) : 0, "");
         if (json_is_string(value)) {
-            print_plainly(stdout, json_string_value(value), json_string_length(value));
+            print_word(stdout, json_string_value(value));
         } else {
             json_dumpf(value, stdout, JSON_ENCODE_ANY);
         }

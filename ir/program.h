@@ -22,6 +22,7 @@ enum {
     X(MASK_ROWS, "mask_rows")                 \
     X(CHECK_INDICES, "check_indices")         \
     X(AUTOCAST, "autocast")                   \
+    X(LAYOUT, "layout")                       \
     X(AUTODIFF, "autodiff")                   \
     X(RECOMPUTE, "recompute")                 \
     X(LOSS_SCALE, "loss_scale")               \

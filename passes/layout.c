@@ -53,3 +53,20 @@ IndexId view_position(Indices *indices, const Node *view, Type from, IndexId pos
     }
     return result;
 }
+
+bool runs_along(Arena *arena, const Graph *graph, const bool *stored, NodeId id, int axis) {
+    Type type = graph->items[id].type;
+    if (type.sizes[axis] == 1) {
+        return false;
+    }
+    Indices indices = {.arena = arena};
+    IndexId first = index_constant(&indices, 0);
+    IndexId second = index_constant(&indices, type_span(type, axis + 1, type.rank));
+    for (; op_is_view(graph->items[id].op) && !(stored && stored[id]);
+         id = graph->items[id].operands[0]) {
+        const Node *view = &graph->items[id];
+        first = view_position(&indices, view, graph->items[view->operands[0]].type, first);
+        second = view_position(&indices, view, graph->items[view->operands[0]].type, second);
+    }
+    return index_at(&indices, second)->constant == index_at(&indices, first)->constant + 1;
+}

@@ -17,3 +17,7 @@ IndexId put_together(Indices *indices, Around around, int64_t size);
 
 // The position in a view's operand, of shape `from`, that the view has at `position`.
 IndexId view_position(Indices *indices, const Node *view, Type from, IndexId position);
+
+// Whether neighbours along an axis of a node are, at least at its start, neighbours in the tensor
+// that it is a view of: the first that is no view, or that `stored` marks. `stored` may be NULL.
+bool runs_along(Arena *arena, const Graph *graph, const bool *stored, NodeId id, int axis);

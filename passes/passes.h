@@ -9,6 +9,7 @@ typedef bool Pass(Program *program, Error *error);
 Pass mask_rows;
 Pass check_indices;
 Pass autocast;
+Pass keep_layout;
 Pass autodiff;
 Pass recompute;
 Pass scale_loss;

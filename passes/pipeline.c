@@ -15,6 +15,7 @@ static const struct {
     [STAGE_MASK_ROWS] = {mask_rows, false},                 // Padding rows get weight 0.
     [STAGE_CHECK_INDICES] = {check_indices, false},         // A bad index is recorded.
     [STAGE_AUTOCAST] = {autocast, false},                   // Products round to the precision.
+    [STAGE_LAYOUT] = {keep_layout, false},                  // Convolutions stay channels-last.
     [STAGE_AUTODIFF] = {autodiff, false},                   // The backward pass...
     [STAGE_RECOMPUTE] = {recompute, true},                  // ...which may rebuild activations,
     [STAGE_LOSS_SCALE] = {scale_loss, true},                // and whose seed carries the scale.

@@ -405,19 +405,11 @@ static IndexId factor_position(Scalariser *s, Type type, bool transposed) {
     return put_together(indices, around, lines);
 }
 
-static bool is_contiguous(Scalariser *s, NodeId id, bool transposed) {
-    IndexId position = factor_position(s, node_of(s, id)->type, transposed);
-    while (home_of(s->fusion, id) == NONE) {
-        const Node *view = node_of(s, id);
-        id = view->operands[0];
-        position = view_position(&s->kernel->indices, view, node_of(s, id)->type, position);
-    }
-    int64_t stride;
-    return index_stride(&s->kernel->indices, position, LOOP_COLUMN, &stride) && stride == 1;
-}
-
 static Factor make_factor(Scalariser *s, NodeId id) {
-    bool transposed = !is_contiguous(s, id, false) && is_contiguous(s, id, true);
+    const Fusion *fusion = s->fusion;
+    int last = node_of(s, id)->type.rank - 1;
+    bool transposed = !runs_along(s->arena, &fusion->graph, fusion->stored, id, last) &&
+                      runs_along(s->arena, &fusion->graph, fusion->stored, id, last - 1);
     IndexId position = factor_position(s, node_of(s, id)->type, transposed);
     return (Factor){scalarise(s, id, position), transposed};
 }

@@ -155,6 +155,18 @@ static NodeId simplify_cast(Simplifier *simplifier, Node node) {
     return NONE;
 }
 
+// Whether a permute moves only axes of size 1.
+static bool keeps_order(const Node *permute) {
+    int64_t previous = NONE;
+    for (int axis = 0; axis < permute->type.rank; axis++) {
+        if (permute->type.sizes[axis] > 1 && permute->attributes[axis] < previous) {
+            return false;
+        }
+        previous = permute->type.sizes[axis] > 1 ? permute->attributes[axis] : previous;
+    }
+    return true;
+}
+
 static NodeId simplify_permute(Simplifier *simplifier, Node node) {
     Node x = operand(simplifier, &node, 0);
     int rank = node.type.rank;
@@ -169,8 +181,9 @@ static NodeId simplify_permute(Simplifier *simplifier, Node node) {
     while (unmoved < rank && node.attributes[unmoved] == unmoved) {
         unmoved++;
     }
-    if (unmoved == rank) {
-        return node.operands[0];
+    if (keeps_order(&node)) {
+        return add(simplifier,
+                   (Node){.op = OP_RESHAPE, .type = node.type, OPERANDS(node.operands[0])});
     }
     // (A B)' = B' A', so that a weight's gradient comes out laid like the weight.
     if (x.op != OP_MATMUL || unmoved != rank - 2 || !simplifier->sole_user) {

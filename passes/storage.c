@@ -2,6 +2,7 @@
 // user, because arithmetic is cheaper than memory traffic. A stored value that only its own kernel
 // uses never reaches memory, so storing too much costs little; see fuse.c.
 #include "base/integer.h"
+#include "passes/layout.h"
 #include "passes/planning.h"
 
 enum {
@@ -42,6 +43,17 @@ static void store(Fusion *fusion, NodeId id) {
     fusion->stored[id] = fusion->graph.items[id].op != OP_LOAD;
 }
 
+// Each tile of a product packs its operands again. One that would be gathered element by element is
+// better gathered once, unless the copy is the larger, as a convolution's patches are.
+static bool is_worth_copying(const Fusion *fusion, NodeId operand, NodeId base) {
+    const Graph *graph = &fusion->graph;
+    Arena *arena = fusion->program->arena;
+    Type type = graph->items[operand].type;
+    return type_elements(type) <= type_elements(graph->items[base].type) &&
+           !runs_along(arena, graph, fusion->stored, operand, type.rank - 1) &&
+           !runs_along(arena, graph, fusion->stored, operand, type.rank - 2);
+}
+
 // A product reads each element of its operands many times, so they are kept, in their 16 bits.
 static void store_factor(Fusion *fusion, NodeId operand) {
     NodeId base = operand;
@@ -49,6 +61,7 @@ static void store_factor(Fusion *fusion, NodeId operand) {
         while (op_is_view(fusion->graph.items[base].op) && !fusion->stored[base]) {
             base = fusion->graph.items[base].operands[0];
         }
+        base = is_worth_copying(fusion, operand, base) ? operand : base;
     } else if (!find_strides(fusion, operand, &(Matrix){0}, &base)) {
         base = operand;
     }

@@ -182,6 +182,11 @@ static const Case blocks[] = {
     {"conv", "conv(p@x([2, 4, 9]), p@k([6, 2, 3]), stride=2, dilation=2, groups=2)"},
     {"conv1d", "conv1d(p@x([1, 2, 10]), 3, 1, bias=false)"},
     {"conv2d", "conv2d(p@x([2, 2, 5, 6]), 3, [3, 2], padding=1)"},
+    {"depthwise", "conv2d(p@x([2, 3, 5, 4]), 3, 3, stride=2, padding=1, groups=3)"},
+    {"channels_last",
+     "x = silu(conv2d@a(p@x([2, 2, 5, 6]), 3, 2))\n"
+     "x = concat([x[:, 1:, ::2], avg_pool2d(x, 3, 1, 1)[:, :, 1:3] * p@y([2, 3, 2, 5])], 1)\n"
+     "conv2d@b(x - mean(x, [0, 3], keep=true), 2, 1) + sum(x, 1)[:, none]"},
     {"pools", "x = p@x([1, 3, 7, 6])\n"
               "max_pool2d(x, 3, stride=2, padding=1) * avg_pool2d(x, 3, stride=2, padding=1)"},
     {"attention", "k = p@k([1, 2, 5, 6])\n"

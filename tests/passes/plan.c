@@ -104,6 +104,23 @@ Test(plan, products_add_weight_gradients_to_their_accumulators) {
     arena_release(&arena);
 }
 
+Test(plan, convolutions_stay_channels_last) {
+    const char *model =
+        "const batch = 2\ninput x : f32[batch, 16, 6, 6]\nforward {\n"
+        "  h = max_pool2d(silu(batch_norm(conv2d@a(x, 16, 3, padding=1))), 2)\n"
+        "  loss = conv2d@c(h + conv2d@b(h, 16, 3, padding=1, groups=16), 16, 3)\n}\n"
+        "optimizer (p, g, lr) {\n  return sgd(p, g, lr)\n}\ntrain {\n  lr = 1\n}\n";
+    Arena arena = {0};
+    const Plan *plan = plan_create(lowered(&arena, model, NULL), for_cpu);
+    // Channels first, the norm would reduce rows of 36 pixels, and the pool rows of 4.
+    CHECK_INTEGER(count_calls(plan, LIST_FIRST, KERNEL_ROW, 36), 0);
+    CHECK_INTEGER(count_calls(plan, LIST_FIRST, KERNEL_ROW, 4), 0);
+    CHECK(count_calls(plan, LIST_FIRST, KERNEL_MAP, 16) > 0);
+    // The depthwise one is no product.
+    CHECK_INTEGER(count_calls(plan, LIST_FIRST, KERNEL_PRODUCT, 1), 0);
+    arena_release(&arena);
+}
+
 static int64_t activation_bytes(const Plan *plan) {
     int64_t end = 0;
     for (VariableId id = 0; id < plan->program->variables.count; id++) {

@@ -1,0 +1,252 @@
+// Keeps values in the layout that a product gave them. A permute that takes a product's contiguous
+// axis away, as a convolution's result does to put channels first, is moved down past the ops that
+// follow, until it meets its inverse at the next product or an op that cannot take it. So a network
+// of convolutions runs channels-last throughout, and, since this comes before autodiff, so does its
+// backward pass. Models, files and the API still see the shapes that they asked for.
+#include "passes/layout.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+#include <string.h>
+
+typedef struct {
+    Rewrite rewrite;
+    Builder *builder;
+    Table sinking;   // The permutes, by new id, that are on their way down.
+    NodeId *customs; // By the old id of an `incoming`: its `custom`.
+    bool *products;  // By old id: whether the node is a product's result, cast or viewed.
+} Sinker;
+
+// Axis i of a value is axis `of[i]` of the tensor that holds it.
+typedef struct {
+    int64_t of[MAX_RANK];
+} Axes;
+
+static bool is_sinking(const Sinker *sinker, NodeId id) {
+    return table_get(&sinker->sinking, &id, sizeof id) != NONE;
+}
+
+static Axes axes_of(const Sinker *sinker, NodeId permute) {
+    Axes axes;
+    memcpy(axes.of, node_at(sinker->builder, permute)->attributes, sizeof axes.of);
+    return axes;
+}
+
+// Axes of size 1 lie nowhere in particular, and do not count.
+static bool moves_last_axis(Type type, Axes axes) {
+    int last = NONE;
+    int innermost = NONE;
+    for (int axis = 0; axis < type.rank; axis++) {
+        if (type.sizes[axis] > 1) {
+            last = axis;
+            innermost = innermost == NONE || axes.of[axis] > axes.of[innermost] ? axis : innermost;
+        }
+    }
+    return last != innermost;
+}
+
+static NodeId present(Sinker *sinker, NodeId held, Axes axes) {
+    NodeId id = build_permute(sinker->builder, held, axes.of);
+    if (moves_last_axis(type_of(sinker->builder, id), axes)) {
+        table_set(sinker->builder->program->arena, &sinker->sinking, &id, sizeof id, id);
+    }
+    return id;
+}
+
+static Type held_type(Type type, Axes axes) {
+    Type held = type;
+    for (int axis = 0; axis < type.rank; axis++) {
+        held.sizes[axes.of[axis]] = type.sizes[axis];
+    }
+    return held;
+}
+
+// The tensor that would hold x in this layout. A broadcast is made afresh, so that its gradient is
+// summed in this layout too.
+static NodeId hold(Builder *builder, NodeId x, Axes axes) {
+    Node node = *node_at(builder, x);
+    if (node.op == OP_EXPAND) {
+        return build_expand(builder, hold(builder, node.operands[0], axes),
+                            held_type(node.type, axes));
+    }
+    int64_t inverse[MAX_RANK] = {0};
+    for (int axis = 0; axis < node.type.rank; axis++) {
+        inverse[axes.of[axis]] = node.op == OP_PERMUTE ? node.attributes[axis] : axis;
+    }
+    return build_permute(builder, node.op == OP_PERMUTE ? node.operands[0] : x, inverse);
+}
+
+// For an op whose operands and result have one rank, or rank 0.
+static NodeId sink_past(Sinker *sinker, Node node, Axes axes) {
+    NodeId *operands = NEW(sinker->builder->program->arena, NodeId, node.operand_count);
+    for (int i = 0; i < node.operand_count; i++) {
+        operands[i] = hold(sinker->builder, node.operands[i], axes);
+    }
+    if (node.op == OP_SLICE || node.op == OP_PAD || node.op == OP_CONCAT) {
+        node.attributes[ATTRIBUTE_AXIS] = axes.of[node.attributes[ATTRIBUTE_AXIS]];
+    }
+    node.operands = operands;
+    node.type = held_type(node.type, axes);
+    return present(sinker, build_node(sinker->builder, node), axes);
+}
+
+// The new axis goes just outside the contiguous one, so that a window's reduction is vectorised.
+static NodeId sink_past_unfold(Sinker *sinker, Node node, Axes axes) {
+    int last = node.type.rank - 1;
+    NodeId held = hold(sinker->builder, node.operands[0], axes);
+    axes.of[last] = last;
+    node.attributes[ATTRIBUTE_AXIS] = axes.of[node.attributes[ATTRIBUTE_AXIS]];
+    node.operands = &held;
+    node.type = held_type(node.type, axes);
+    NodeId windows = build_transpose(sinker->builder, build_node(sinker->builder, node));
+    for (int axis = 0; axis <= last; axis++) {
+        axes.of[axis] += (axes.of[axis] == last - 1) - (axes.of[axis] == last);
+    }
+    return present(sinker, windows, axes);
+}
+
+// Returns NONE unless the reshape only adds and drops axes of size 1.
+static NodeId sink_past_reshape(Sinker *sinker, const Node *node, Axes axes) {
+    Type from = type_of(sinker->builder, node->operands[0]);
+    int64_t order[MAX_RANK]; // Of the result's axes in memory: those of size 1 first.
+    for (int axis = 0, source = 0; axis < node->type.rank; axis++) {
+        order[axis] = axis - MAX_RANK;
+        if (node->type.sizes[axis] > 1) {
+            while (from.sizes[source] == 1) {
+                source++;
+            }
+            if (from.sizes[source] != node->type.sizes[axis]) {
+                return NONE;
+            }
+            order[axis] = axes.of[source++];
+        }
+    }
+    Axes result = {0};
+    for (int axis = 0; axis < node->type.rank; axis++) {
+        for (int other = 0; other < node->type.rank; other++) {
+            result.of[axis] += order[other] < order[axis];
+        }
+    }
+    NodeId held = hold(sinker->builder, node->operands[0], axes);
+    return present(sinker, build_reshape(sinker->builder, held, held_type(node->type, result)),
+                   result);
+}
+
+// A hand-written gradient arrives, and leaves, in the layouts of the value and of the arguments.
+static NodeId sink_past_custom(Sinker *sinker, Node node) {
+    NodeId *operands = arena_copy(sinker->builder->program->arena, node.operands,
+                                  (size_t)node.operand_count * sizeof(NodeId));
+    for (int i = 0; i < node.operand_count; i += 2) {
+        if (is_sinking(sinker, node.operands[i])) {
+            operands[i] =
+                hold(sinker->builder, node.operands[i], axes_of(sinker, node.operands[i]));
+            operands[i + 1] =
+                hold(sinker->builder, node.operands[i + 1], axes_of(sinker, node.operands[i]));
+        }
+    }
+    NodeId value = node.operands[0];
+    node.operands = operands;
+    node.type = type_of(sinker->builder, operands[0]);
+    NodeId custom = build_node(sinker->builder, node);
+    return is_sinking(sinker, value) ? present(sinker, custom, axes_of(sinker, value)) : custom;
+}
+
+static NodeId sink_incoming(Sinker *sinker, Node node) {
+    const Rewrite *r = &sinker->rewrite;
+    NodeId custom = sinker->customs[r->at];
+    NodeId value = custom == NONE ? NONE : r->moved[r->old.items[custom].operands[0]];
+    return value != NONE && is_sinking(sinker, value)
+               ? sink_past(sinker, node, axes_of(sinker, value))
+               : NONE;
+}
+
+static NodeId sink_permute(Sinker *sinker, const Node *node) {
+    NodeId x = node->operands[0];
+    Axes axes;
+    memcpy(axes.of, node->attributes, sizeof axes.of);
+    if (!is_sinking(sinker, x)) {
+        return sinker->products[sinker->rewrite.at] ? present(sinker, x, axes) : NONE;
+    }
+    for (int axis = 0; axis < node->type.rank; axis++) {
+        axes.of[axis] = axes_of(sinker, x).of[axes.of[axis]];
+    }
+    return present(sinker, node_at(sinker->builder, x)->operands[0], axes);
+}
+
+static bool has_contiguous_batches(const Builder *builder, NodeId x) {
+    x = node_at(builder, x)->op == OP_CAST ? node_at(builder, x)->operands[0] : x;
+    return runs_along(builder->program->arena, builder->graph, NULL, x, 0);
+}
+
+// A product with one column for each of its contiguous batches, which is a depthwise convolution,
+// reuses nothing and is better as a sum of products. The casts keep its rounding.
+static NodeId spell_out_product(Sinker *sinker, const Node *node) {
+    Builder *builder = sinker->builder;
+    if (node->type.rank != 3 || node->type.sizes[2] != 1 ||
+        !has_contiguous_batches(builder, node->operands[0])) {
+        return NONE;
+    }
+    Axes batches_last = {{2, 0, 1}};
+    NodeId left = build_cast(builder, hold(builder, node->operands[0], batches_last), DTYPE_F32);
+    NodeId right =
+        build_cast(builder, hold(builder, node->operands[1], (Axes){{2, 1, 0}}), DTYPE_F32);
+    NodeId terms = build_binary(builder, OP_MULTIPLY, left,
+                                build_expand(builder, right, type_of(builder, left)));
+    NodeId sums = build_reduce(builder, OP_SUM, terms, held_type(node->type, batches_last));
+    return present(sinker, build_cast(builder, sums, node->type.dtype), batches_last);
+}
+
+// Returns NONE to leave the node as it is.
+static NodeId sink(Sinker *sinker, Node node) {
+    if (node.op == OP_MATMUL || node.op == OP_PERMUTE) {
+        return node.op == OP_MATMUL ? spell_out_product(sinker, &node)
+                                    : sink_permute(sinker, &node);
+    }
+    if (node.op == OP_INCOMING || node.op == OP_CUSTOM) {
+        return node.op == OP_CUSTOM ? sink_past_custom(sinker, node) : sink_incoming(sinker, node);
+    }
+    int first = 0;
+    while (first < node.operand_count && !is_sinking(sinker, node.operands[first])) {
+        first++;
+    }
+    if (first == node.operand_count) {
+        return NONE;
+    }
+    Axes axes = axes_of(sinker, node.operands[first]);
+    if (node.op == OP_RESHAPE || node.op == OP_UNFOLD) {
+        return node.op == OP_UNFOLD ? sink_past_unfold(sinker, node, axes)
+                                    : sink_past_reshape(sinker, &node, axes);
+    }
+    OpForm form = op_info(node.op)->form;
+    bool keeps_axes = op_is_elementwise(node.op) || form == FORM_LAYOUT || form == FORM_REDUCTION;
+    return keeps_axes ? sink_past(sinker, node, axes) : NONE;
+}
+
+static void sink_permutes(Program *program, Graph *graph) {
+    Sinker sinker = {.customs = new_id_map(program->arena, graph->count),
+                     .products = NEW(program->arena, bool, graph->count)};
+    for (NodeId id = 0; id < graph->count; id++) {
+        const Node *node = &graph->items[id];
+        bool passes_on = op_is_view(node->op) || node->op == OP_CAST;
+        sinker.products[id] =
+            passes_on ? sinker.products[node->operands[0]] : node->op == OP_MATMUL;
+        if (node->op == OP_CUSTOM) {
+            sinker.customs[node->operands[1]] = id;
+        }
+    }
+    sinker.rewrite = rewrite_begin(program, graph);
+    sinker.builder = &sinker.rewrite.builder;
+    while (rewrite_next(&sinker.rewrite)) {
+        NodeId replacement = sink(&sinker, sinker.rewrite.node);
+        if (replacement != NONE) {
+            rewrite_replace(&sinker.rewrite, replacement);
+        }
+    }
+}
+
+bool keep_layout(Program *program, Error *error) {
+    (void)error;
+    sink_permutes(program, &program->regions[REGION_MICRO]);
+    sink_permutes(program, &program->regions[REGION_EVAL]);
+    return true;
+}

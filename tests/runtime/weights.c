@@ -44,7 +44,7 @@ static ampc_status load(ampc_trainer *trainer, Request request, const char **war
         request.fresh != NULL,
         &request.rename,
         request.rename != NULL,
-        "not set",
+        .warning = "not set",
     };
     for (; weights.path_count < 2 && request.headers[weights.path_count]; weights.path_count++) {
         write_raw(paths[weights.path_count], request.headers[weights.path_count], stored,

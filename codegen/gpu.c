@@ -5,12 +5,12 @@
 // an update do not grow with the number of tensors. Waves of the same form share their entry.
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/gpu_gemm.h"
 #include "codegen/gpu_kernel.h"
 #include "codegen/instructions.h"
 #include "codegen/target.h"
 
 enum {
-    GLOBAL_SPACE = 1,
     MOST_PARAMETERS = 4096 / sizeof(int64_t),
     TABLE_ALIGNMENT = 256,
 };
@@ -255,7 +255,7 @@ static StepMatrix place_matrix(const Plan *plan, const Matrix *matrix) {
     };
 }
 
-static void add_gemm(Target *target, const Gemm *gemm) {
+static void add_gemm(Target *target, Unit *unit, const Gemm *gemm) {
     target_add_launch(target, (StepLaunch){.kind = LAUNCH_GEMM,
                                            .index = (uint32_t)target->gemms.count,
                                            .first_argument = (uint32_t)target->arguments.count});
@@ -270,6 +270,7 @@ static void add_gemm(Target *target, const Gemm *gemm) {
         .result = place_matrix(target->plan, &gemm->result),
     };
     PUSH(target->arena, target->gemms, placed);
+    gpu_provide_gemm(target, unit, &placed);
 }
 
 bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error) {
@@ -286,7 +287,7 @@ bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error) {
                 return false;
             }
             for (int32_t j = 0; j < wave->gemms.count; j++) {
-                add_gemm(target, &wave->gemms.items[j]);
+                add_gemm(target, unit, &wave->gemms.items[j]);
             }
         }
         target_end_list(target, (ListKind)list);

@@ -6,6 +6,7 @@
 enum {
     BLOCK_THREADS = 256,
     WARP_THREADS = 32,
+    GLOBAL_SPACE = 1,
 };
 
 // How a kernel's points are dealt out to threads.

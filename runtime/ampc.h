@@ -5,9 +5,10 @@
  *
  * Errors: a call that fails returns a status other than AMPC_OK, and ampc_last_error() says why.
  * Threads: trainers are independent, and one thread at a time may use each.
- * Memory: every call copies what it needs before it returns. Strings and arrays that the library
- * hands out belong to the trainer. After ampc_open, training and evaluation allocate nothing.
- * Structs: each begins with its size and only ever grows. Start from its _INIT value.
+ * Memory: every call copies the host memory that it needs before it returns. Strings and arrays
+ * that the library hands out belong to the trainer. After ampc_open, training and evaluation
+ * allocate nothing. Structs: each begins with its size and only ever grows. Start from its _INIT
+ * value.
  *
  * The library never prints, exits or installs a signal handler, and it leaves the floating-point
  * mode and the current CUDA device as it found them. A step.bin holds machine code: open only files
@@ -51,16 +52,23 @@ AMPC_API const char *ampc_last_error(void);
 
 typedef struct ampc_trainer ampc_trainer;
 
+/* The bits of ampc_options.avoid. Both make a GPU slower, and help to find the cause of a fault. */
+enum {
+    AMPC_AVOID_GRAPHS = 1, /* Launches the same kernels one by one. */
+    AMPC_AVOID_CUBLAS = 2  /* Leaves every product to the step's own kernels. */
+};
+
 typedef struct ampc_options {
     size_t size;
     const char *device;  /* "auto", "cpu", "cuda" or "cuda:N" */
     uint64_t seed;       /* For first values and all other random numbers. */
     int64_t total_steps; /* The model's `total_steps`. A model that uses it cannot train with 0. */
     int64_t threads;     /* On the CPU; 0 for as many as the process may use. */
+    uint64_t avoid;
 } ampc_options;
 
 /* clang-format off */
-#define AMPC_OPTIONS_INIT {sizeof(ampc_options), "auto", 0, 0, 0}
+#define AMPC_OPTIONS_INIT {sizeof(ampc_options), "auto", 0, 0, 0, 0}
 /* clang-format on */
 
 /* `options` may be NULL. On failure *trainer is NULL. */
@@ -296,6 +304,20 @@ AMPC_API ampc_status ampc_set_note(ampc_trainer *trainer, const char *name, cons
 /* Gives NULL where there is no such note. The text is valid until it is set or resumed over. */
 AMPC_API ampc_status ampc_get_note(const ampc_trainer *trainer, const char *name,
                                    const char **text);
+
+/* Device memory
+ *
+ * These do what their namesakes do, but `data` is memory on the trainer's GPU, and the host neither
+ * copies nor waits. `stream` is a cudaStream_t. The copy comes after the work that is in that
+ * stream and before what is put there later, which may thus use or overwrite `data`. */
+AMPC_API ampc_status ampc_set_input_device(ampc_trainer *trainer, const char *name,
+                                           const void *data, size_t bytes, void *stream);
+AMPC_API ampc_status ampc_read_output_device(ampc_trainer *trainer, const char *name, void *data,
+                                             size_t bytes, void *stream);
+AMPC_API ampc_status ampc_read_tensor_device(ampc_trainer *trainer, const char *name, void *data,
+                                             size_t bytes, void *stream);
+AMPC_API ampc_status ampc_write_tensor_device(ampc_trainer *trainer, const char *name,
+                                              const void *data, size_t bytes, void *stream);
 
 #ifdef __cplusplus
 }

@@ -66,6 +66,10 @@ static bool leave(ampc_trainer *trainer, bool succeeded) {
 #define CALL(function, ...) \
     (GIVEN(trainer) && enter(trainer) && leave(trainer, function(__VA_ARGS__, &last)))
 
+// For functions with parameters of these names. Memory that is only read is never written through.
+#define ON_HOST (&(CallerMemory){(void *)data, bytes, false, NULL})
+#define ON_DEVICE (&(CallerMemory){(void *)data, bytes, true, stream})
+
 const char *ampc_version(void) {
     return AMPC_RELEASE;
 }
@@ -162,8 +166,7 @@ ampc_status ampc_get_tensor(const ampc_trainer *trainer, size_t index, ampc_tens
 
 ampc_status ampc_set_input(ampc_trainer *trainer, const char *name, const void *data,
                            size_t bytes) {
-    return status_of(GIVEN(name) && GIVEN(data) &&
-                     CALL(trainer_set_input, trainer, name, data, bytes));
+    return status_of(GIVEN(name) && GIVEN(data) && CALL(trainer_set_input, trainer, name, ON_HOST));
 }
 
 ampc_status ampc_train(ampc_trainer *trainer, size_t rows) {
@@ -230,18 +233,42 @@ ampc_status ampc_finish_eval(ampc_trainer *trainer, ampc_evaluation *evaluation)
 
 ampc_status ampc_read_output(ampc_trainer *trainer, const char *name, void *data, size_t bytes) {
     return status_of(GIVEN(name) && GIVEN(data) &&
-                     CALL(trainer_read_output, trainer, name, data, bytes));
+                     CALL(trainer_read_output, trainer, name, ON_HOST));
 }
 
 ampc_status ampc_read_tensor(ampc_trainer *trainer, const char *name, void *data, size_t bytes) {
     return status_of(GIVEN(name) && GIVEN(data) &&
-                     CALL(trainer_read_tensor, trainer, name, data, bytes));
+                     CALL(trainer_read_tensor, trainer, name, ON_HOST));
 }
 
 ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const void *data,
                               size_t bytes) {
     return status_of(GIVEN(name) && GIVEN(data) &&
-                     CALL(trainer_write_tensor, trainer, name, data, bytes));
+                     CALL(trainer_write_tensor, trainer, name, ON_HOST));
+}
+
+ampc_status ampc_set_input_device(ampc_trainer *trainer, const char *name, const void *data,
+                                  size_t bytes, void *stream) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_set_input, trainer, name, ON_DEVICE));
+}
+
+ampc_status ampc_read_output_device(ampc_trainer *trainer, const char *name, void *data,
+                                    size_t bytes, void *stream) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_read_output, trainer, name, ON_DEVICE));
+}
+
+ampc_status ampc_read_tensor_device(ampc_trainer *trainer, const char *name, void *data,
+                                    size_t bytes, void *stream) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_read_tensor, trainer, name, ON_DEVICE));
+}
+
+ampc_status ampc_write_tensor_device(ampc_trainer *trainer, const char *name, const void *data,
+                                     size_t bytes, void *stream) {
+    return status_of(GIVEN(name) && GIVEN(data) &&
+                     CALL(trainer_write_tensor, trainer, name, ON_DEVICE));
 }
 
 ampc_status ampc_save(ampc_trainer *trainer, const char *path) {

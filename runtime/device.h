@@ -20,6 +20,13 @@ typedef struct {
     int64_t offset, bytes;
 } Span;
 
+typedef struct {
+    void *data;
+    size_t bytes;
+    bool on_device;
+    void *stream; // Then, the caller's CUDA stream that uses it.
+} CallerMemory;
+
 typedef struct Device Device;
 
 typedef struct {
@@ -34,11 +41,18 @@ typedef struct {
     bool (*read)(Device *device, Span span, void *data, Failure *failure);
 
     // Gives host memory, laid out as the batch span, for the next micro-batch. It stays the same
-    // until `send_batch`.
+    // until `send_batch` has sent the last part.
     bool (*stage_batch)(Device *device, char **staging, Failure *failure);
-    bool (*send_batch)(Device *device, Failure *failure);
+    bool (*send_batch)(Device *device, Span part, bool is_last, Failure *failure);
     // LIST_FIRST and LIST_NEXT can have LIST_CLOSE follow them.
     bool (*run)(Device *device, ListKind list, bool then_close, Failure *failure);
+
+    // These three are NULL where the device has no memory but the host's.
+    bool (*check_memory)(Device *device, const CallerMemory *memory, Failure *failure);
+    // Copies to or from device memory, as if the caller's stream did it.
+    bool (*exchange)(Device *device, int64_t offset, const CallerMemory *memory, bool inward,
+                     Failure *failure);
+    bool (*copy)(Device *device, Span from, int64_t to, Failure *failure);
 
     // Copies the report span into a slot.
     bool (*keep_report)(Device *device, int slot, Failure *failure);
@@ -62,8 +76,9 @@ struct Device {
 typedef struct {
     const StepFile *file; // Outlives the device.
     Span batch, report;
-    int threads; // CPU: 0 for as many as the process may use.
-    int gpu;     // CUDA: its number, or CURRENT_GPU.
+    int threads;    // CPU: 0 for as many as the process may use.
+    int gpu;        // CUDA: its number, or CURRENT_GPU.
+    uint64_t avoid; // CUDA: as in ampc_options.
 } DeviceRequest;
 
 // These leave the block's contents undefined.

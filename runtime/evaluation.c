@@ -87,7 +87,7 @@ bool trainer_finish_eval(ampc_trainer *trainer, ampc_evaluation *means, Failure 
     return true;
 }
 
-bool trainer_read_output(ampc_trainer *trainer, const char *name, void *data, size_t bytes,
+bool trainer_read_output(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                          Failure *failure) {
     Evaluation *evaluation = &trainer->evaluation;
     const Tensor *output = layout_find(&trainer->layout, name, 1 << AMPC_OUTPUT, "output", failure);
@@ -95,20 +95,24 @@ bool trainer_read_output(ampc_trainer *trainer, const char *name, void *data, si
         return false;
     }
     Span span = variable_span(output->variable);
-    if (bytes > (size_t)span.bytes) {
-        return tensor_takes_bytes(output, bytes, failure);
+    if (memory->bytes > (size_t)span.bytes) {
+        return tensor_takes_bytes(output, memory->bytes, failure);
+    }
+    if (!trainer_check_memory(trainer, memory, failure)) {
+        return false;
     }
     if (evaluation->outputs == OUTPUTS_NONE) {
         return REFUSE(failure, "there are no outputs: call ampc_eval with AMPC_EVAL_OUTPUTS first");
     }
+    // To learn of a bad index the host must wait, which device memory is there to avoid.
     bool is_bad;
-    if (evaluation->outputs == OUTPUTS_QUEUED && !fetch_results(trainer, &is_bad, failure)) {
+    if (evaluation->outputs == OUTPUTS_QUEUED && !memory->on_device &&
+        !fetch_results(trainer, &is_bad, failure)) {
         return false;
     }
     if (evaluation->outputs == OUTPUTS_BAD) {
         *failure = evaluation->fault;
         return false;
     }
-    span.bytes = (int64_t)bytes;
-    return DEVICE_CALL(trainer, read, span, data, failure);
+    return trainer_copy_out(trainer, span.offset, memory, failure);
 }

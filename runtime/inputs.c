@@ -1,5 +1,8 @@
-// Gathers a micro-batch in the device's staging memory, and sends it in one piece.
+// Gathers a micro-batch in the device's staging memory, and sends it in one piece. Rows that come
+// from device memory go straight to the block, and the rest is then sent around them.
 #include "runtime/trainer.h"
+
+#include "base/integer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -16,8 +19,35 @@ static char *staged(const ampc_trainer *trainer, char *staging, const StepVariab
     return staging + (variable->offset - trainer->layout.roles[ROLE_BATCH].offset);
 }
 
-static bool set_rows(ampc_trainer *trainer, const Tensor *input, const void *data, size_t bytes,
+static bool stage_rows(ampc_trainer *trainer, const Tensor *input, const CallerMemory *memory,
+                       Failure *failure) {
+    char *staging;
+    if (!DEVICE_CALL(trainer, stage_batch, &staging, failure)) {
+        return false;
+    }
+    memcpy(staged(trainer, staging, input->variable), memory->data, memory->bytes);
+    return true;
+}
+
+// Fills the missing rows as fill_missing_rows does, doubling their number with each copy.
+static bool place_rows(ampc_trainer *trainer, const Tensor *input, const CallerMemory *memory,
+                       Failure *failure) {
+    Span whole = variable_span(input->variable);
+    int64_t start = whole.offset + (int64_t)memory->bytes;
+    int64_t missing = whole.bytes - (int64_t)memory->bytes;
+    Span from = {whole.offset, (int64_t)row_bytes(trainer, input)};
+    bool placed = trainer_copy_in(trainer, whole.offset, memory, failure);
+    for (int64_t filled = 0; placed && filled < missing;) {
+        placed = DEVICE_CALL(trainer, copy, from, start + filled, failure);
+        filled += from.bytes;
+        from = (Span){start, min_of(filled, missing - filled)};
+    }
+    return placed;
+}
+
+static bool set_rows(ampc_trainer *trainer, const Tensor *input, const CallerMemory *memory,
                      Failure *failure) {
+    size_t bytes = memory->bytes;
     size_t row = row_bytes(trainer, input);
     int64_t batch = trainer->file.program->batch;
     if (bytes == 0 || bytes % row != 0 || bytes / row > (size_t)batch) {
@@ -26,26 +56,27 @@ static bool set_rows(ampc_trainer *trainer, const Tensor *input, const void *dat
                       " rows of %zu bytes each, not %zu bytes",
                       input->name, type_name(input->variable->type).text, batch, row, bytes);
     }
-    char *staging;
-    if (!DEVICE_CALL(trainer, stage_batch, &staging, failure)) {
+    if (!trainer_check_memory(trainer, memory, failure) ||
+        !(memory->on_device ? place_rows : stage_rows)(trainer, input, memory, failure)) {
         return false;
     }
-    memcpy(staged(trainer, staging, input->variable), data, bytes);
+    trainer->set_on_device[input - trainer->layout.tensors] = memory->on_device;
     trainer->rows_set[input - trainer->layout.tensors] = (int64_t)(bytes / row);
     return true;
 }
 
-bool trainer_set_input(ampc_trainer *trainer, const char *name, const void *data, size_t bytes,
+bool trainer_set_input(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                        Failure *failure) {
     const Tensor *input = layout_find(&trainer->layout, name, 1 << AMPC_INPUT, "input", failure);
     if (!input) {
         return false;
     }
     if (has_rows(input)) {
-        return set_rows(trainer, input, data, bytes, failure);
+        return set_rows(trainer, input, memory, failure);
     }
-    if (!tensor_takes_bytes(input, bytes, failure) ||
-        !DEVICE_CALL(trainer, write, variable_span(input->variable), data, failure)) {
+    if (!tensor_takes_bytes(input, memory->bytes, failure) ||
+        !trainer_check_memory(trainer, memory, failure) ||
+        !trainer_copy_in(trainer, input->variable->offset, memory, failure)) {
         return false;
     }
     trainer->rows_set[input - trainer->layout.tensors] = 1;
@@ -97,15 +128,26 @@ bool trainer_send_batch(ampc_trainer *trainer, size_t rows, uint32_t lists, Fail
         !DEVICE_CALL(trainer, stage_batch, &staging, failure)) {
         return false;
     }
-    for (size_t i = 0; i < trainer->layout.input_count; i++) {
-        const Tensor *input = &trainer->layout.tensors[i];
-        if (has_rows(input)) {
+    const Layout *layout = &trainer->layout;
+    bool in_parts = memchr(trainer->set_on_device, true, layout->input_count);
+    for (size_t i = 0; i < layout->input_count; i++) {
+        const Tensor *input = &layout->tensors[i];
+        if (!has_rows(input)) {
+            continue;
+        }
+        if (trainer->rows_set[i] && !trainer->set_on_device[i]) {
             fill_missing_rows(staged(trainer, staging, input->variable), row_bytes(trainer, input),
                               rows, (size_t)trainer->file.program->batch);
-            trainer->rows_set[i] = 0;
+            if (in_parts &&
+                !DEVICE_CALL(trainer, send_batch, variable_span(input->variable), false, failure)) {
+                return false;
+            }
         }
+        trainer->rows_set[i] = 0;
+        trainer->set_on_device[i] = false;
     }
     int32_t count = (int32_t)rows;
-    memcpy(staged(trainer, staging, trainer->layout.rows), &count, sizeof count);
-    return DEVICE_CALL(trainer, send_batch, failure);
+    memcpy(staged(trainer, staging, layout->rows), &count, sizeof count);
+    Span rest = in_parts ? variable_span(layout->rows) : layout->roles[ROLE_BATCH];
+    return DEVICE_CALL(trainer, send_batch, rest, true, failure);
 }

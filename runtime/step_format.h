@@ -8,6 +8,8 @@
 #include "base/protocol.h"
 #include "base/type.h"
 
+#include <stdio.h>
+
 #define STEP_MAGIC "ampcstep"
 
 enum {
@@ -170,3 +172,42 @@ typedef struct {
     int64_t accumulates; // Whether it adds to the result.
     StepMatrix left, right, result;
 } StepGemm;
+
+// A GEMM that cuBLASLt cannot do is left to the target's kernel of this name.
+typedef struct {
+    char text[32];
+} GemmKernelName;
+
+static inline GemmKernelName gemm_kernel_name(const StepGemm *gemm) {
+    GemmKernelName name;
+    snprintf(name.text, sizeof name.text, "gemm_%s_%s_%s", dtype_name((DType)gemm->left.dtype),
+             dtype_name((DType)gemm->right.dtype), dtype_name((DType)gemm->result.dtype));
+    return name;
+}
+
+// It is launched with at least a thread for each element of the result, as far as these allow.
+enum {
+    GEMM_THREADS = 256,
+    GEMM_MOST_BLOCKS = 1 << 16,
+};
+
+// Its parameters, of 64 bits each. Strides are in elements.
+enum {
+    MATRIX_ADDRESS,
+    MATRIX_BATCH_STRIDE,
+    MATRIX_ROW_STRIDE,
+    MATRIX_COLUMN_STRIDE,
+    MATRIX_PARAMETERS
+};
+
+enum {
+    GEMM_BATCH = 0,
+    GEMM_M = 1,
+    GEMM_N = 2,
+    GEMM_K = 3,
+    GEMM_ACCUMULATES = 4,
+    GEMM_LEFT = 5,
+    GEMM_RIGHT = GEMM_LEFT + MATRIX_PARAMETERS,
+    GEMM_RESULT = GEMM_RIGHT + MATRIX_PARAMETERS,
+    GEMM_PARAMETERS = GEMM_RESULT + MATRIX_PARAMETERS
+};

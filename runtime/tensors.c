@@ -35,23 +35,24 @@ void trainer_describe_tensor(const ampc_trainer *trainer, size_t index, ampc_ten
     memcpy(tensor->shape, variable->type.sizes, (size_t)tensor->rank * sizeof *tensor->shape);
 }
 
-static bool find_kept(const ampc_trainer *trainer, const char *name, size_t bytes, Span *span,
-                      Failure *failure) {
+static bool find_kept(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
+                      int64_t *offset, Failure *failure) {
     unsigned kinds = 1 << AMPC_PARAM | 1 << AMPC_STATE | 1 << AMPC_OPTIMIZER_STATE | 1 << AMPC_EMA;
     const Tensor *tensor =
         layout_find(&trainer->layout, name, kinds, "parameter or state", failure);
     if (!tensor) {
         return false;
     }
-    *span = variable_span(tensor->variable);
-    return tensor_takes_bytes(tensor, bytes, failure);
+    *offset = tensor->variable->offset;
+    return tensor_takes_bytes(tensor, memory->bytes, failure) &&
+           trainer_check_memory(trainer, memory, failure);
 }
 
-bool trainer_read_tensor(ampc_trainer *trainer, const char *name, void *data, size_t bytes,
+bool trainer_read_tensor(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                          Failure *failure) {
-    Span span;
-    return find_kept(trainer, name, bytes, &span, failure) &&
-           DEVICE_CALL(trainer, read, span, data, failure);
+    int64_t offset;
+    return find_kept(trainer, name, memory, &offset, failure) &&
+           trainer_copy_out(trainer, offset, memory, failure);
 }
 
 // The window's gradients would belong to two sets of weights.
@@ -63,12 +64,12 @@ bool trainer_allows_writes(const ampc_trainer *trainer, Failure *failure) {
                   trainer->windows.micro_batches, trainer->file.program->accumulate);
 }
 
-bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const void *data, size_t bytes,
+bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                           Failure *failure) {
-    Span span;
-    return find_kept(trainer, name, bytes, &span, failure) &&
+    int64_t offset;
+    return find_kept(trainer, name, memory, &offset, failure) &&
            trainer_allows_writes(trainer, failure) &&
-           DEVICE_CALL(trainer, write, span, data, failure) &&
+           trainer_copy_in(trainer, offset, memory, failure) &&
            DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) &&
-           DEVICE_CALL(trainer, wait, failure);
+           (memory->on_device || DEVICE_CALL(trainer, wait, failure));
 }

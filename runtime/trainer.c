@@ -35,12 +35,13 @@ static bool allocate_buffers(ampc_trainer *trainer, Failure *failure) {
     Windows *windows = &trainer->windows;
     Evaluation *evaluation = &trainer->evaluation;
     trainer->rows_set = calloc(layout->input_count + 1, sizeof *trainer->rows_set);
+    trainer->set_on_device = calloc(layout->input_count + 1, sizeof *trainer->set_on_device);
     windows->history = calloc(KEPT_REPORTS, (size_t)layout->roles[ROLE_REPORT].bytes + 1);
     windows->metrics = calloc(layout->metric_count + 1, sizeof *windows->metrics);
     evaluation->results = calloc(1, (size_t)layout->roles[ROLE_RESULT].bytes + 1);
     evaluation->metrics = calloc(layout->metric_count + 1, sizeof *evaluation->metrics);
-    return (trainer->rows_set && windows->history && windows->metrics && evaluation->results &&
-            evaluation->metrics) ||
+    return (trainer->rows_set && trainer->set_on_device && windows->history && windows->metrics &&
+            evaluation->results && evaluation->metrics) ||
            OUT_OF_MEMORY(failure);
 }
 
@@ -91,12 +92,17 @@ static bool open_device(ampc_trainer *trainer, const ampc_options *options, Fail
         return REFUSE(failure, "threads must be from 0 to %d, not %" PRId64, MAX_THREADS,
                       options->threads);
     }
+    if (options->avoid & ~(uint64_t)(AMPC_AVOID_GRAPHS | AMPC_AVOID_CUBLAS)) {
+        return REFUSE(failure, "avoid is %" PRIu64 ", which has a bit that is no AMPC_AVOID_*",
+                      options->avoid);
+    }
     DeviceRequest request = {
         .file = &trainer->file,
         .batch = trainer->layout.roles[ROLE_BATCH],
         .report = trainer->layout.roles[ROLE_REPORT],
         .threads = (int)options->threads,
         .gpu = CURRENT_GPU,
+        .avoid = options->avoid,
     };
     const char *name = options->device ? options->device : "auto";
     Failure why_no_gpu = {AMPC_OK, {""}};
@@ -202,6 +208,7 @@ void trainer_close(ampc_trainer *trainer) {
     adapter_base_destroy(&trainer->adapter_base);
     json_decref(trainer->notes);
     free(trainer->rows_set);
+    free(trainer->set_on_device);
     free(trainer->windows.history);
     free(trainer->windows.metrics);
     free(trainer->evaluation.results);

@@ -47,7 +47,8 @@ struct ampc_trainer {
     Device *device;
     char description[1024];
     int64_t total_steps;
-    int64_t *rows_set; // For each input: its rows, 1 if it has none, or 0 while it is not set.
+    int64_t *rows_set;   // For each input: its rows, 1 if it has none, or 0 while it is not set.
+    bool *set_on_device; // For each input: whether its rows are in the block already.
     Windows windows;
     Evaluation evaluation;
     Error warning; // Of the last loading of weights.
@@ -69,9 +70,18 @@ void trainer_close(ampc_trainer *trainer);
 bool trainer_set_total_steps(ampc_trainer *trainer, int64_t total_steps, Failure *failure);
 bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failure);
 
+// caller_memory.c
+
+// Comes before either copy.
+bool trainer_check_memory(ampc_trainer *trainer, const CallerMemory *memory, Failure *failure);
+bool trainer_copy_in(ampc_trainer *trainer, int64_t offset, const CallerMemory *memory,
+                     Failure *failure);
+bool trainer_copy_out(ampc_trainer *trainer, int64_t offset, const CallerMemory *memory,
+                      Failure *failure);
+
 // inputs.c
 
-bool trainer_set_input(ampc_trainer *trainer, const char *name, const void *data, size_t bytes,
+bool trainer_set_input(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                        Failure *failure);
 // Checks the inputs that those lists read, a bit for each, and sends the micro-batch.
 bool trainer_send_batch(ampc_trainer *trainer, size_t rows, uint32_t lists, Failure *failure);
@@ -89,15 +99,15 @@ bool trainer_next_report(ampc_trainer *trainer, ampc_report *report, bool *found
 ListKind trainer_eval_list(const ampc_trainer *trainer, unsigned wanted);
 bool trainer_eval(ampc_trainer *trainer, size_t rows, unsigned wanted, Failure *failure);
 bool trainer_finish_eval(ampc_trainer *trainer, ampc_evaluation *means, Failure *failure);
-bool trainer_read_output(ampc_trainer *trainer, const char *name, void *data, size_t bytes,
+bool trainer_read_output(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                          Failure *failure);
 
 // tensors.c
 
 void trainer_describe_tensor(const ampc_trainer *trainer, size_t index, ampc_tensor *tensor);
-bool trainer_read_tensor(ampc_trainer *trainer, const char *name, void *data, size_t bytes,
+bool trainer_read_tensor(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                          Failure *failure);
-bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const void *data, size_t bytes,
+bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                           Failure *failure);
 // Refuses where a window is open.
 bool trainer_allows_writes(const ampc_trainer *trainer, Failure *failure);

@@ -70,6 +70,13 @@ static bool cpu_stage_batch(Device *device, char **staging, Failure *failure) {
     return true;
 }
 
+// The staging memory is the block itself.
+static bool cpu_send_batch(Device *device, Span part, bool is_last, Failure *failure) {
+    (void)part;
+    (void)is_last;
+    return succeed(device, failure);
+}
+
 static bool cpu_run(Device *device, ListKind list, bool then_close, Failure *failure) {
     (void)failure;
     const Cpu *cpu = (Cpu *)device;
@@ -116,7 +123,7 @@ static const DeviceFunctions cpu_functions = {
     .write = cpu_write,
     .read = cpu_read,
     .stage_batch = cpu_stage_batch,
-    .send_batch = succeed,
+    .send_batch = cpu_send_batch,
     .run = cpu_run,
     .keep_report = cpu_keep_report,
     .fetch_report = cpu_fetch_report,

@@ -2,6 +2,7 @@
 #include "runtime/device.h"
 
 #include "base/integer.h"
+#include "runtime/cuda/exchange.h"
 #include "runtime/cuda/lists.h"
 #include "runtime/cuda/ring.h"
 
@@ -21,7 +22,8 @@ typedef struct {
     int callers_gpu;
     Span batch, report;
     Ring batches, reports;
-    Ring transfers; // For all other bytes, a piece at a time.
+    Ring transfers;       // For all other bytes, a piece at a time.
+    cudaEvent_t handover; // Between the caller's streams and ours.
     Lists lists;
 } CudaDevice;
 
@@ -61,7 +63,7 @@ static bool cuda_write(Device *device, Span span, const void *data, Failure *fai
             return false;
         }
         memcpy(memory, (const char *)data + done, (size_t)piece.bytes);
-        if (!ring_copy(ring, slot, piece, cudaMemcpyHostToDevice, failure)) {
+        if (!ring_copy(ring, slot, 0, piece, cudaMemcpyHostToDevice, failure)) {
             return false;
         }
     }
@@ -75,7 +77,7 @@ static bool cuda_read(Device *device, Span span, void *data, Failure *failure) {
         int slot = ring_take_turn(ring);
         char *memory;
         // The stream orders this copy after any that still reads the slot.
-        if (!ring_copy(ring, slot, piece, cudaMemcpyDeviceToHost, failure) ||
+        if (!ring_copy(ring, slot, 0, piece, cudaMemcpyDeviceToHost, failure) ||
             !ring_acquire(ring, slot, true, &memory, failure)) {
             return false;
         }
@@ -89,10 +91,28 @@ static bool cuda_stage_batch(Device *device, char **staging, Failure *failure) {
     return ring_acquire(ring, ring->next, true, staging, failure);
 }
 
-static bool cuda_send_batch(Device *device, Failure *failure) {
+static bool cuda_send_batch(Device *device, Span part, bool is_last, Failure *failure) {
     CudaDevice *self = (CudaDevice *)device;
-    int slot = ring_take_turn(&self->batches);
-    return ring_copy(&self->batches, slot, self->batch, cudaMemcpyHostToDevice, failure);
+    int slot = is_last ? ring_take_turn(&self->batches) : self->batches.next;
+    return ring_copy(&self->batches, slot, part.offset - self->batch.offset, part,
+                     cudaMemcpyHostToDevice, failure);
+}
+
+static bool cuda_check_memory(Device *device, const CallerMemory *memory, Failure *failure) {
+    return exchange_check(&((CudaDevice *)device)->gpu, memory, failure);
+}
+
+static bool cuda_exchange(Device *device, int64_t offset, const CallerMemory *memory, bool inward,
+                          Failure *failure) {
+    const CudaDevice *self = (CudaDevice *)device;
+    return exchange_copy(&self->gpu, self->handover, offset, memory, inward, failure);
+}
+
+static bool cuda_copy(Device *device, Span from, int64_t to, Failure *failure) {
+    const Gpu *gpu = &((CudaDevice *)device)->gpu;
+    return CUDA_CALL(&gpu->cuda, failure, cudaMemcpyAsync, gpu->block + to,
+                     gpu->block + from.offset, (size_t)from.bytes, cudaMemcpyDeviceToDevice,
+                     gpu->stream);
 }
 
 static bool cuda_run(Device *device, ListKind list, bool then_close, Failure *failure) {
@@ -101,7 +121,7 @@ static bool cuda_run(Device *device, ListKind list, bool then_close, Failure *fa
 
 static bool cuda_keep_report(Device *device, int slot, Failure *failure) {
     CudaDevice *self = (CudaDevice *)device;
-    return ring_copy(&self->reports, slot, self->report, cudaMemcpyDeviceToHost, failure);
+    return ring_copy(&self->reports, slot, 0, self->report, cudaMemcpyDeviceToHost, failure);
 }
 
 static bool cuda_fetch_report(Device *device, int slot, bool wait, const void **report,
@@ -127,6 +147,9 @@ static void release_gpu(CudaDevice *self) {
     ring_destroy(&self->batches);
     ring_destroy(&self->reports);
     ring_destroy(&self->transfers);
+    if (self->handover) {
+        gpu->cuda.cudaEventDestroy(self->handover);
+    }
     if (gpu->block) {
         gpu->cuda.cudaFree(gpu->block);
     }
@@ -153,6 +176,9 @@ static const DeviceFunctions cuda_functions = {
     .read = cuda_read,
     .stage_batch = cuda_stage_batch,
     .send_batch = cuda_send_batch,
+    .check_memory = cuda_check_memory,
+    .exchange = cuda_exchange,
+    .copy = cuda_copy,
     .run = cuda_run,
     .keep_report = cuda_keep_report,
     .fetch_report = cuda_fetch_report,
@@ -171,6 +197,21 @@ static bool allocate_block(Gpu *gpu, Failure *failure) {
     return true;
 }
 
+static void describe(CudaDevice *self) {
+    const Gpu *gpu = &self->gpu;
+    const Gemms *gemms = &self->lists.gemms;
+    Device *device = &self->device;
+    char slow[96] = "";
+    if (gemms->own_count) {
+        snprintf(slow, sizeof slow, "; %zu of %zu forms of product run slowly, without cuBLASLt",
+                 gemms->own_count, gemms->plan_count);
+    }
+    snprintf(device->name, sizeof device->name, "cuda:%d", gpu->number);
+    snprintf(device->description, sizeof device->description,
+             "GPU %d, compute capability %d.%d, code for %s%s", gpu->number, gpu->capability / 10,
+             gpu->capability % 10, step_string(gpu->file, gpu->target->header->name), slow);
+}
+
 static bool set_up(CudaDevice *self, Failure *failure) {
     Gpu *gpu = &self->gpu;
     Device *device = &self->device;
@@ -178,13 +219,11 @@ static bool set_up(CudaDevice *self, Failure *failure) {
         return false;
     }
     device->target = gpu->target;
-    snprintf(device->name, sizeof device->name, "cuda:%d", gpu->number);
-    snprintf(device->description, sizeof device->description,
-             "GPU %d, compute capability %d.%d, code for %s", gpu->number, gpu->capability / 10,
-             gpu->capability % 10, step_string(gpu->file, gpu->target->header->name));
     // A blocking stream would wait for, and could not be captured beside, the legacy stream.
     bool ready = CUDA_CALL(&gpu->cuda, failure, cudaStreamCreateWithFlags, &gpu->stream,
                            cudaStreamNonBlocking) &&
+                 CUDA_CALL(&gpu->cuda, failure, cudaEventCreateWithFlags, &self->handover,
+                           cudaEventDisableTiming) &&
                  allocate_block(gpu, failure) &&
                  ring_create(&self->batches, gpu, BATCH_SLOTS, self->batch.bytes, failure) &&
                  ring_create(&self->reports, gpu, REPORT_SLOTS, self->report.bytes, failure) &&
@@ -201,7 +240,7 @@ bool cuda_device_open(const DeviceRequest *request, Device **device, Failure *fa
     }
     *self = (CudaDevice){
         .device = {.functions = &cuda_functions},
-        .gpu = {.number = request->gpu, .file = request->file},
+        .gpu = {.number = request->gpu, .avoid = request->avoid, .file = request->file},
         .batch = request->batch,
         .report = request->report,
     };
@@ -209,6 +248,7 @@ bool cuda_device_open(const DeviceRequest *request, Device **device, Failure *fa
         cuda_close(&self->device);
         return false;
     }
+    describe(self);
     self->gpu.cuda.is_stepping = true;
     *device = &self->device;
     return true;

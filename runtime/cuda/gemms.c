@@ -3,6 +3,7 @@
 #include "runtime/cuda/gemms.h"
 
 #include "base/integer.h"
+#include "runtime/cuda/own_gemm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,6 +19,8 @@ typedef struct GemmPlan {
     cublasLtMatmulDesc_t product;
     cublasLtMatrixLayout_t a, b, d;
     cublasLtMatmulAlgo_t algorithm;
+    bool has_algorithm;
+    cudaKernel_t kernel; // Where it has none.
 } GemmPlan;
 
 // The heuristic never sees the addresses, and assumes 256 bytes unless it is told less.
@@ -121,21 +124,28 @@ static bool ask_heuristic(const Gemms *gemms, GemmPlan *plan, cublasLtMatmulPref
     } else if (!cublas_check(cuda, result, "cublasLtMatmulAlgoGetHeuristic", failure)) {
         return false;
     }
-    for (int i = 0; i < count; i++) {
-        if (candidates[i].state == CUBLAS_STATUS_SUCCESS) {
-            plan->algorithm = candidates[i].algo;
-            return true;
-        }
+    for (int i = 0; i < count && !plan->has_algorithm; i++) {
+        plan->algorithm = candidates[i].algo;
+        plan->has_algorithm = candidates[i].state == CUBLAS_STATUS_SUCCESS;
     }
-    return FAIL_AS(failure, AMPC_NO_DEVICE, "cuBLASLt has no kernel for it on this GPU");
+    return true;
 }
 
-static bool make_plan(const Gemms *gemms, GemmPlan *plan, Failure *failure) {
+// It counts in 32 bits, and some of its kernels do so for the bytes of a line too.
+static bool fits_library(const StepGemm *gemm) {
+    int64_t largest = max_of(max_of(gemm->batch, gemm->m), max_of(gemm->n, gemm->k));
+    const StepMatrix *matrices[] = {&gemm->left, &gemm->right, &gemm->result};
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        if (matrices[i]->leading > INT32_MAX / dtype_size((DType)matrices[i]->dtype)) {
+            return false;
+        }
+    }
+    return largest <= INT32_MAX;
+}
+
+static bool seek_algorithm(const Gemms *gemms, GemmPlan *plan, Failure *failure) {
     const Cuda *cuda = &gemms->gpu->cuda;
     const StepGemm *key = &plan->key;
-    if (max_of(max_of(key->batch, key->m), max_of(key->n, key->k)) > INT32_MAX) {
-        return FAIL_AS(failure, AMPC_NO_DEVICE, "cuBLASLt takes no size of 2^31 or more");
-    }
     cublasLtMatmulPreference_t preference;
     if (!describe_product(cuda, plan, failure) ||
         !CUBLAS_CALL(cuda, failure, cublasLtMatmulPreferenceCreate, &preference)) {
@@ -147,10 +157,22 @@ static bool make_plan(const Gemms *gemms, GemmPlan *plan, Failure *failure) {
     return made && cublas_check(cuda, destroyed, "cublasLtMatmulPreferenceDestroy", failure);
 }
 
+static bool make_plan(Gemms *gemms, GemmPlan *plan, Failure *failure) {
+    if (gemms->handle && fits_library(&plan->key) && !seek_algorithm(gemms, plan, failure)) {
+        return false;
+    }
+    gemms->own_count += !plan->has_algorithm;
+    return plan->has_algorithm ||
+           own_gemm_find(gemms->gpu, gemms->kernels, &plan->key, &plan->kernel, failure);
+}
+
 bool gemms_launch(const Gemms *gemms, size_t index, Failure *failure) {
     const Gpu *gpu = gemms->gpu;
     const StepGemm *gemm = &gpu->target->gemms.items[index];
     const GemmPlan *plan = &gemms->plans[gemms->plan_of[index]];
+    if (!plan->has_algorithm) {
+        return own_gemm_launch(gpu, plan->kernel, gemm, failure);
+    }
     const float alpha = 1;
     const float beta = gemm->accumulates ? 1 : 0;
     char *result = gpu->block + gemm->result.offset;
@@ -186,7 +208,8 @@ static bool prepare_gemm(Gemms *gemms, size_t index, Failure *failure) {
         return true;
     }
     gemms->plans[gemms->plan_count++].key = key;
-    if (!make_plan(gemms, &gemms->plans[plan], failure) || !warm_up(gemms, index, failure)) {
+    if (!make_plan(gemms, &gemms->plans[plan], failure) ||
+        (gemms->plans[plan].has_algorithm && !warm_up(gemms, index, failure))) {
         error_context(&failure->error, "the %s product of %" PRId64 " x %" PRId64 " x %" PRId64,
                       dtype_name((DType)key.left.dtype), key.m, key.n, key.k);
         return false;
@@ -194,9 +217,16 @@ static bool prepare_gemm(Gemms *gemms, size_t index, Failure *failure) {
     return true;
 }
 
-bool gemms_create(Gemms *gemms, Gpu *gpu, Failure *failure) {
+static bool start_library(Gemms *gemms, Gpu *gpu, Failure *failure) {
     // The sizes that NVIDIA advises.
-    *gemms = (Gemms){.gpu = gpu, .workspace_bytes = (size_t)(gpu->capability >= 90 ? 32 : 4) << 20};
+    gemms->workspace_bytes = (size_t)(gpu->capability >= 90 ? 32 : 4) << 20;
+    return cuda_load_cublas(&gpu->cuda, failure) &&
+           CUBLAS_CALL(&gpu->cuda, failure, cublasLtCreate, &gemms->handle) &&
+           CUDA_CALL(&gpu->cuda, failure, cudaMalloc, &gemms->workspace, gemms->workspace_bytes);
+}
+
+bool gemms_create(Gemms *gemms, Gpu *gpu, const cudaKernel_t *kernels, Failure *failure) {
+    *gemms = (Gemms){.gpu = gpu, .kernels = kernels};
     size_t count = gpu->target->gemms.count;
     if (count == 0) {
         return true;
@@ -206,10 +236,7 @@ bool gemms_create(Gemms *gemms, Gpu *gpu, Failure *failure) {
     if (!gemms->plans || !gemms->plan_of) {
         return OUT_OF_MEMORY(failure);
     }
-    bool ready =
-        cuda_load_cublas(&gpu->cuda, failure) &&
-        CUBLAS_CALL(&gpu->cuda, failure, cublasLtCreate, &gemms->handle) &&
-        CUDA_CALL(&gpu->cuda, failure, cudaMalloc, &gemms->workspace, gemms->workspace_bytes);
+    bool ready = (gpu->avoid & AMPC_AVOID_CUBLAS) || start_library(gemms, gpu, failure);
     for (size_t i = 0; ready && i < count; i++) {
         ready = prepare_gemm(gemms, i, failure);
     }

@@ -8,6 +8,7 @@ typedef struct {
     Cuda cuda;
     int number;
     int capability; // As in 75.
+    uint64_t avoid; // As in ampc_options.
     const StepFile *file;
     const TargetView *target;
     cudaStream_t stream;

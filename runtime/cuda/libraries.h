@@ -35,12 +35,15 @@
     X(cudaMalloc)                \
     X(cudaMemcpyAsync)           \
     X(cudaMemsetAsync)           \
+    X(cudaPointerGetAttributes)  \
     X(cudaSetDevice)             \
     X(cudaStreamBeginCapture)    \
     X(cudaStreamCreateWithFlags) \
     X(cudaStreamDestroy)         \
     X(cudaStreamEndCapture)      \
-    X(cudaStreamSynchronize)
+    X(cudaStreamIsCapturing)     \
+    X(cudaStreamSynchronize)     \
+    X(cudaStreamWaitEvent)
 
 #define CUBLAS_FUNCTIONS(X)                 \
     X(cublasLtCreate)                       \

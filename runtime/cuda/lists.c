@@ -149,8 +149,10 @@ bool lists_create(Lists *lists, Gpu *gpu, Failure *failure) {
     for (size_t i = 0; i < target->arguments.count; i++) {
         lists->parameters[i] = &lists->arguments[i];
     }
-    return load_kernels(lists, failure) && gemms_create(&lists->gemms, gpu, failure) &&
-           (!gpu->file->program->fused || capture_graphs(lists, failure));
+    bool uses_graphs = gpu->file->program->fused && !(gpu->avoid & AMPC_AVOID_GRAPHS);
+    return load_kernels(lists, failure) &&
+           gemms_create(&lists->gemms, gpu, lists->kernels, failure) &&
+           (!uses_graphs || capture_graphs(lists, failure));
 }
 
 void lists_destroy(Lists *lists) {

@@ -55,10 +55,11 @@ bool ring_acquire(Ring *ring, int slot, bool wait, char **memory, Failure *failu
     return true;
 }
 
-bool ring_copy(Ring *ring, int slot, Span span, enum cudaMemcpyKind direction, Failure *failure) {
-    assert(span.bytes <= ring->slot_bytes);
+bool ring_copy(Ring *ring, int slot, int64_t start, Span span, enum cudaMemcpyKind direction,
+               Failure *failure) {
+    assert(start >= 0 && start + span.bytes <= ring->slot_bytes);
     const Gpu *gpu = ring->gpu;
-    char *on_host = ring->memory + slot * ring->slot_bytes;
+    char *on_host = ring->memory + slot * ring->slot_bytes + start;
     char *on_gpu = gpu->block + span.offset;
     bool uploads = direction == cudaMemcpyHostToDevice;
     ring->in_flight[slot] =

@@ -28,7 +28,8 @@ void ring_destroy(Ring *ring);
 
 // Gives the slot's memory once no copy uses it; without `wait`, NULL while one does.
 bool ring_acquire(Ring *ring, int slot, bool wait, char **memory, Failure *failure);
-// Queues a copy between the slot and the block.
-bool ring_copy(Ring *ring, int slot, Span span, enum cudaMemcpyKind direction, Failure *failure);
+// Queues a copy between the slot, from `start` on, and the block.
+bool ring_copy(Ring *ring, int slot, int64_t start, Span span, enum cudaMemcpyKind direction,
+               Failure *failure);
 // Returns `next`, and moves it on.
 int ring_take_turn(Ring *ring);

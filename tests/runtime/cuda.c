@@ -93,12 +93,11 @@ Test(cuda, each_failed_call_gives_an_error_and_leaks_nothing) {
     CHECK_OK(open_train_and_evaluate(step, &trainer));
     int64_t calls = simulator_counters().calls;
     ampc_close(trainer);
+    int64_t closing_calls = simulator_counters().calls - calls;
     for (int64_t call = 1; call <= calls; call++) {
-        char number[24];
-        snprintf(number, sizeof number, "%d", (int)call);
-        simulator_set("fail-call", number);
+        simulator_fail_call(call);
         ampc_status status = open_train_and_evaluate(step, &trainer);
-        simulator_set("fail-call", "0");
+        simulator_fail_call(0);
         CHECK(status != AMPC_OK);
         CHECK_CONTAINS(ampc_last_error(), " failed: ");
         if (trainer) {
@@ -107,7 +106,15 @@ Test(cuda, each_failed_call_gives_an_error_and_leaks_nothing) {
         ampc_close(trainer);
         CHECK_INTEGER(simulator_counters().live_objects, 0);
     }
-    CHECK_INTEGER(simulator_counters().injected_failures, calls);
+    // Closing has no status to give, and must free all the rest.
+    for (int64_t call = 1; call <= closing_calls; call++) {
+        CHECK_OK(open_train_and_evaluate(step, &trainer));
+        simulator_fail_call(call);
+        ampc_close(trainer);
+        simulator_fail_call(0);
+        CHECK_INTEGER(simulator_counters().live_objects, 0);
+    }
+    CHECK_INTEGER(simulator_counters().injected_failures, calls + closing_calls);
     free(step.bytes);
 }
 
@@ -119,8 +126,6 @@ Test(cuda, says_what_the_machine_lacks_and_auto_takes_the_cpu) {
         {"devices", "0", "1", "no GPU was found"},
         {"driver", "11080", "0", "driver is too old: it supports CUDA 11.8"},
         {"chip", "sm_75", "sm_80", "7.5, and the step needs 8.0; for 7.5, recompile"},
-        {"heuristics", "empty", "normal", "cuBLASLt has no kernel"},
-        {"heuristics", "unsupported", "normal", "cuBLASLt has no kernel"},
     };
     Setup automatic = {"auto", .defines = {"precision=bf16"}};
     Step step = model_compile(classifier_model, automatic);
@@ -169,6 +174,68 @@ Test(cuda, any_order_of_execution_gives_the_same_reports) {
         }
         ampc_close(trainer);
     }
+    free(step.bytes);
+}
+
+// Lazy work runs only when the host waits for it, as on the slowest of devices.
+Test(cuda, a_slow_device_sees_each_batch_as_it_was_set) {
+    simulator_set("order", "lazy");
+    ampc_trainer *trainer = model_open(sum_model, (Setup){"cuda", .defines = {"accumulate=3"}});
+    int64_t kernels_run = simulator_counters().kernels_run;
+    for (int i = 0; i < 30; i++) {
+        CHECK_OK(train_on(trainer, i * i));
+        CHECK(i >= 4 || simulator_counters().kernels_run == kernels_run);
+    }
+    for (int i = 1; i < 30; i += 3) {
+        CHECK_NEAR(next_report(trainer).metrics[0], i * i + 2.0 / 3, 1e-3);
+    }
+    ampc_close(trainer);
+}
+
+static void check_own_gemms(Step step, uint64_t avoid, const ampc_report *expected) {
+    ampc_trainer *trainer = step_open(step, (Setup){"cuda", .avoid = avoid});
+    ampc_info info = AMPC_INFO_INIT;
+    CHECK_OK(ampc_get_info(trainer, &info));
+    CHECK_CONTAINS(info.description, "without cuBLASLt");
+    train_classifier(trainer, 3);
+    ampc_report report = next_report(trainer);
+    CHECK_NEAR(report.loss, expected->loss, 1e-3);
+    CHECK_NEAR(report.grad_norm, expected->grad_norm, 1e-3);
+    ampc_close(trainer);
+}
+
+Test(cuda, products_that_cublas_cannot_do_take_a_slower_form) {
+    Setup setup = {"cuda", .defines = {"batch=1"}};
+    ampc_trainer *trainer = model_open(classifier_model, setup);
+    train_classifier(trainer, 3);
+    ampc_report expected = next_report(trainer);
+    ampc_close(trainer);
+    Step step = model_compile(classifier_model, setup);
+    int64_t matmuls = simulator_counters().matmul_launches;
+    check_own_gemms(step, AMPC_AVOID_CUBLAS | AMPC_AVOID_GRAPHS, &expected);
+    const char *answers[] = {"empty", "unsupported"};
+    for (int i = 0; i < COUNT_OF(answers); i++) {
+        simulator_set("heuristics", answers[i]);
+        check_own_gemms(step, 0, &expected);
+    }
+    CHECK_INTEGER(simulator_counters().matmul_launches, matmuls);
+
+    // A matrix of one row can have the stride of a huge one.
+    simulator_set("heuristics", "greedy");
+    StepFile file = parse(step);
+    StepGemm *gemm = (StepGemm *)file.targets[0].gemms.items;
+    CHECK(gemm->m == 1 && !gemm->left.transposed);
+    gemm->left.leading = 1 << 30;
+    reseal(step);
+    check_own_gemms(step, 0, &expected);
+    CHECK(simulator_counters().matmul_launches > matmuls);
+
+    gemm->left.dtype = DTYPE_BF16;
+    reseal(step);
+    CHECK_FAILS(step_try_open(step, on_cuda, &trainer), AMPC_NO_DEVICE,
+                "nor the step has a kernel");
+    CHECK_FAILS(step_try_open(step, (Setup){"cuda", .avoid = 4}, &trainer), AMPC_INVALID_ARGUMENT,
+                "AMPC_AVOID_");
     free(step.bytes);
 }
 

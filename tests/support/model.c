@@ -5,6 +5,8 @@
 #include "codegen/compile.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
@@ -33,13 +35,20 @@ void simulator_set(const char *option, const char *value) {
     CHECK(set_option(option, value));
 }
 
+void simulator_fail_call(int64_t call) {
+    char number[24];
+    snprintf(number, sizeof number, "%" PRId64, call);
+    simulator_set("fail-call", number);
+}
+
 static void *allocate(size_t bytes) {
     void *memory = malloc(bytes + 1);
     CHECK(memory);
     return memory;
 }
 
-Step model_compile(const char *text, Setup setup) {
+// A NUL follows the bytes.
+static Step compile_to(const char *text, Setup setup, Emit emit, const char *after) {
     Arena arena = {0};
     Recipe recipe = {
         .for_cpu = strncmp(setup.device, "cuda", strlen("cuda")) != 0,
@@ -52,19 +61,25 @@ Step model_compile(const char *text, Setup setup) {
     }
     Compilation result;
     Error error;
-    if (!compile(&arena, &recipe, EMIT_STEP, NULL, &result, &error)) {
+    if (!compile(&arena, &recipe, emit, after, &result, &error)) {
         fail_at(PLACE(compile), "%s", error.message);
     }
     Step step = {allocate(result.bytes.length), result.bytes.length};
     memcpy(step.bytes, result.bytes.data, step.size);
+    step.bytes[step.size] = '\0';
     arena_release(&arena);
     return step;
+}
+
+Step model_compile(const char *text, Setup setup) {
+    return compile_to(text, setup, EMIT_STEP, NULL);
 }
 
 ampc_status step_try_open(Step step, Setup setup, ampc_trainer **trainer) {
     ampc_options options = AMPC_OPTIONS_INIT;
     options.device = setup.device;
     options.seed = setup.seed;
+    options.avoid = setup.avoid;
     options.total_steps = setup.total_steps;
     options.threads = setup.threads;
     return ampc_open_memory(step.bytes, step.size, &options, trainer);
@@ -76,8 +91,18 @@ ampc_trainer *step_open(Step step, Setup setup) {
     return trainer;
 }
 
+static void declare_tensors(const char *text, Setup setup) {
+    bool (*declare)(const char *) = simulator_function("gpusim_declare_tensors");
+    Step plan = compile_to(text, setup, EMIT_IR, "memory");
+    CHECK(declare(plan.bytes));
+    free(plan.bytes);
+}
+
 ampc_trainer *model_open(const char *text, Setup setup) {
     Step step = model_compile(text, setup);
+    if (strcmp(setup.device, "cuda") == 0) {
+        declare_tensors(text, setup);
+    }
     ampc_trainer *trainer = step_open(step, setup);
     free(step.bytes);
     return trainer;

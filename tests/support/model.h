@@ -28,12 +28,14 @@
 void require_simulator(void);
 GpusimCounters simulator_counters(void);
 void simulator_set(const char *option, const char *value);
+// Counts from now, and 0 turns it off.
+void simulator_fail_call(int64_t call);
 
 typedef struct {
     const char *device; // The step is compiled for it alone; "auto" compiles for both.
     const char *defines[16];
     bool no_fuse;
-    uint64_t seed;
+    uint64_t seed, avoid;
     int64_t total_steps, threads;
 } Setup;
 
@@ -47,6 +49,7 @@ typedef struct {
 Step model_compile(const char *text, Setup setup);
 ampc_status step_try_open(Step step, Setup setup, ampc_trainer **trainer);
 ampc_trainer *step_open(Step step, Setup setup);
+// On a GPU it also has the simulator hold each access to the bounds of its tensor.
 ampc_trainer *model_open(const char *text, Setup setup);
 
 ampc_tensor find_tensor(const ampc_trainer *trainer, const char *name, bool is_output);

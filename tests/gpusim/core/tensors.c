@@ -74,9 +74,12 @@ void tensors_adopt(Region *region) {
     }
     region->tensors = NEW(&simulator.arena, Span, declared.count);
     region->tensor_count = declared.count;
+    // A pointer into the middle of one temporary may be the start of another, at another time.
+    uint64_t end = 0;
     for (int32_t i = 0; i < declared.count; i++) {
-        region->tensors[i] =
-            (Span){region->address + declared.items[i].address, declared.items[i].size};
+        Span tensor = declared.items[i];
+        end = end > tensor.address + tensor.size ? end : tensor.address + tensor.size;
+        region->tensors[i] = (Span){region->address + tensor.address, end - tensor.address};
         known = true;
     }
     declared.count = 0;

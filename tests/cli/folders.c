@@ -72,7 +72,7 @@ Test(folders, a_bad_folder_is_refused) {
         {INDEX("\"trunk.b.fc.weight\": \"3\""), "`3` is not a file"},
         {INDEX("\"trunk.b.fc.weight\": \"1\""), "places `trunk.b.fc.weight` in 1, which lacks it"},
         {INDEX("\"trunk.b.fc.weight\": 2"), "no shard for `trunk.b.fc.weight`"},
-        {INDEX("\"x\": \"model.safetensors.index.json\""), "not a safetensors file"},
+        {INDEX("\"x\": \"model.safetensors.index.json\""), "it is not safetensors"},
         {"{}", "no `weight_map`"},
         {"[]", "not a JSON object"},
         {"{", "not a JSON object"},

@@ -28,6 +28,8 @@ typedef struct {
     const char *top;       // More top-level statements, or NULL.
     const char *settings;  // More lines for `train`, or NULL.
     const char *treatment; // Yet more, which finite differences leave out: clipping, for one.
+    const char *lowered;   // Lowered text that stands for all the cases, or NULL.
+    const char *cpu;       // As in a Recipe.
 } Group;
 
 extern const Group groups[];

@@ -86,7 +86,8 @@ static bool compare(Arena *arena, const Group *group, const char *device, Error 
     }
     bool on_cpu = strcmp(device, "cpu") == 0;
     for (int fused = 0; fused < 2; fused++) {
-        Recipe recipe = {.for_cpu = on_cpu, .for_cuda = !on_cpu, .no_fuse = !fused};
+        Recipe recipe = {
+            .for_cpu = on_cpu, .for_cuda = !on_cpu, .cpu = group->cpu, .no_fuse = !fused};
         source_add(arena, &recipe.sources, "model.ir", model, strlen(model));
         Compilation step;
         Trace actual;

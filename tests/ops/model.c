@@ -67,6 +67,9 @@ static void print_optimizer(Text *text, const Group *group) {
 }
 
 const char *group_model(Arena *arena, const Group *group) {
+    if (group->lowered) {
+        return group->lowered;
+    }
     Text text = {.arena = arena};
     text_print(&text, "%s%s", prelude, group->top ? group->top : "");
     for (int i = 0; i < group->count; i++) {

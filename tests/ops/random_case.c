@@ -313,6 +313,7 @@ Group random_group(Arena *arena, uint64_t seed) {
         .name = FORMAT(&maker, "seed %" PRIu64, seed),
         .cases = made,
         .count = 1,
+        .cpu = seed % 2 ? "native" : NULL,
         .precision = is_narrow ? DTYPE_F16 : DTYPE_F32,
         .tolerance = is_narrow ? 0x1p-7 : 1e-4,
         .settings =

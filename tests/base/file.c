@@ -102,3 +102,13 @@ Test(file, errors_name_the_file_and_the_cause) {
     cr_expect_not(file_read("file", 3, &data, &size, &error));
     cr_expect_str_eq(error.message, "cannot read file: it is larger than the limit of 3 bytes");
 }
+
+Test(file, a_killed_writer_s_temporary_goes_and_a_live_one_stays) {
+    Error error;
+    OutputFile live;
+    cr_assert(file_write("file.1-0.partial", "", 0, &error) &&
+              file_write("file.mine.partial", "", 0, &error) && output_open(&live, "file", &error));
+    cr_assert(file_write("file", "first", 5, &error) && access("file.1-0.partial", F_OK) != 0);
+    cr_assert(fputs("second", live.stream) >= 0 && output_commit(&live, &error));
+    cr_assert(holds("file", "second") && unlink("file.mine.partial") == 0 && count_files() == 1);
+}

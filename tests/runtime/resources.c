@@ -83,3 +83,24 @@ TEST_ON_DEVICES(resources, opening_survives_each_refusal) {
     CHECK_INTEGER(opened, strcmp(device, "cpu") == 0 ? 2 : 0);
     free(step.bytes);
 }
+
+Test(resources, checkpoints_survive_each_refusal, .init = enter_folder, .fini = leave_folder) {
+    ampc_trainer *trainer = model_open(sum_model, (Setup){.device = "cpu"});
+    CHECK(!train_on(trainer, 1) && !ampc_save(trainer, "run"));
+    ampc_status (*const calls[])(ampc_trainer *, const char *) = {ampc_save, ampc_resume};
+    for (int i = 0; i < COUNT_OF(calls); i++) {
+        bool was_refused = true;
+        for (int64_t refused = 1; was_refused; refused++) {
+            requests.refused = requests.count + refused;
+            ampc_status status = calls[i](trainer, "run");
+            was_refused = requests.count >= requests.refused;
+            requests.refused = 0;
+            if (was_refused) {
+                CHECK_FAILS(status, AMPC_OUT_OF_MEMORY, "memory");
+            }
+            CHECK(ampc_resume(trainer, "run") == AMPC_OK && count_files() == 1);
+            CHECK_NEAR(read_value(trainer, "w", 0), -1, 0);
+        }
+    }
+    ampc_close(trainer);
+}

@@ -9,4 +9,6 @@ target_link_libraries(ampc_cli PUBLIC ampc_runtime $<TARGET_NAME_IF_EXISTS:ampc_
 add_executable(ampc_command main.c)
 target_link_libraries(ampc_command PRIVATE ampc_cli)
 set_target_properties(ampc_command PROPERTIES
-  OUTPUT_NAME ampc RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  OUTPUT_NAME ampc RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} EXPORT_NAME command
+  AMPC_COMPILER ${AMPC_COMPILER} EXPORT_PROPERTIES AMPC_COMPILER)
+add_executable(ampc::command ALIAS ampc_command)

@@ -1,6 +1,7 @@
 // ampc MODEL.ir -o step.bin, and --emit.
 #include "base/file.h"
 #include "cli/commands.h"
+#include "cli/depfile.h"
 
 #include <string.h>
 
@@ -18,6 +19,9 @@ ExitStatus run_compile(Program *program, Error *error) {
     const Options *options = program->options;
     SectionBytes bytes;
     if (!program_compile(program, program->recipe, emit_named(options->emit), &bytes, error)) {
+        return STATUS_FAILED;
+    }
+    if (options->depfile && !depfile_write(program, error)) {
         return STATUS_FAILED;
     }
     if (options->output) {

@@ -19,6 +19,8 @@ const Option option_table[] = {
     {"--emit", "ir|llvm|ptx", VALUE_CHOICE, FIELD(emit), COMPILE,
      "print the lowered program, LLVM IR or PTX"},
     {"--after", "PASS", VALUE_TEXT, FIELD(after), COMPILE, "with --emit ir: stop after this pass"},
+    {"--depfile", "FILE", VALUE_OUTPUT, FIELD(depfile), COMPILE,
+     "with -o: list the files read, as a rule for Make"},
     {"--data", "DATA", VALUE_LIST, FIELD(data), TRAIN | EVAL,
      "a safetensors file, or INPUT=FILE for IDX; repeatable"},
     {"--epochs", "N", VALUE_COUNT, FIELD(epochs), TRAIN, "passes over the data (default 1)"},

@@ -211,6 +211,9 @@ static bool check_combination(const Options *options, Error *error) {
     if (options->after && strcmp(emit, "ir") != 0) {
         return FAIL(error, "--after needs --emit ir");
     }
+    if (options->depfile && !options->output) {
+        return FAIL(error, "--depfile needs -o");
+    }
     if (strcmp(emit, "ptx") == 0 && options->target && !strstr(options->target, "cuda")) {
         return FAIL(error, "--emit ptx needs the target cuda");
     }

@@ -22,7 +22,7 @@ typedef struct {
     const char *path; // The model, the step.bin or the file to inspect.
     bool help, version;
 
-    const char *output, *emit, *after;
+    const char *output, *emit, *after, *depfile;
     Strings defines;
     const char *target, *cpu;
     bool no_fuse;

@@ -143,12 +143,17 @@ bool compile(Arena *arena, Recipe *recipe, Emit emit, const char *after, Compila
 }
 #endif
 
-static bool protect_imports(const Program *program, const SourceSet *sources, Error *error) {
-    for (int i = 0; !sources->sealed && i < sources->files.count; i++) {
+static bool note_imports(Program *program, const SourceSet *sources, Error *error) {
+    program->imports.count = 0;
+    for (int i = 1; !sources->sealed && i < sources->files.count; i++) {
         const Source *source = sources->files.items[i];
-        if (!source->is_library && !protect_input(program->options, source->path, error)) {
+        if (source->is_library) {
+            continue;
+        }
+        if (!protect_input(program->options, source->path, error)) {
             return false;
         }
+        PUSH(program->arena, program->imports, arena_format(program->arena, "%s", source->path));
     }
     return true;
 }
@@ -158,7 +163,7 @@ bool program_compile(Program *program, Recipe recipe, Emit emit, SectionBytes *b
     Arena scratch = {.exhausted = program->arena->exhausted};
     Compilation result = {0};
     bool compiled = compile(&scratch, &recipe, emit, program->options->after, &result, error) &&
-                    protect_imports(program, &recipe.sources, error);
+                    note_imports(program, &recipe.sources, error);
     for (int i = 0; !program->has_compiled && i < result.warnings.count; i++) {
         say_warning(result.warnings.items[i]);
     }

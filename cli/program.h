@@ -23,6 +23,7 @@ typedef struct {
     DataSource as_data; // For PROGRAM_OTHER.
     Recipe recipe;      // What the file asks for, and over that what the options do.
     bool has_compiled;  // So that notes and warnings come only once.
+    Strings imports;    // The paths of the files that the last compilation read, besides its own.
 } Program;
 
 // Reads options->path. After a failure there is nothing to close.

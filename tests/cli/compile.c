@@ -38,6 +38,16 @@ Test(compile, emits_each_form) {
     expect_words(run(0, "cat mean.ptx").out, ".target sm_|.entry");
 }
 
+Test(compile, depfile_names_the_imports) {
+    run(0, "mv mean.ir 'a #$.ir' && cp 'a #$.ir' 'b\\c.ir'");
+    write_text("top.ir", "import \"a #$.ir\"\n");
+    expect_text(run(0, "ampc top.ir --emit ir -o out --depfile out.d && cat out.d").out,
+                "out: a\\ \\#$$.ir top.ir\na\\ \\#$$.ir:\n");
+    EXPECT_REFUSALS({"ampc top.ir --emit ir --depfile new.d", 2, "--depfile needs -o"},
+                    {"ampc top.ir --emit ir -o new --depfile 'a #$.ir'", 1, "would overwrite"},
+                    {"ampc 'b\\c.ir' --emit ir -o new --depfile new.d", 1, "backslash"});
+}
+
 Test(compile, lowered_text_trains_like_its_model) {
     run(0, "ampc mean.ir --emit ir -o lowered.ir && ampc lowered.ir -o a.bin --target cpu");
     run(0, "ampc a.bin -o b.bin --no-fuse");

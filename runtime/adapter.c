@@ -1,8 +1,8 @@
 #include "runtime/adapter.h"
 
+#include "runtime/json_text.h"
 #include "runtime/trainer.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -271,15 +271,18 @@ static char *describe_adapter(const Adapter *adapter) {
     for (size_t i = 0; i < adapter->count; i++) {
         transposed |= !weight_fits(&adapter->layers[i], false);
     }
-    const char *folder = adapter->trainer->adapter_base.folder;
+    // A folder whose name is not UTF-8 goes unnamed.
+    json_t *base = json_string(adapter->trainer->adapter_base.folder);
+    if (!base && errno == ENOMEM) {
+        return NULL;
+    }
     json_t *config = json_pack(
-        "{ss so? so so so so so sb ss sb}", "peft_type", "LORA", "base_model_name_or_path",
-        json_string(folder), "target_modules", describe_targets(adapter), "r",
-        describe_number(adapter->layers, true), "lora_alpha",
-        describe_number(adapter->layers, false), "rank_pattern", describe_pattern(adapter, true),
-        "alpha_pattern", describe_pattern(adapter, false), "fan_in_fan_out", transposed, "bias",
-        "none", "inference_mode", true);
-    char *text = json_dumps(config, JSON_INDENT(2));
+        "{ss so? so so so so so sb ss sb}", "peft_type", "LORA", "base_model_name_or_path", base,
+        "target_modules", describe_targets(adapter), "r", describe_number(adapter->layers, true),
+        "lora_alpha", describe_number(adapter->layers, false), "rank_pattern",
+        describe_pattern(adapter, true), "alpha_pattern", describe_pattern(adapter, false),
+        "fan_in_fan_out", transposed, "bias", "none", "inference_mode", true);
+    char *text = json_text_print(config, JSON_INDENT(2));
     json_decref(config);
     return text;
 }
@@ -313,10 +316,11 @@ static bool write_tensors(const Adapter *adapter, const char *path, Failure *fai
 static bool write_files(const Adapter *adapter, const char *folder, Failure *failure) {
     Error *error = &failure->error;
     Path config_path = path_in(folder, ADAPTER_CONFIG);
+    errno = 0;
     char *text = describe_adapter(adapter);
     OutputFile config = {0};
     bool written =
-        (text || REFUSE(failure, "a layer's name is not UTF-8, or memory ran out")) &&
+        (text || REFUSE_TEXT(failure, "a layer's name is not UTF-8")) &&
         FILE_CALL(failure, output_open(&config, config_path.text, error)) &&
         FILE_CALL(failure, (fprintf(config.stream, "%s\n", text) >= 0 && !fflush(config.stream)) ||
                                FAIL(error, "cannot write %s: %s", config.path, strerror(errno))) &&

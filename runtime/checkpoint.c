@@ -1,7 +1,8 @@
 #include "runtime/checkpoint.h"
 
+#include "runtime/json_text.h"
+
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,7 +105,7 @@ static json_t *describe_inputs(const StepFile *step) {
                                             json_string(type_name(variable->type).text)) == 0;
         }
     }
-    char *text = described ? json_dumps(inputs, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    char *text = described ? json_text_print(inputs, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     json_t *description = json_string(text);
     free(text);
     json_decref(inputs);

@@ -15,6 +15,10 @@ typedef struct {
 #define FAIL_AS(failure, why, ...) ((failure)->status = (why), FAIL(&(failure)->error, __VA_ARGS__))
 #define REFUSE(failure, ...) FAIL_AS(failure, AMPC_INVALID_ARGUMENT, __VA_ARGS__)
 #define OUT_OF_MEMORY(failure) FAIL_AS(failure, AMPC_OUT_OF_MEMORY, "out of memory")
+// Jansson fails alike for text that is not UTF-8 and for want of memory. errno, if it was cleared
+// before, tells them apart.
+#define REFUSE_TEXT(failure, ...) \
+    (errno == ENOMEM ? OUT_OF_MEMORY(failure) : REFUSE(failure, __VA_ARGS__))
 
 static inline void clear_errno(void) {
     errno = 0;

@@ -3,11 +3,11 @@
 
 #include "base/integer.h"
 #include "runtime/foreign_format.h"
+#include "runtime/json_text.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
@@ -153,11 +153,10 @@ static bool parse(Safetensors *file, Error *error) {
     if (header_size > bytes->size - PREFIX_BYTES) {
         return FAIL(error, "the file is cut short inside its header");
     }
-    json_error_t cause;
-    file->header =
-        json_loadb(bytes->data + PREFIX_BYTES, header_size, JSON_REJECT_DUPLICATES, &cause);
+    file->header = json_text_parse(bytes->data + PREFIX_BYTES, header_size, error);
     if (!file->header) {
-        return FAIL(error, "its header is not valid JSON: %s", cause.text);
+        error_context(error, "its header");
+        return false;
     }
     file->metadata = json_object_get(file->header, METADATA_KEY);
     return parse_tensors(file, PREFIX_BYTES + header_size, error) &&
@@ -244,7 +243,7 @@ static char *make_header(const NamedType *tensors, size_t count, json_t *metadat
         }
         *bytes += type_bytes(tensors[i].type);
     }
-    char *text = json_dumps(header, JSON_COMPACT);
+    char *text = json_text_print(header, JSON_COMPACT);
     json_decref(header);
     if (!text) {
         error_set(error, "out of memory");

@@ -30,14 +30,10 @@ bool trainer_set_note(ampc_trainer *trainer, const char *name, const char *text,
         json_object_del(trainer->notes, key.text);
         return true;
     }
-    trainer->notes = trainer->notes ? trainer->notes : json_object();
     errno = 0;
-    if (trainer->notes && json_object_set_new(trainer->notes, key.text, json_string(text)) == 0) {
-        return true;
-    }
-    return !trainer->notes || errno == ENOMEM
-               ? OUT_OF_MEMORY(failure)
-               : REFUSE(failure, "the name and the text of a note must be UTF-8");
+    trainer->notes = trainer->notes ? trainer->notes : json_object();
+    return json_object_set_new(trainer->notes, key.text, json_string(text)) == 0 ||
+           REFUSE_TEXT(failure, "the name and the text of a note must be UTF-8");
 }
 
 bool trainer_get_note(const ampc_trainer *trainer, const char *name, const char **text,
@@ -95,9 +91,10 @@ static bool describe_fault(ampc_trainer *trainer, json_t *metadata, Failure *fai
     }
     const StepSite *site = &step->sites.items[(size_t)number - 1];
     // The location only tells like checks apart, so one that is not UTF-8 can be left out.
-    json_object_set_new(metadata, KEY_FAULT_LOCATION,
-                        json_string(step_string(step, site->location)));
-    return (json_object_set_new(metadata, KEY_FAULT_INPUT,
+    errno = 0;
+    json_t *location = json_string(step_string(step, site->location));
+    return ((json_object_set_new(metadata, KEY_FAULT_LOCATION, location) == 0 || errno != ENOMEM) &&
+            json_object_set_new(metadata, KEY_FAULT_INPUT,
                                 json_string(step_string(step, site->input))) == 0 &&
             metadata_set_count(metadata, KEY_FAULT_LIMIT, site->limit)) ||
            OUT_OF_MEMORY(failure);

@@ -1,8 +1,8 @@
 #include "runtime/weight_source.h"
 
 #include "base/integer.h"
+#include "runtime/json_text.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -27,12 +27,12 @@ static json_t *read_object(const char *folder, const char *name, Error *error) {
     if (!file_read(path.text, MAX_JSON_BYTES, &text, &size, error)) {
         return NULL;
     }
-    json_error_t cause;
-    json_t *object = json_loadb(text, size, JSON_REJECT_DUPLICATES, &cause);
+    json_t *object = json_text_parse(text, size, error);
     free(text);
-    if (!json_is_object(object)) {
-        error_set(error, "%s: it is not a JSON object%s%s", path.text, object ? "" : ": ",
-                  object ? "" : cause.text);
+    if (!object) {
+        error_context(error, "%s", path.text);
+    } else if (!json_is_object(object)) {
+        error_set(error, "%s: it is not a JSON object", path.text);
         json_decref(object);
         return NULL;
     }

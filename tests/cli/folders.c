@@ -75,7 +75,7 @@ Test(folders, a_bad_folder_is_refused) {
         {INDEX("\"x\": \"model.safetensors.index.json\""), "it is not safetensors"},
         {"{}", "no `weight_map`"},
         {"[]", "not a JSON object"},
-        {"{", "not a JSON object"},
+        {"{", "not valid JSON"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         write_text("sharded/model.safetensors.index.json", cases[i].index);

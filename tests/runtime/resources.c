@@ -50,6 +50,12 @@ TEST_ON_DEVICES(resources, stepping_allocates_nothing) {
     CHECK_OK(ampc_eval(trainer, feed_classifier(trainer, 0), AMPC_EVAL_LOSS | AMPC_EVAL_OUTPUTS));
     CHECK_OK(ampc_read_output(trainer, "logits", logit, sizeof logit));
     CHECK_OK(ampc_finish_eval(trainer, &(ampc_evaluation)AMPC_EVALUATION_INIT));
+    float bias[3];
+    CHECK_OK(ampc_read_tensor(trainer, "fc2.bias", bias, sizeof bias));
+    CHECK_OK(ampc_write_tensor(trainer, "fc2.bias", bias, sizeof bias));
+    CHECK_OK(ampc_set_total_steps(trainer, 9));
+    CHECK_OK(ampc_get_info(trainer, &(ampc_info)AMPC_INFO_INIT));
+    CHECK_OK(ampc_get_position(trainer, &(ampc_position)AMPC_POSITION_INIT));
     CHECK(before > 0 && requests.count == before);
     ampc_close(trainer);
 }

@@ -21,6 +21,9 @@ endif()
 
 # libampc.so and libampc.a are made from one object, in which only ampc_* stays global, so that
 # neither can clash with a name in the program that links it.
+# Link-time optimisation would leave no machine code to make it from.
+target_compile_options(ampc_base PRIVATE -fno-lto)
+target_compile_options(ampc_runtime PRIVATE -fno-lto)
 set(object ${CMAKE_CURRENT_BINARY_DIR}/ampc.o)
 add_custom_command(OUTPUT ${object}
   COMMAND ${CMAKE_LINKER} -r -o ${object}
@@ -30,13 +33,20 @@ add_custom_command(OUTPUT ${object}
   VERBATIM)
 add_custom_target(ampc_object DEPENDS ${object})
 
+# The header gets a folder to itself, so that a program sees none of the internal ones.
+configure_file(ampc.h ${PROJECT_BINARY_DIR}/include/ampc.h COPYONLY)
+
 add_library(ampc_shared SHARED ${object})
 add_library(ampc_static STATIC ${object})
 foreach(library ampc_shared ampc_static)
   add_dependencies(${library} ampc_object)
-  target_link_libraries(${library} PRIVATE ${dependencies})
+  target_link_libraries(${library} PRIVATE "$<BUILD_INTERFACE:${dependencies}>")
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME ampc LINKER_LANGUAGE C
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endforeach()
 set_target_properties(ampc_shared PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME ampc)
+set_target_properties(ampc_static PROPERTIES EXPORT_NAME static)
+add_library(ampc::ampc ALIAS ampc_shared)
+add_library(ampc::static ALIAS ampc_static)

@@ -3,11 +3,10 @@ add_test(NAME embedding_step COMMAND ampc_command ${CMAKE_CURRENT_SOURCE_DIR}/li
 set_tests_properties(embedding_step PROPERTIES FIXTURES_SETUP line)
 foreach(kind shared static)
   add_executable(embedding_${kind} line.c)
-  set_target_properties(embedding_${kind} PROPERTIES
-    C_STANDARD 99 INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/runtime)
+  set_target_properties(embedding_${kind} PROPERTIES C_STANDARD 99)
   target_compile_options(embedding_${kind} PRIVATE -pedantic-errors)
   target_link_libraries(embedding_${kind} PRIVATE ampc_${kind})
-  add_test(NAME embedding_${kind} COMMAND embedding_${kind} line.bin)
+  add_test(NAME embedding_${kind} COMMAND embedding_${kind})
   set_tests_properties(embedding_${kind} PROPERTIES FIXTURES_REQUIRED line)
 endforeach()
 

@@ -3,6 +3,13 @@
 
 #include <stdio.h>
 
+#ifdef EMBEDDED
+#include "line_step.h"
+#define OPEN(...) ampc_open_memory(line_step, line_step_size, __VA_ARGS__)
+#else
+#define OPEN(...) ampc_open("line.bin", __VA_ARGS__)
+#endif
+
 static int learn(ampc_trainer *trainer) {
     const float x[] = {1, 2, 3, 4};
     const float y[] = {3, 6, 9, 12};
@@ -36,12 +43,11 @@ static int has_initialisers(void) {
            evaluation.size == sizeof evaluation && weights.size == sizeof weights;
 }
 
-int main(int count, char **arguments) {
+int main(void) {
     ampc_options options = AMPC_OPTIONS_INIT;
     options.device = "cpu";
     ampc_trainer *trainer = NULL;
-    int learnt = count == 2 && has_initialisers() &&
-                 ampc_open(arguments[1], &options, &trainer) == AMPC_OK && learn(trainer);
+    int learnt = has_initialisers() && OPEN(&options, &trainer) == AMPC_OK && learn(trainer);
     ampc_close(trainer);
     if (!learnt) {
         fprintf(stderr, "it did not learn the slope: %s\n", ampc_last_error());

@@ -1,0 +1,48 @@
+# What `cmake --install` installs, and how CPack packs it. The installed tree may be moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ampc)
+set(summary "Compiler and runtime for mixed-precision training from C")
+
+install(TARGETS ampc_command ampc_shared ampc_static EXPORT ampc
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES runtime/ampc.h TYPE INCLUDE)
+install(DIRECTORY models DESTINATION ${CMAKE_INSTALL_DATADIR}/ampc
+  FILES_MATCHING REGEX "[.](ir|c|md)$|/CMakeLists[.]txt$" PATTERN build EXCLUDE)
+install(DIRECTORY docs/ TYPE DOC)
+
+install(EXPORT ampc NAMESPACE ampc:: FILE ampc-targets.cmake DESTINATION ${package_folder})
+set(models_folder ${CMAKE_INSTALL_DATADIR}/ampc/models)
+configure_package_config_file(cmake/ampc-config.cmake.in package/ampc-config.cmake
+  INSTALL_DESTINATION ${package_folder} PATH_VARS models_folder)
+write_basic_package_version_file(package/ampc-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/embed.cmake cmake/embed.h.in cmake/embed_bytes.cmake
+  ${PROJECT_BINARY_DIR}/package/ampc-config.cmake
+  ${PROJECT_BINARY_DIR}/package/ampc-config-version.cmake
+  DESTINATION ${package_folder})
+
+file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX}/.)
+string(REGEX REPLACE "/$" "" pc_to_prefix ${pc_to_prefix})
+foreach(kind LIBDIR INCLUDEDIR)
+  set(pc_${kind} "\${prefix}")
+  cmake_path(APPEND pc_${kind} ${CMAKE_INSTALL_${kind}})
+endforeach()
+configure_file(cmake/ampc.pc.in package/ampc.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/package/ampc.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ DEB)
+  set(CPACK_SOURCE_GENERATOR "")
+  set(CPACK_PACKAGE_DESCRIPTION_SUMMARY ${summary})
+  set(CPACK_PACKAGE_DESCRIPTION "The ampc command, libampc with its header, and ready models.")
+  set(CPACK_PACKAGE_FILE_NAME ampc-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_MAINTAINER "The ampc project")
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+  # Only linking libampc.a takes these.
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libjansson-dev, zlib1g-dev")
+  include(CPack)
+endif()

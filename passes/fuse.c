@@ -51,11 +51,11 @@ typedef struct {
     Arena *arena;
     Arena scratch;
     Groups groups;
-    ARRAY(Growth) growth;
-    GroupId *makers;   // By Home.
-    Readers *readers;  // By Home.
-    NodeId *gates;     // By node; see find_gates.
-    Ids scalar_groups; // By level.
+    Growth *growth;         // By group.
+    GroupId *makers;        // By Home.
+    Readers *readers;       // By Home.
+    NodeId *gates;          // By node; see find_gates.
+    GroupId *scalar_groups; // By level, which cannot pass the count of nodes.
 } Fuser;
 
 // The work that leads up to a conditional store waits for the condition, if that is known first.
@@ -127,9 +127,12 @@ static void find_reads(Fuser *fuser, Candidate *candidate) {
     arena_release(&fuser->scratch);
 }
 
+static Home home_behind(const Fuser *fuser, NodeId id) {
+    return home_of(fuser->fusion, skip_reshapes(&fuser->fusion->graph, id));
+}
+
 static void add_read(Fuser *fuser, Candidate *candidate, NodeId id) {
-    Home home = home_of(fuser->fusion, skip_reshapes(&fuser->fusion->graph, id));
-    PUSH(fuser->arena, candidate->reads, (Read){.home = home, .aligned = true});
+    PUSH(fuser->arena, candidate->reads, (Read){.home = home_behind(fuser, id), .aligned = true});
 }
 
 static Candidate examine(Fuser *fuser, NodeId id) {
@@ -167,7 +170,7 @@ static Candidate examine(Fuser *fuser, NodeId id) {
 // Which group it may join
 
 static bool fits_domain(const Fuser *fuser, const Candidate *candidate, GroupId id) {
-    const Group *group = &fuser->groups.all.items[id];
+    const Group *group = &fuser->groups.all[id];
     Group domain = candidate->domain;
     if (is_stack(fuser->fusion, candidate->id) ||
         is_stack(fuser->fusion, group->members.items[0]) ||
@@ -179,7 +182,7 @@ static bool fits_domain(const Fuser *fuser, const Candidate *candidate, GroupId 
     bool is_plain = domain.kind == KERNEL_MAP && !candidate->is_serial;
     switch (group->kind) {
     case KERNEL_MAP:
-        return same_points && !(domain.kind == KERNEL_ROW && fuser->growth.items[id].has_serial);
+        return same_points && !(domain.kind == KERNEL_ROW && fuser->growth[id].has_serial);
     case KERNEL_ROW:
         return is_plain ? same_points || domain.points * group->columns == group->points
                         : same_points && domain.columns == group->columns;
@@ -214,7 +217,7 @@ static int32_t least_level(const Fuser *fuser, const Candidate *candidate, Group
     int64_t level = 0;
     for (int i = 0; i < candidate->follows.count; i++) {
         GroupId other = candidate->follows.items[i];
-        level = other == id ? level : max_of(level, fuser->groups.all.items[other].level + 1);
+        level = other == id ? level : max_of(level, fuser->groups.all[other].level + 1);
     }
     return (int32_t)level;
 }
@@ -225,8 +228,8 @@ static bool may_join(const Fuser *fuser, const Candidate *candidate, GroupId id)
         return false;
     }
     // A scalar saves no traffic, and is not worth holding a group back for.
-    bool may_rise = !fuser->growth.items[id].is_followed && candidate->domain.points > 1;
-    return may_rise || least_level(fuser, candidate, id) <= fuser->groups.all.items[id].level;
+    bool may_rise = !fuser->growth[id].is_followed && candidate->domain.points > 1;
+    return may_rise || least_level(fuser, candidate, id) <= fuser->groups.all[id].level;
 }
 
 static GroupId find_maker(const Fuser *fuser, const Candidate *candidate) {
@@ -234,8 +237,7 @@ static GroupId find_maker(const Fuser *fuser, const Candidate *candidate) {
     for (int i = 0; i < candidate->reads.count; i++) {
         GroupId id = fuser->makers[candidate->reads.items[i].home];
         if (id != best && may_join(fuser, candidate, id) &&
-            (best == NONE ||
-             fuser->groups.all.items[id].level > fuser->groups.all.items[best].level)) {
+            (best == NONE || fuser->groups.all[id].level > fuser->groups.all[best].level)) {
             best = id;
         }
     }
@@ -244,8 +246,7 @@ static GroupId find_maker(const Fuser *fuser, const Candidate *candidate) {
 
 static GroupId find_sibling(const Fuser *fuser, const Candidate *candidate) {
     if (candidate->domain.points == 1) {
-        int32_t level = least_level(fuser, candidate, NONE);
-        GroupId id = level < fuser->scalar_groups.count ? fuser->scalar_groups.items[level] : NONE;
+        GroupId id = fuser->scalar_groups[least_level(fuser, candidate, NONE)];
         return may_join(fuser, candidate, id) ? id : NONE;
     }
     for (int i = 0; i < candidate->reads.count; i++) {
@@ -263,8 +264,9 @@ static GroupId find_sibling(const Fuser *fuser, const Candidate *candidate) {
 static GroupId find_group(const Fuser *fuser, const Candidate *candidate) {
     if (!fuser->fusion->options.fuse) {
         // Even so, an op may write its result straight to a variable.
-        bool is_store = fuser->fusion->graph.items[candidate->id].op == OP_STORE;
-        GroupId maker = is_store ? fuser->makers[candidate->reads.items[0].home] : NONE;
+        const Node *node = &fuser->fusion->graph.items[candidate->id];
+        GroupId maker =
+            node->op == OP_STORE ? fuser->makers[home_behind(fuser, node->operands[0])] : NONE;
         return may_join(fuser, candidate, maker) ? maker : NONE;
     }
     GroupId maker = find_maker(fuser, candidate);
@@ -274,17 +276,13 @@ static GroupId find_group(const Fuser *fuser, const Candidate *candidate) {
 // Joining it
 
 static GroupId start_group(Fuser *fuser, const Candidate *candidate) {
-    GroupId id = fuser->groups.all.count;
+    GroupId id = fuser->groups.count++;
     Group group = candidate->domain;
     group.level = fuser->fusion->options.fuse ? 0 : id; // Unfused, it keeps the program's order.
-    PUSH(fuser->arena, fuser->groups.all, group);
-    PUSH(fuser->arena, fuser->growth, (Growth){.period = group.points});
-    if (group.points == 1 && group.kind == KERNEL_MAP) {
-        int32_t level = least_level(fuser, candidate, NONE);
-        while (fuser->scalar_groups.count <= level) {
-            PUSH(fuser->arena, fuser->scalar_groups, NONE);
-        }
-        fuser->scalar_groups.items[level] = id;
+    fuser->groups.all[id] = group;
+    fuser->growth[id] = (Growth){.period = group.points};
+    if (fuser->fusion->options.fuse && group.points == 1 && group.kind == KERNEL_MAP) {
+        fuser->scalar_groups[least_level(fuser, candidate, NONE)] = id;
     }
     return id;
 }
@@ -302,7 +300,7 @@ static void note_read(Fuser *fuser, Read read, GroupId id) {
 }
 
 static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
-    Group *group = &fuser->groups.all.items[id];
+    Group *group = &fuser->groups.all[id];
     PUSH(fuser->arena, group->members, candidate->id);
     // A stack is complete as soon as its last element is.
     int32_t level = least_level(fuser, candidate, id) - is_stack(fuser->fusion, candidate->id);
@@ -311,12 +309,11 @@ static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
         group->kind = KERNEL_ROW;
         group->columns = candidate->domain.columns;
     }
-    Growth *growth = &fuser->growth.items[id];
+    Growth *growth = &fuser->growth[id];
     growth->has_serial |= candidate->is_serial;
     growth->period = common_divisor(growth->period, candidate->period);
     for (int i = 0; i < candidate->follows.count; i++) {
-        fuser->growth.items[candidate->follows.items[i]].is_followed |=
-            candidate->follows.items[i] != id;
+        fuser->growth[candidate->follows.items[i]].is_followed |= candidate->follows.items[i] != id;
     }
     for (int i = 0; i < candidate->reads.count; i++) {
         note_read(fuser, candidate->reads.items[i], id);
@@ -334,10 +331,13 @@ Groups fuse(const Fusion *fusion) {
         .fusion = fusion,
         .arena = arena,
         .scratch = {.exhausted = arena->exhausted},
-        .groups = {.escapes = NEW(arena, bool, graph->count)},
+        .groups = {.all = NEW(arena, Group, graph->count),
+                   .escapes = NEW(arena, bool, graph->count)},
+        .growth = NEW(arena, Growth, graph->count),
         .makers = new_id_map(arena, homes),
         .readers = NEW(arena, Readers, homes),
         .gates = find_gates(arena, graph),
+        .scalar_groups = new_id_map(arena, graph->count + 1),
     };
     // Stores go last, when all readers of their variables are known.
     for (int stores = 0; stores <= 1; stores++) {
@@ -350,10 +350,10 @@ Groups fuse(const Fusion *fusion) {
             }
         }
     }
-    for (GroupId id = 0; id < fuser.groups.all.count; id++) {
-        int64_t period = fuser.growth.items[id].period;
-        if (fuser.groups.all.items[id].kind == KERNEL_MAP) {
-            fuser.groups.all.items[id].columns =
+    for (GroupId id = 0; id < fuser.groups.count; id++) {
+        int64_t period = fuser.growth[id].period;
+        if (fuser.groups.all[id].kind == KERNEL_MAP) {
+            fuser.groups.all[id].columns =
                 period > MOST_COLUMNS ? choose_chunk(period, MOST_COLUMNS) : period;
         }
     }

@@ -212,12 +212,10 @@ static void plan_list(Plan *plan, ListKind list) {
     planner.groups = fuse(&planner.fusion);
     planner.buffers = new_id_map(program.arena, planner.fusion.graph.count);
 
-    Group *groups = planner.groups.all.items;
-    if (planner.groups.all.count) {
-        qsort(groups, (size_t)planner.groups.all.count, sizeof *groups, compare_groups);
-    }
+    Group *groups = planner.groups.all;
+    qsort(groups, (size_t)planner.groups.count, sizeof *groups, compare_groups);
     int32_t level = NONE;
-    for (int i = 0; i < planner.groups.all.count; i++) {
+    for (int i = 0; i < planner.groups.count; i++) {
         if (!is_stack(&planner.fusion, groups[i].members.items[0])) {
             add_to_list(&planner, &groups[i], groups[i].level != level);
             level = groups[i].level;

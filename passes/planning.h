@@ -57,7 +57,8 @@ typedef struct {
 } Group;
 
 typedef struct {
-    ARRAY(Group) all;
+    Group *all;
+    int32_t count;
     bool *escapes; // By node: whether another group reads it, so that it needs a buffer.
 } Groups;
 

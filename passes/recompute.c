@@ -19,7 +19,7 @@ typedef struct {
     Rewrite rewrite;
     NodeId seed;     // Nodes before it are forward.
     int32_t *owners; // By old id: the node's segment, or NONE.
-    ARRAY(Segment) segments;
+    Segment *segments;
     NodeId *copies; // By old id.
 } Recomputer;
 
@@ -52,13 +52,12 @@ static bool find_segments(Recomputer *recomputer, const Program *program, Error 
         }
         int32_t segment = table_get(&calls, &marked->caller, sizeof(Origin *));
         if (segment == NONE) {
-            segment = recomputer->segments.count;
-            PUSH(program->arena, recomputer->segments, (Segment){0});
+            segment = (int32_t)calls.count;
             table_set(program->arena, &calls, &marked->caller, sizeof(Origin *), segment);
         }
         recomputer->owners[id] = segment;
         if (id < recomputer->seed && !op_is_effect(graph->items[id].op)) {
-            PUSH(program->arena, recomputer->segments.items[segment].forward, id);
+            PUSH(program->arena, recomputer->segments[segment].forward, id);
         }
     }
     for (int i = 0; i < globs->count; i++) {
@@ -131,8 +130,8 @@ static void use_copies(Recomputer *recomputer) {
     for (int i = 0; i < r->node.operand_count && owner != NONE; i++) {
         NodeId operand = r->old.items[r->at].operands[i];
         if (operand < recomputer->seed && recomputer->owners[operand] == owner) {
-            if (!recomputer->segments.items[owner].is_copied) {
-                copy_segment(recomputer, &recomputer->segments.items[owner]);
+            if (!recomputer->segments[owner].is_copied) {
+                copy_segment(recomputer, &recomputer->segments[owner]);
             }
             r->operands.items[i] = recomputer->copies[operand];
         }
@@ -148,6 +147,7 @@ bool recompute(Program *program, Error *error) {
     Recomputer recomputer = {
         .seed = seed,
         .owners = new_id_map(program->arena, graph->count),
+        .segments = NEW(program->arena, Segment, graph->count),
         .copies = new_id_map(program->arena, graph->count),
     };
     recomputer.rewrite = rewrite_begin(program, graph);

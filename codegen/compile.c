@@ -1,7 +1,9 @@
 // The compiler from end to end: read, lower, and then for each target plan, emit and optimise.
 #include "codegen/compile.h"
 
+#include "base/integer.h"
 #include "base/spelling.h"
+#include "codegen/backend.h"
 #include "codegen/step_writer.h"
 #include "ir/lowered.h"
 #include "passes/pipeline.h"
@@ -17,7 +19,8 @@ enum {
 };
 
 enum {
-    TARGET_KINDS = TARGET_CUDA + 1
+    TARGET_KINDS = TARGET_CUDA + 1,
+    KERNELS_IN_A_UNIT = 24
 };
 
 typedef struct {
@@ -27,7 +30,7 @@ typedef struct {
     const char *after;
     Text *output;
     Program *program;
-    Unit unit; // Here, so that it can be closed after memory has run out.
+    Backend backend; // Here, so that it can be closed after memory has run out.
 } Job;
 
 static const char *pass_name(int pass) {
@@ -109,42 +112,53 @@ static void print_plans(const Job *job, bool offsets) {
     }
 }
 
-// Leaves the unit open, and optimised.
-static bool lower_target(Job *job, TargetKind kind, Target *target, Error *error) {
-    Unit *unit = &job->unit;
-    if (kind == TARGET_CPU) {
-        if (!unit_open_cpu(unit, job->recipe->cpu, error)) {
+// The kernels are dealt to several units, by their number alone, so that the bytes of a step.bin do
+// not depend on the machine that compiles it.
+static bool lower_for_cpu(Job *job, Target *target, Error *error) {
+    const Plan *plan = plan_for(job, TARGET_CPU);
+    Backend *backend = &job->backend;
+    int64_t units = min_of(ceil_divide(plan->kernels.count + 1, KERNELS_IN_A_UNIT), MOST_UNITS - 1);
+    while (backend->count < (job->emit == EMIT_LLVM ? 1 : units)) {
+        if (!unit_open_cpu(&backend->units[backend->count++], job->recipe->cpu, error)) {
             return false;
         }
-        cpu_lower(target, unit, plan_for(job, kind));
-    } else if (!unit_open_gpu(unit, gpu_capability(job->program), error) ||
-               !gpu_lower(target, unit, plan_for(job, kind), error)) {
-        return false;
     }
-    return unit_optimise(unit, error);
+    cpu_lower(target, backend->units, backend->count, plan);
+    return true;
+}
+
+static bool lower_for_gpu(Job *job, Target *target, Error *error) {
+    Unit *unit = &job->backend.units[job->backend.count++];
+    return unit_open_gpu(unit, gpu_capability(job->program), error) &&
+           gpu_lower(target, unit, plan_for(job, TARGET_CUDA), error);
 }
 
 static bool generate_code(Job *job, Error *error) {
+    Backend *backend = &job->backend;
     Target targets[TARGET_KINDS];
-    int count = 0;
-    for (TargetKind kind = TARGET_CPU; kind <= TARGET_CUDA; kind++) {
-        if (!wants(job, kind)) {
-            continue;
-        }
-        Target *target = &targets[count++];
-        if (!lower_target(job, kind, target, error)) {
-            return false;
-        }
-        if (job->emit == EMIT_LLVM) {
-            unit_print(&job->unit, job->output);
-        } else if (!target_emit_code(target, &job->unit, error)) {
-            return false;
-        }
-        unit_close(&job->unit);
+    bool for_cpu = wants(job, TARGET_CPU);
+    bool for_gpu = wants(job, TARGET_CUDA);
+    int count = for_cpu + for_gpu;
+    if ((for_cpu && !lower_for_cpu(job, targets, error)) ||
+        (for_gpu && !lower_for_gpu(job, &targets[count - 1], error)) ||
+        !backend_run(backend, job->emit != EMIT_LLVM, error)) {
+        return false;
     }
-    if (job->emit == EMIT_PTX) {
-        *job->output = targets->code;
-    } else if (job->emit == EMIT_STEP) {
+    if (job->emit == EMIT_LLVM) {
+        for (int i = 0; i < backend->count; i++) {
+            unit_print(&backend->units[i], job->output);
+        }
+        return true;
+    }
+    if (for_cpu && !target_link(targets, backend->codes, backend->count - for_gpu, error)) {
+        return false;
+    }
+    if (for_gpu) {
+        const Text *ptx = &backend->codes[backend->count - 1];
+        text_append(job->emit == EMIT_PTX ? job->output : &targets[count - 1].code, ptx->data,
+                    ptx->length);
+    }
+    if (job->emit == EMIT_STEP) {
         step_write(job->recipe, targets, count, job->output);
     }
     return true;
@@ -186,7 +200,7 @@ bool compile(Arena *arena, Recipe *recipe, Emit emit, const char *after, Compila
     arena->exhausted = &exhausted;
     bool done = run_within_memory(&job, &exhausted, error);
     arena->exhausted = outer;
-    unit_close(&job.unit);
+    backend_close(&job.backend);
     if (job.program) {
         result->warnings = job.program->warnings;
     }

@@ -239,14 +239,14 @@ static void add_wave(Target *target, const X86 *x86, const Wave *wave) {
     }
 }
 
-void cpu_lower(Target *target, Unit *unit, const Plan *plan) {
-    const X86 *x86 = &unit->x86;
+void cpu_lower(Target *target, Unit *units, int count, const Plan *plan) {
+    const X86 *x86 = &units->x86;
     *target = target_begin(plan, TARGET_CPU, x86->level);
     memcpy(target->header.cpuid, x86->cpuid, sizeof x86->cpuid);
     for (KernelId id = 0; id < plan->kernels.count; id++) {
         const Kernel *kernel = plan->kernels.items[id];
         target_add_kernel(target, kernel_form(kernel));
-        emit_function(target->arena, unit, kernel, target->kernel_names.items[id]);
+        emit_function(target->arena, &units[id % count], kernel, target->kernel_names.items[id]);
         if (kernel->kind == KERNEL_PRODUCT) {
             int64_t scratch =
                 max_of(target->header.scratch_bytes, cpu_product_scratch(kernel, x86));

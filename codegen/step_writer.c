@@ -144,7 +144,7 @@ static void add_target(Writer *writer, const Target *target) {
     StepKernel *kernels = NEW(target->arena, StepKernel, target->kernel_names.count);
     for (int32_t i = 0; i < target->kernel_names.count; i++) {
         kernels[i].name = add_string(writer, target->kernel_names.items[i]);
-        kernels[i].code_offset = target->code_offsets[i];
+        kernels[i].code_offset = target->code_offsets ? target->code_offsets[i] : 0;
     }
     ADD_ITEMS(writer, SECTION_KERNELS, kernels, target->kernel_names.count);
     ADD_ITEMS(writer, SECTION_LAUNCHES, target->launches.items, target->launches.count);

@@ -68,13 +68,21 @@ void target_end_list(Target *target, ListKind list) {
     }
 }
 
-bool target_emit_code(Target *target, Unit *unit, Error *error) {
-    target->code_offsets = NEW(target->arena, uint32_t, target->kernel_names.count);
-    if (unit->is_gpu) {
-        return unit_emit(unit, &target->code, error);
+bool target_link(Target *target, const Text *objects, int count, Error *error) {
+    int32_t kernels = target->kernel_names.count;
+    target->code_offsets = NEW(target->arena, uint32_t, kernels);
+    uint32_t *offsets = NEW(target->arena, uint32_t, kernels);
+    for (int unit = 0; unit < count; unit++) {
+        Strings names = {0};
+        for (KernelId id = unit; id < kernels; id += count) {
+            PUSH(target->arena, names, target->kernel_names.items[id]);
+        }
+        if (!relocate_object(&objects[unit], &names, &target->code, offsets, error)) {
+            return false;
+        }
+        for (int32_t i = 0; i < names.count; i++) {
+            target->code_offsets[unit + i * count] = offsets[i];
+        }
     }
-    Text object = {.arena = target->arena};
-    return unit_emit(unit, &object, error) &&
-           relocate_object(&object, &target->kernel_names, &target->code, target->code_offsets,
-                           error);
+    return true;
 }

@@ -12,20 +12,21 @@ typedef struct {
     const char *name;
     StepTarget header; // But for its name.
     Strings kernel_names;
-    uint32_t *code_offsets; // For each kernel.
+    uint32_t *code_offsets; // For each kernel of a CPU target; else NULL.
     Text code, tables;
     ARRAY(StepLaunch) launches;
     ARRAY(StepArgument) arguments;
     ARRAY(StepGemm) gemms;
 } Target;
 
-// Each fills the open unit with the plan's kernels, and the target with all but their code.
-void cpu_lower(Target *target, Unit *unit, const Plan *plan);
+// Each fills open units with the plan's kernels, and the target with all but their code.
+// The CPU's kernel i goes to unit i % count.
+void cpu_lower(Target *target, Unit *units, int count, const Plan *plan);
 bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error);
 // The least compute capability that the program's types allow.
 int gpu_capability(const Program *program);
-// Turns the optimised unit into the target's code.
-bool target_emit_code(Target *target, Unit *unit, Error *error);
+// Makes a CPU target's code of its units' objects.
+bool target_link(Target *target, const Text *objects, int count, Error *error);
 
 // ---- For the drivers ----
 

@@ -96,19 +96,20 @@ void unit_skip_optimising(const Unit *unit, LLVMValueRef function) {
 }
 
 // LLVM 19 reads the annotation and LLVM 22 the attribute. Each ignores the other.
-static void limit_threads(const Unit *unit, LLVMValueRef kernel, int threads) {
-    LLVMValueRef count = LLVMConstInt(LLVMInt32TypeInContext(unit->context), (unsigned)threads, 0);
+static void annotate(const Unit *unit, LLVMValueRef kernel, const char *key, const char *attribute,
+                     int value) {
+    LLVMValueRef count = LLVMConstInt(LLVMInt32TypeInContext(unit->context), (unsigned)value, 0);
     LLVMMetadataRef parts[] = {
         LLVMValueAsMetadata(kernel),
-        LLVMMDStringInContext2(unit->context, "maxntidx", strlen("maxntidx")),
+        LLVMMDStringInContext2(unit->context, key, strlen(key)),
         LLVMValueAsMetadata(count),
     };
     LLVMMetadataRef annotation = LLVMMDNodeInContext2(unit->context, parts, COUNT_OF(parts));
     LLVMAddNamedMetadataOperand(unit->module, "nvvm.annotations",
                                 LLVMMetadataAsValue(unit->context, annotation));
     char digits[16];
-    snprintf(digits, sizeof digits, "%d", threads);
-    set_attribute(unit, kernel, "nvvm.maxntid", digits);
+    snprintf(digits, sizeof digits, "%d", value);
+    set_attribute(unit, kernel, attribute, digits);
 }
 
 LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameters, unsigned count,
@@ -117,7 +118,9 @@ LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameter
     LLVMValueRef function = LLVMAddFunction(unit->module, name, type);
     if (unit->is_gpu) {
         LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
-        limit_threads(unit, function, threads);
+        annotate(unit, function, "maxntidx", "nvvm.maxntid", threads);
+        // Left to guess, ptxas spills a few registers to fit one more block on a processor.
+        annotate(unit, function, "minctasm", "nvvm.minctasm", 1);
     }
     LLVMPositionBuilderAtEnd(unit->builder,
                              LLVMAppendBasicBlockInContext(unit->context, function, "entry"));

@@ -60,13 +60,15 @@ static bool refuse_old_gpu(const Gpu *gpu, const TargetView *newest, Failure *fa
     for (const TargetView *older; least > 0 && (older = best_target(gpu->file, least - 1));) {
         least = older->header->compute_capability;
     }
-    bool is_bf16 = gpu->file->program->precision == DTYPE_BF16;
+    const char *advice = least == 80 ? "; for 7.5, do without its bf16 inputs and casts" : "";
+    if (gpu->file->program->precision == DTYPE_BF16) {
+        advice =
+            "; for 7.5, recompile it without bf16: `" RECOMPILE_COMMAND " -D train.precision=f16`";
+    }
     return FAIL_AS(failure, AMPC_NO_DEVICE,
                    "GPU %d is too old: it has compute capability %d.%d, and the step needs %u.%u%s",
                    gpu->number, gpu->capability / 10, gpu->capability % 10, least / 10, least % 10,
-                   is_bf16 ? "; for 7.5, recompile it without bf16: `" RECOMPILE_COMMAND
-                             " -D train.precision=f16`"
-                           : "");
+                   advice);
 }
 
 bool gpu_choose(Gpu *gpu, Failure *failure) {

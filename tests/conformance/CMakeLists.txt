@@ -29,3 +29,11 @@ list(TRANSFORM small PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/cases/)
 foreach(precision f32 bf16)
   add_conformance(conformance_cuda_${precision} "${missing}" ${check} --precision ${precision} ${small})
 endforeach()
+# The other chips, orders of execution and answers of cuBLASLt.
+list(POP_FRONT check launcher)
+foreach(machine sm_75,eager,empty sm_86,random,normal sm_90,eager,normal sm_120,random,unsupported)
+  string(REPLACE "," ";" machine ${machine})
+  list(POP_FRONT machine chip order heuristics)
+  add_conformance(conformance_cuda_${chip} "${missing}" ${launcher} --chip ${chip} --order ${order}
+    --heuristics ${heuristics} ${check} --precision f16 ${CMAKE_CURRENT_SOURCE_DIR}/cases/accumulate)
+endforeach()

@@ -58,11 +58,8 @@ static const char *code_of(const Text *step) {
     return at;
 }
 
-static bool trace_step(Arena *arena, const Program *program, const Text *step, const char *device,
+static bool trace_step(Arena *arena, const Program *program, const Text *step, ampc_options options,
                        Trace *trace, Error *error) {
-    ampc_options options = AMPC_OPTIONS_INIT;
-    options.device = device;
-    options.threads = 3;
     ampc_trainer *trainer;
     if (ampc_open_memory(step->data, step->length, &options, &trainer) != AMPC_OK) {
         return FAIL(error, "%s", ampc_last_error());
@@ -72,7 +69,7 @@ static bool trace_step(Arena *arena, const Program *program, const Text *step, c
     return traced;
 }
 
-static bool compare(Arena *arena, const Group *group, const char *device, Error *error) {
+static bool compare(Arena *arena, const Group *group, ampc_options options, Error *error) {
     const char *model = group_model(arena, group);
     const Program *plain = lower_model(arena, model, STAGE_SCALER, error);
     const Program *final = plain ? lower_model(arena, model, STAGE_SIMPLIFY, error) : NULL;
@@ -84,6 +81,7 @@ static bool compare(Arena *arena, const Group *group, const char *device, Error 
         error_context(error, "interpreted");
         return false;
     }
+    const char *device = options.device;
     bool on_cpu = strcmp(device, "cpu") == 0;
     for (int fused = 0; fused < 2; fused++) {
         Recipe recipe = {
@@ -93,7 +91,7 @@ static bool compare(Arena *arena, const Group *group, const char *device, Error 
         Trace actual;
         if (!compile(arena, &recipe, EMIT_STEP, NULL, &step, error) ||
             (!on_cpu && strlen(PTXAS) > 0 && !ptxas_accepts(code_of(&step.bytes), error)) ||
-            !trace_step(arena, final, &step.bytes, device, &actual, error) ||
+            !trace_step(arena, final, &step.bytes, options, &actual, error) ||
             !traces_agree(group, expected, actual, error)) {
             error_context(error, "%s on %s", fused ? "fused" : "unfused", device);
             return false;
@@ -102,9 +100,21 @@ static bool compare(Arena *arena, const Group *group, const char *device, Error 
     return true;
 }
 
-bool device_agrees(const Group *group, const char *device, Error *error) {
+static bool agrees_on(const Group *group, const char *device, uint64_t avoid, Error *error) {
+    ampc_options options = AMPC_OPTIONS_INIT;
+    options.device = device;
+    options.threads = 3;
+    options.avoid = avoid;
     Arena arena = {0};
-    bool agrees = compare(&arena, group, device, error);
+    bool agrees = compare(&arena, group, options, error);
     arena_release(&arena);
     return agrees;
+}
+
+bool device_agrees(const Group *group, const char *device, Error *error) {
+    return agrees_on(group, device, 0, error);
+}
+
+bool gpu_agrees(const Group *group, uint64_t avoid, Error *error) {
+    return agrees_on(group, "cuda", avoid, error);
 }

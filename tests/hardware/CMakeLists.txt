@@ -1,0 +1,20 @@
+# What scripts/gpu-check runs on a real GPU, and the tests that keep that script working.
+if(NOT CUDAToolkit_FOUND)
+  return()
+endif()
+
+# The op table without Criterion, and without ptxas, which a GPU's driver takes the place of.
+set(table cases.c devices.c model.c ptxas.c trace.c)
+list(TRANSFORM table PREPEND ../ops/)
+add_executable(gpu_checker main.c checks.c ${table})
+target_link_libraries(gpu_checker PRIVATE ampc_codegen ampc_runtime)
+target_include_directories(gpu_checker SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(gpu_checker PRIVATE PTXAS="" BUILD_DIR="${PROJECT_BINARY_DIR}")
+set_target_properties(gpu_checker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_test(NAME gpu_check COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_check.sh ${PROJECT_BINARY_DIR})
+add_test(NAME ptxas_check COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
+  --build ${PROJECT_BINARY_DIR} --chips "75 120" --precisions f16
+  ${PROJECT_SOURCE_DIR}/bench/tiny.ir)
+set_tests_properties(ptxas_check PROPERTIES
+  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CUDAToolkit_BIN_DIR})

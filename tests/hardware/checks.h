@@ -1,0 +1,16 @@
+// The checks of a GPU that run one small model through the API.
+#pragma once
+
+#include "base/error.h"
+
+// The driver's log on bad PTX reaches the message.
+bool check_bad_ptx(Error *error);
+// A graph gives the same bits as plain launches of its kernels.
+bool check_replay(Error *error);
+// An overflow skips its window and halves the loss scale, as it does on the CPU.
+bool check_overflow(Error *error);
+// Inputs from a reused buffer in the caller's stream give the same bits as those from the host.
+bool check_device_memory(Error *error);
+
+// Loads good PTX, and says on which GPU.
+bool describe_gpu(Error *error);

@@ -151,6 +151,9 @@ static const Case exact[] = {
     {"to_f16", "concat([cast(special, f16), cast(special_whole, f16), special_narrow], 0)"},
     {"to_bf16", "concat([cast(special, bf16), cast(special_narrow, bf16), cast(bytes, bf16)], 0)"},
     {"widened", "concat([special_narrow * 1, bytes / 255, flags / 1, special_whole / 1], 0)"},
+    {"round_trips", "x = special * 1.001\n"
+                    "y = concat([cast(x, f16) / 1, cast(x, bf16) / 1, cast(x, i32) / 1], 0)\n"
+                    "concat([y, cast(cast(special_whole, f32), i32) % 7 / 1], 0)"},
     {"moved_bytes", "take(pad(transpose(reshape(bytes, [3, 7])), 1, 1, 2), picks@i([10], 7))"},
     {"random_bits", "uniform([3, 129])"},
 };

@@ -138,7 +138,8 @@ Test(ops, every_library_function_is_in_some_case) {
         for (const char *at = strstr(file->text, "\nfn "); at; at = strstr(at, "\nfn ")) {
             at += strlen("\nfn ");
             const char *name = arena_string(&arena, at, strcspn(at, "("));
-            cr_expect(name[0] == '_' || calls(models.data, name), "no case calls `%s`", name);
+            cr_expect(name[0] == '_' || calls(text_string(&models), name), "no case calls `%s`",
+                      name);
             functions++;
         }
     }

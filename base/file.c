@@ -78,15 +78,16 @@ static void remove_stale_temporaries(const char *target) {
     if (!folder) {
         return;
     }
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    int descriptor = dirfd(folder);
+    for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));) {
         if (!is_temporary_of(entry->d_name, basename(target))) {
             continue;
         }
         int stale =
-            openat(dirfd(folder), entry->d_name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+            openat(descriptor, entry->d_name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
         if (stale >= 0) {
             if (flock(stale, LOCK_EX | LOCK_NB) == 0) {
-                unlinkat(dirfd(folder), entry->d_name, 0);
+                unlinkat(descriptor, entry->d_name, 0);
             }
             close(stale);
         }
@@ -128,10 +129,14 @@ static FILE *create_temporary(OutputFile *file) {
 // Makes a rename outlive a power cut. Some file systems cannot, and the file is whole in any case.
 static void sync_folder_of(const char *path) {
     DIR *folder = open_folder_of(path);
-    if (folder) {
-        fsync(dirfd(folder));
-        closedir(folder);
+    if (!folder) {
+        return;
     }
+    int descriptor = dirfd(folder);
+    if (descriptor >= 0) {
+        fsync(descriptor);
+    }
+    closedir(folder);
 }
 
 bool output_open(OutputFile *file, const char *path, Error *error) {

@@ -70,7 +70,7 @@ static void check_every_stop(Setup setup, int stride) {
     Setup first = {setup.device, .seed = 5, .total_steps = 20};
     ampc_trainer *unbroken = step_open(step, first);
     CHECK_OK(ampc_set_lr_factor(unbroken, 0.5));
-    char paths[END][8];
+    char paths[END][12];
     for (int stop = 0; stop < END; stop++) {
         snprintf(paths[stop], sizeof *paths, "%d", stop);
         CHECK_OK(ampc_save(unbroken, paths[stop]));

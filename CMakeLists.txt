@@ -38,6 +38,8 @@ if(AMPC_FUZZ)
 endif()
 if(AMPC_SANITIZE OR AMPC_FUZZ)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  # That check reads a signature in front of each function, which a step's machine code lacks.
+  add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

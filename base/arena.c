@@ -6,7 +6,8 @@
 #include <string.h>
 
 enum {
-    BLOCK_BYTES = 1 << 16
+    BLOCK_BYTES = 1 << 16,
+    LARGEST_SHARED_BYTES = BLOCK_BYTES / 4 // A larger allocation has a block of its own.
 };
 
 struct ArenaBlock {
@@ -15,6 +16,9 @@ struct ArenaBlock {
 };
 
 static _Noreturn void give_up(const Arena *arena) {
+    while (arena->parent) {
+        arena = arena->parent;
+    }
     if (arena->exhausted) {
         longjmp(*arena->exhausted, 1);
     }
@@ -37,7 +41,7 @@ void *arena_allocate(Arena *arena, size_t count, size_t size) {
         give_up(arena);
     }
     bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-    if (bytes > BLOCK_BYTES / 4) {
+    if (bytes > LARGEST_SHARED_BYTES) {
         return add_block(arena, bytes);
     }
     if (!arena->next || bytes > arena->left) {
@@ -91,10 +95,34 @@ void *arena_make_room(Arena *arena, void *items, int32_t count, int32_t *capacit
 }
 
 void arena_release(Arena *arena) {
+    for (Arena *child = arena->children; child; child = child->sibling) {
+        arena_release(child);
+    }
     while (arena->blocks) {
         struct ArenaBlock *block = arena->blocks;
         arena->blocks = block->previous;
         free(block);
     }
-    *arena = (Arena){.exhausted = arena->exhausted};
+    *arena = (Arena){.exhausted = arena->exhausted, .parent = arena->parent, .sibling = arena->sibling};
+}
+
+Arena *arena_child(Arena *parent) {
+    Arena *child = NEW(parent, Arena, 1);
+    *child = (Arena){.parent = parent, .sibling = parent->children};
+    parent->children = child;
+    return child;
+}
+
+void *arena_move(Arena *to, Arena *from, void *data, size_t size) {
+    for (struct ArenaBlock **link = &from->blocks; size > LARGEST_SHARED_BYTES && *link;
+         link = &(*link)->previous) {
+        struct ArenaBlock *block = *link;
+        if ((void *)block->data == data) {
+            *link = block->previous;
+            block->previous = to->blocks;
+            to->blocks = block;
+            return data;
+        }
+    }
+    return arena_copy(to, data, size);
 }

@@ -8,11 +8,12 @@
 #include <stdint.h>
 
 // Starts as {0}.
-typedef struct {
+typedef struct Arena {
     struct ArenaBlock *blocks;
     char *next;
     size_t left;
     jmp_buf *exhausted; // Where to jump when memory runs out; with NULL the process aborts.
+    struct Arena *parent, *children, *sibling;
 } Arena;
 
 // Returns zeroed memory, aligned for any type, and never NULL.
@@ -23,6 +24,12 @@ __attribute__((format(printf, 2, 3))) char *arena_format(Arena *arena, const cha
 char *arena_format_list(Arena *arena, const char *format, va_list arguments);
 // Frees all memory, and leaves the arena ready for use.
 void arena_release(Arena *arena);
+// An arena that can be released early. It lives as long as its parent's memory, and runs out of
+// memory as the parent does.
+Arena *arena_child(Arena *parent);
+// Returns `size` bytes of an allocation as memory of `to`. A large one changes hands whole, without
+// a copy, if `from` has it.
+void *arena_move(Arena *to, Arena *from, void *data, size_t size);
 
 #define NEW(arena, Item, count) ((Item *)arena_allocate(arena, (size_t)(count), sizeof(Item)))
 

@@ -9,7 +9,7 @@
 static void add_source(Program *program, const char *name, const char *path, const char *text,
                        size_t size) {
     Source *source = NEW(program->arena, Source, 1);
-    *source = (Source){name, path, arena_string(program->arena, text, size), size, false};
+    *source = (Source){name, path, arena_string(program->arena, text, size), .size = size};
     PUSH(program->arena, program->recipe.sources.files, source);
 }
 
@@ -76,11 +76,10 @@ static bool read_recipe(Program *program, Error *error) {
     }
     if (program->as_data.is_raw || !may_be_source(contents)) {
         program->form = PROGRAM_OTHER;
-        const char *wanted =
-            arena_format(program->arena, "a step.bin or a model, which is UTF-8 text of up to %s",
-                         bytes_in_words(MAX_SOURCE_BYTES).text);
+        const char *hint = arena_format(program->arena, ", which is UTF-8 text of up to %s",
+                                        bytes_in_words(MAX_SOURCE_BYTES).text);
         return options->command == COMMAND_INSPECT ||
-               refuse_foreign_format(contents, wanted, error);
+               refuse_foreign_format(contents, "a step.bin or a model", hint, error);
     }
     program->form = PROGRAM_SOURCE;
     add_source(program, basename(options->path), options->path, contents->data, contents->size);

@@ -20,7 +20,9 @@ enum {
 
 enum {
     TARGET_KINDS = TARGET_CUDA + 1,
-    KERNELS_IN_A_UNIT = 24
+    KERNELS_IN_A_UNIT = 24,
+    // Of all distinct kernels. LLVM takes about 12 KiB for each, and aborts when memory runs out.
+    MAX_KERNEL_VALUES = 100000
 };
 
 typedef struct {
@@ -112,10 +114,25 @@ static void print_plans(const Job *job, bool offsets) {
     }
 }
 
+static bool check_code_size(const Plan *plan, Error *error) {
+    int64_t values = 0;
+    for (KernelId id = 0; id < plan->kernels.count; id++) {
+        values += plan->kernels.items[id]->values.count;
+    }
+    return values <= MAX_KERNEL_VALUES ||
+           FAIL(error,
+                "the program needs %d distinct kernels, which pass the limit of %d operations in "
+                "all; layers of the same shapes share their kernels",
+                plan->kernels.count, MAX_KERNEL_VALUES);
+}
+
 // The kernels are dealt to several units, by their number alone, so that the bytes of a step.bin do
 // not depend on the machine that compiles it.
 static bool lower_for_cpu(Job *job, Target *target, Error *error) {
     const Plan *plan = plan_for(job, TARGET_CPU);
+    if (!check_code_size(plan, error)) {
+        return false;
+    }
     Backend *backend = &job->backend;
     int64_t units = min_of(ceil_divide(plan->kernels.count + 1, KERNELS_IN_A_UNIT), MOST_UNITS - 1);
     while (backend->count < (job->emit == EMIT_LLVM ? 1 : units)) {
@@ -129,8 +146,9 @@ static bool lower_for_cpu(Job *job, Target *target, Error *error) {
 
 static bool lower_for_gpu(Job *job, Target *target, Error *error) {
     Unit *unit = &job->backend.units[job->backend.count++];
+    Plan *plan = plan_for(job, TARGET_CUDA);
     return unit_open_gpu(unit, gpu_capability(job->program), error) &&
-           gpu_lower(target, unit, plan_for(job, TARGET_CUDA), error);
+           check_code_size(plan, error) && gpu_lower(target, unit, plan, error);
 }
 
 static bool generate_code(Job *job, Error *error) {

@@ -8,7 +8,7 @@ foreach(path ${library})
   file(SIZE ${path} size)
   file(READ ${path} bytes HEX)
   string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
-  string(APPEND rows "    {\"library/${name}\", \"library/${name}\", \"${bytes}\", ${size}, true},\n")
+  string(APPEND rows "    {\"library/${name}\", \"library/${name}\", \"${bytes}\", ${size}, true, NULL},\n")
 endforeach()
 file(CONFIGURE OUTPUT library.c @ONLY CONTENT
   "#include \"ir/language/library.h\"\n\nconst Source library_sources[] = {\n@rows@    {0},\n};\n")

@@ -13,7 +13,7 @@ Type type_of(const Builder *builder, NodeId id) {
 }
 
 NodeId build_node(Builder *builder, Node node) {
-    Arena *arena = builder->program->arena;
+    Arena *arena = builder->program->scratch;
     node.operands = arena_copy(arena, node.operands, (size_t)node.operand_count * sizeof(NodeId));
     node.origin = node.origin ? node.origin : builder->origin;
     node.variable = op_names_variable(node.op) ? node.variable : NONE;

@@ -465,6 +465,10 @@ static bool read_details(Reader *reader, Node *node) {
 static bool read_node(Reader *reader, Builder *builder) {
     Node node = {.origin = origin_here(reader)};
     Word name = {NULL, reader->at};
+    if (program_count_nodes(reader->program) == MAX_LOWERED_NODES) {
+        return REFUSE(reader, reader->at, "the program has more than the limit of %d operations",
+                      MAX_LOWERED_NODES);
+    }
     if (peek(reader) == '%' && !(read_value_name(reader, &name) && expect(reader, "="))) {
         return false;
     }

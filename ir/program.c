@@ -5,6 +5,7 @@
 Program *program_create(Arena *arena) {
     Program *program = NEW(arena, Program, 1);
     program->arena = arena;
+    program->scratch = arena_child(arena);
     return program;
 }
 
@@ -18,6 +19,26 @@ VariableId program_add_variable(Program *program, const char *name, Role role, T
 
 VariableId program_find(const Program *program, const char *name) {
     return table_get(&program->variable_names, name, strlen(name));
+}
+
+void program_sweep(Program *program, Graph *graphs, int count) {
+    Arena *old = program->scratch;
+    program->scratch = arena_child(program->arena);
+    for (Graph *graph = graphs; graph < graphs + count; graph++) {
+        graph_prune(program->scratch, graph);
+        graph->items =
+            arena_move(program->scratch, old, graph->items, (size_t)graph->count * sizeof(Node));
+        graph->capacity = graph->count;
+    }
+    arena_release(old);
+}
+
+int64_t program_count_nodes(const Program *program) {
+    int64_t count = 0;
+    for (int region = 0; region < REGION_COUNT; region++) {
+        count += program->regions[region].count;
+    }
+    return count;
 }
 
 bool program_trains(const Program *program) {

@@ -16,6 +16,11 @@ enum {
     REGION_COUNT = REGION_EVAL + 1
 };
 
+enum {
+    // At any stage. With this many, a compilation stays within 2 GiB.
+    MAX_LOWERED_NODES = 1500000
+};
+
 // How far a program has been lowered: each stage is named after the pass that reaches it.
 #define STAGES(X)                             \
     X(EXPAND, "expand")                       \
@@ -107,6 +112,8 @@ typedef struct {
 
 typedef struct Program {
     Arena *arena;
+    // Holds the graphs, and what a pass needs only while it runs; see program_sweep.
+    Arena *scratch;
     Stage stage;
     Settings settings;
     // Why a micro-batch must have all its rows, or NULL where it may be short.
@@ -125,6 +132,10 @@ Program *program_create(Arena *arena);
 VariableId program_add_variable(Program *program, const char *name, Role role, Type type);
 // Returns NONE where there is no such variable.
 VariableId program_find(const Program *program, const char *name);
+// Prunes these graphs and frees the rest of the scratch memory, older graphs included.
+void program_sweep(Program *program, Graph *graphs, int count);
+// Of all regions together.
+int64_t program_count_nodes(const Program *program);
 // False for an inference program.
 bool program_trains(const Program *program);
 

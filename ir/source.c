@@ -10,8 +10,41 @@
 enum {
     // Of a long line, a message shows about this many bytes on each side of the place.
     EXCERPT_REACH = 100,
-    MOST_CALLS_SHOWN = 12
+    MOST_CALLS_SHOWN = 12,
+    MARK_SPACING = 256
 };
+
+static int32_t count_line_ends(const char *text, int32_t first, int32_t end) {
+    int32_t count = 0;
+    for (int32_t at = first; at < end; at++) {
+        count += text[at] == '\n' || (text[at] == '\r' && text[at + 1] != '\n');
+    }
+    return count;
+}
+
+static void mark_lines(Arena *arena, Source *source) {
+    int32_t last = (int32_t)(source->size / MARK_SPACING);
+    int32_t *marks = NEW(arena, int32_t, last + 1);
+    marks[0] = 1;
+    for (int32_t i = 0; i < last; i++) {
+        marks[i + 1] =
+            marks[i] + count_line_ends(source->text, i * MARK_SPACING, (i + 1) * MARK_SPACING);
+    }
+    source->line_marks = marks;
+}
+
+void source_index_lines(Arena *arena, SourceSet *set) {
+    // A copy of the set may share its array, and outlive this arena.
+    SourceSet indexed = {.sealed = set->sealed};
+    for (int i = 0; i < set->files.count; i++) {
+        Source *source = arena_copy(arena, set->files.items[i], sizeof *source);
+        if (!source->line_marks) {
+            mark_lines(arena, source);
+        }
+        PUSH(arena, indexed.files, source);
+    }
+    *set = indexed;
+}
 
 static Source *add_source(Arena *arena, SourceSet *set, const char *name, const char *text,
                           size_t size) {
@@ -19,6 +52,7 @@ static Source *add_source(Arena *arena, SourceSet *set, const char *name, const 
     source->name = source->path = arena_string(arena, name, strlen(name));
     source->text = arena_string(arena, text, size);
     source->size = size;
+    mark_lines(arena, source);
     PUSH(arena, set->files, source);
     return source;
 }
@@ -63,12 +97,10 @@ static bool continues_character(char byte) {
 }
 
 int origin_line(const Origin *origin) {
-    const char *text = origin->source->text;
-    int line = 1;
-    for (int32_t at = 0; at < origin->offset; at++) {
-        line += text[at] == '\n' || (text[at] == '\r' && text[at + 1] != '\n');
-    }
-    return line;
+    const Source *source = origin->source;
+    int32_t mark = source->line_marks ? origin->offset / MARK_SPACING : 0;
+    return (mark ? source->line_marks[mark] : 1) +
+           count_line_ends(source->text, mark * MARK_SPACING, origin->offset);
 }
 
 static int32_t line_start(const Origin *origin) {

@@ -14,6 +14,7 @@ typedef struct {
     const char *text; // As the file has it, with a NUL after it.
     size_t size;
     bool is_library; // Compiled into ampc.
+    const int32_t *line_marks; // The line at every so many bytes, or NULL.
 } Source;
 
 // The files of one program: the model first, then its imports as they are met.
@@ -37,6 +38,8 @@ const Source *source_read(Arena *arena, SourceSet *set, const char *path, const 
 // Adds a copy of text that is in memory.
 const Source *source_add(Arena *arena, SourceSet *set, const char *name, const char *text,
                          size_t size);
+// Gives line marks to the files that lack them, so that origin_line need not read from the start.
+void source_index_lines(Arena *arena, SourceSet *set);
 // The offset of the first character, which follows the byte-order mark if there is one.
 int32_t source_start(const Source *source);
 

@@ -139,9 +139,9 @@ static bool verify_region(const Program *program, Region region, Error *error) {
     Walk walk = {.program = program,
                  .region = region,
                  .graph = graph,
-                 .incoming = NEW(program->arena, NodeId, graph->count),
-                 .claimed = NEW(program->arena, bool, graph->count),
-                 .reported = NEW(program->arena, bool, program->variables.count),
+                 .incoming = NEW(program->scratch, NodeId, graph->count),
+                 .claimed = NEW(program->scratch, bool, graph->count),
+                 .reported = NEW(program->scratch, bool, program->variables.count),
                  .error = error};
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];

@@ -224,7 +224,7 @@ static bool verify_variables(const Program *program, Error *error) {
             return false;
         }
     }
-    bool *twinned = NEW(program->arena, bool, program->variables.count);
+    bool *twinned = NEW(program->scratch, bool, program->variables.count);
     for (VariableId id = 0; id < program->variables.count; id++) {
         const Variable *variable = &program->variables.items[id];
         if (program_find(program, variable->name) != id) {

@@ -48,7 +48,7 @@ static void sum_objective(Builder *builder, const Node *objective, Role role) {
 // Returns each trained parameter's accumulator.
 static VariableId *declare_accumulators(Program *program) {
     int32_t count = program->variables.count;
-    VariableId *accumulators = new_id_map(program->arena, count);
+    VariableId *accumulators = new_id_map(program->scratch, count);
     for (VariableId id = 0; id < count; id++) {
         Variable parameter = program->variables.items[id];
         if (parameter.trained) {
@@ -93,7 +93,7 @@ static void lower_close(Program *program, const VariableId *accumulators, Ids re
     }
     // An accumulator that the optimizer ignores must still be unscaled and tested, so the norm,
     // which the window reports in any case, holds on to all of them.
-    NodeId *loads = new_id_map(program->arena, program->variables.count);
+    NodeId *loads = new_id_map(program->scratch, program->variables.count);
     Ids gradients = {0};
     for (VariableId id = 0; id < program->variables.count; id++) {
         if (program->variables.items[id].role == ROLE_GRADIENT) {

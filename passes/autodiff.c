@@ -14,7 +14,7 @@ typedef struct {
 } Backward;
 
 static bool *find_active(const Program *program, const Graph *graph) {
-    bool *active = NEW(program->arena, bool, graph->count);
+    bool *active = NEW(program->scratch, bool, graph->count);
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         active[id] = node->op == OP_LOAD && program->variables.items[node->variable].trained;
@@ -96,9 +96,9 @@ static bool differentiate(Program *program, Error *error) {
     Backward backward = {
         .builder = append_to(program, REGION_MICRO),
         .active = find_active(program, graph),
-        .gradients = new_id_map(program->arena, graph->count),
+        .gradients = new_id_map(program->scratch, graph->count),
     };
-    NodeId *sums = new_id_map(program->arena, program->variables.count);
+    NodeId *sums = new_id_map(program->scratch, program->variables.count);
     VariableId loss = program_find(program, REPORT_LOSS);
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         Node node = graph->items[id];
@@ -126,7 +126,7 @@ bool autodiff(Program *program, Error *error) {
                 rewrite_replace(&r, r.node.operands[0]);
             }
         }
-        graph_prune(program->arena, &program->regions[region]);
+        graph_prune(program->scratch, &program->regions[region]);
     }
     return true;
 }

@@ -31,7 +31,7 @@ static VariableId record_field(Program *program, Region region, int field) {
 
 // For each node, an integer input that it is computed from, or NONE.
 static VariableId *trace_inputs(const Program *program, const Graph *graph) {
-    VariableId *inputs = new_id_map(program->arena, graph->count);
+    VariableId *inputs = new_id_map(program->scratch, graph->count);
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         if (node->op == OP_LOAD && node->variable != program_find(program, VARIABLE_ROWS)) {

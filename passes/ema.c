@@ -41,7 +41,7 @@ bool keep_averages(Program *program, Error *error) {
     NodeId share = build_binary(builder, OP_SUBTRACT, one, build_load(builder, decay));
     share = build_label(builder, build_cast(builder, share, DTYPE_F32), "ema_share");
 
-    bool *averaged = NEW(program->arena, bool, program->variables.count);
+    bool *averaged = NEW(program->scratch, bool, program->variables.count);
     for (NodeId id = verdict; id <= r.at; id++) {
         const Node *node = &r.old.items[id];
         Role role =

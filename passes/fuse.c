@@ -49,7 +49,7 @@ typedef struct {
 typedef struct {
     const Fusion *fusion;
     Arena *arena;
-    Arena scratch;
+    Arena *scratch;
     Groups groups;
     Growth *growth;         // By group.
     GroupId *makers;        // By Home.
@@ -102,7 +102,7 @@ static int64_t narrow_period(const Indices *indices, IndexId id, int64_t period)
 static void find_reads(Fuser *fuser, Candidate *candidate) {
     Group domain = candidate->domain;
     int64_t columns = max_of(domain.columns, 1);
-    Scalariser s = scalariser_begin(&fuser->scratch, fuser->fusion, domain.kind,
+    Scalariser s = scalariser_begin(fuser->scratch, fuser->fusion, domain.kind,
                                     domain.points / columns, columns);
     s.reads_gates = true;
     scalarise_member(&s, candidate->id);
@@ -124,7 +124,7 @@ static void find_reads(Fuser *fuser, Candidate *candidate) {
         }
         candidate->is_serial |= value.kind == VALUE_SERIAL_REDUCE;
     }
-    arena_release(&fuser->scratch);
+    arena_release(fuser->scratch);
 }
 
 static Home home_behind(const Fuser *fuser, NodeId id) {
@@ -330,7 +330,7 @@ Groups fuse(const Fusion *fusion) {
     Fuser fuser = {
         .fusion = fusion,
         .arena = arena,
-        .scratch = {.exhausted = arena->exhausted},
+        .scratch = arena_child(arena),
         .groups = {.all = NEW(arena, Group, graph->count),
                    .escapes = NEW(arena, bool, graph->count)},
         .growth = NEW(arena, Growth, graph->count),

@@ -32,7 +32,7 @@ static bool is_linear(const Builder *builder, const Node *node, const bool *vari
 
 // The nodes from `first` to `last` that `last` needs. A `custom` inside a rule is just its value.
 static bool *find_needed(const Builder *builder, NodeId first, NodeId last) {
-    bool *needed = NEW(builder->program->arena, bool, last - first + 1);
+    bool *needed = NEW(builder->program->scratch, bool, last - first + 1);
     needed[last - first] = true;
     for (NodeId id = last; id > first; id--) {
         const Node *node = node_at(builder, id);
@@ -49,7 +49,7 @@ static bool *find_needed(const Builder *builder, NodeId first, NodeId last) {
 // `copies` holds the copy of each node from `first` on, or NONE where it does not depend on
 // `first`.
 static bool copy_node(Builder *builder, NodeId id, NodeId first, NodeId *copies, Error *error) {
-    Arena *arena = builder->program->arena;
+    Arena *arena = builder->program->scratch;
     Node node = *node_at(builder, id);
     NodeId *operands = NEW(arena, NodeId, node.operand_count);
     bool *varies = NEW(arena, bool, node.operand_count);
@@ -82,7 +82,7 @@ bool build_custom_gradient(Builder *builder, NodeId id, int position, NodeId g, 
     *result = NONE;
     if (last >= first) {
         const bool *needed = find_needed(builder, first, last);
-        NodeId *copies = new_id_map(builder->program->arena, last - first + 1);
+        NodeId *copies = new_id_map(builder->program->scratch, last - first + 1);
         copies[0] = g;
         for (NodeId at = first + 1; at <= last; at++) {
             if (needed[at - first] && !copy_node(builder, at, first, copies, error)) {

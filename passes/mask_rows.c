@@ -12,7 +12,7 @@ static Table find_careful_calls(const Program *program, const Graph *graph) {
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         if (node->op == OP_LOAD && node->variable == rows && node->origin) {
-            table_set(program->arena, &calls, &node->origin->caller, sizeof(Origin *), id);
+            table_set(program->scratch, &calls, &node->origin->caller, sizeof(Origin *), id);
         }
     }
     return calls;

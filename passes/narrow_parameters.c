@@ -9,7 +9,7 @@
 
 // Clears the mark of each parameter that the graph uses in any way but to round it to `precision`.
 static void unmark_wide_uses(const Program *program, const Graph *graph, bool *narrow) {
-    VariableId *moved = new_id_map(program->arena, graph->count);
+    VariableId *moved = new_id_map(program->scratch, graph->count);
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         bool rounds = node->op == OP_CAST && node->type.dtype == program->settings.precision;
@@ -27,7 +27,7 @@ static void unmark_wide_uses(const Program *program, const Graph *graph, bool *n
 
 static bool *choose_narrow(const Program *program) {
     bool has_masters = !program->settings.no_master_weights;
-    bool *narrow = NEW(program->arena, bool, program->variables.count);
+    bool *narrow = NEW(program->scratch, bool, program->variables.count);
     for (VariableId id = 0; id < program->variables.count; id++) {
         const Variable *variable = &program->variables.items[id];
         narrow[id] = variable->role == ROLE_PARAMETER && variable->type.dtype == DTYPE_F32 &&

@@ -34,13 +34,16 @@ static bool verify_and_prune(Program *program, Error *error) {
     if (!verify_program(program, error) || !verify_protocol(program, error)) {
         return false;
     }
-    for (int region = 0; region < REGION_COUNT; region++) {
-        graph_prune(program->arena, &program->regions[region]);
+    program_sweep(program, program->regions, REGION_COUNT);
+    if (program_count_nodes(program) > MAX_LOWERED_NODES) {
+        return FAIL_AT(error, NULL, "the program grows past the limit of %d operations",
+                       MAX_LOWERED_NODES);
     }
     return true;
 }
 
 Program *pipeline_read(Arena *arena, SourceSet *sources, const Strings *defines, Error *error) {
+    source_index_lines(arena, sources);
     const Source *model = sources->files.items[0];
     bool is_lowered = lowered_recognise(model);
     if (is_lowered && defines && defines->count) {

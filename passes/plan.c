@@ -203,8 +203,10 @@ static int compare_groups(const void *left, const void *right) {
 }
 
 static void plan_list(Plan *plan, ListKind list) {
-    // The steps only add to the program's arena.
+    // The steps change nothing of the program, and nothing that they allocate outlives the list.
     Program program = *plan->program;
+    program.arena = arena_child(program.arena);
+    program.scratch = arena_child(program.arena);
     Planner planner = {.plan = plan, .list = list};
     planner.fusion = (Fusion){
         .program = &program, .options = plan->options, .graph = specialise(&program, list)};
@@ -221,6 +223,7 @@ static void plan_list(Plan *plan, ListKind list) {
             level = groups[i].level;
         }
     }
+    arena_release(program.arena);
 }
 
 Plan *plan_create(const Program *program, PlanOptions options) {

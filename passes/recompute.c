@@ -40,7 +40,7 @@ static const Origin *find_marked(const Strings *globs, const Origin *origin, boo
 static bool find_segments(Recomputer *recomputer, const Program *program, Error *error) {
     const Graph *graph = &recomputer->rewrite.old;
     const Strings *globs = &program->settings.recompute;
-    bool *fitted = NEW(program->arena, bool, globs->count);
+    bool *fitted = NEW(program->scratch, bool, globs->count);
     Table calls = {0};
     const char *example = NULL;
     for (NodeId id = 0; id < graph->count; id++) {
@@ -53,7 +53,7 @@ static bool find_segments(Recomputer *recomputer, const Program *program, Error 
         int32_t segment = table_get(&calls, &marked->caller, sizeof(Origin *));
         if (segment == NONE) {
             segment = (int32_t)calls.count;
-            table_set(program->arena, &calls, &marked->caller, sizeof(Origin *), segment);
+            table_set(program->scratch, &calls, &marked->caller, sizeof(Origin *), segment);
         }
         recomputer->owners[id] = segment;
         if (id < recomputer->seed && !op_is_effect(graph->items[id].op)) {
@@ -106,7 +106,7 @@ static void copy_segment(Recomputer *recomputer, Segment *segment) {
     for (int at = 0; at < segment->forward.count; at++) {
         NodeId id = segment->forward.items[at];
         Node node = r->old.items[id];
-        NodeId *operands = NEW(program->arena, NodeId, node.operand_count);
+        NodeId *operands = NEW(program->scratch, NodeId, node.operand_count);
         for (int i = 0; i < node.operand_count; i++) {
             NodeId from = node.operands[i];
             const Node *source = &r->old.items[from];
@@ -146,9 +146,9 @@ bool recompute(Program *program, Error *error) {
     }
     Recomputer recomputer = {
         .seed = seed,
-        .owners = new_id_map(program->arena, graph->count),
-        .segments = NEW(program->arena, Segment, graph->count),
-        .copies = new_id_map(program->arena, graph->count),
+        .owners = new_id_map(program->scratch, graph->count),
+        .segments = NEW(program->scratch, Segment, graph->count),
+        .copies = new_id_map(program->scratch, graph->count),
     };
     recomputer.rewrite = rewrite_begin(program, graph);
     if (!find_segments(&recomputer, program, error)) {

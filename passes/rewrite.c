@@ -4,12 +4,12 @@ Rewrite rewrite_begin(Program *program, Graph *graph) {
     Rewrite rewrite = {
         .builder = {.program = program, .graph = graph},
         .old = *graph,
-        .moved = new_id_map(program->arena, graph->count),
+        .moved = new_id_map(program->scratch, graph->count),
         .at = NONE,
         .settled = true,
     };
     int32_t capacity = graph->count + graph->count / 4;
-    *graph = (Graph){.items = NEW(program->arena, Node, capacity), .capacity = capacity};
+    *graph = (Graph){.items = NEW(program->scratch, Node, capacity), .capacity = capacity};
     return rewrite;
 }
 

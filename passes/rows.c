@@ -85,7 +85,7 @@ static Rows trace_node(const Graph *graph, const Node *node, const Rows *all, in
 
 Rows *trace_rows(const Program *program, const Graph *graph) {
     int64_t batch = program->settings.batch;
-    Rows *all = NEW(program->arena, Rows, graph->count);
+    Rows *all = NEW(program->scratch, Rows, graph->count);
     for (NodeId id = 0; id < graph->count && batch > 1; id++) {
         const Node *node = &graph->items[id];
         if (node->op == OP_LOAD && node->type.rank > 0 &&

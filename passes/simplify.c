@@ -44,7 +44,7 @@ static NodeId intern(Simplifier *simplifier, Node node) {
     NodeId id = table_get(&simplifier->known, simplifier->key.items, bytes);
     if (id == NONE) {
         id = build_node(simplifier->builder, node);
-        table_set(simplifier->builder->program->arena, &simplifier->known, simplifier->key.items,
+        table_set(simplifier->builder->program->scratch, &simplifier->known, simplifier->key.items,
                   bytes, id);
     } else if (node.label) {
         build_label(simplifier->builder, id, node.label);
@@ -230,11 +230,11 @@ static NodeId add(Simplifier *simplifier, Node node) {
 }
 
 void simplify_graph(Program *program, Graph *graph) {
-    const int32_t *uses = graph_count_uses(program->arena, graph);
+    const int32_t *uses = graph_count_uses(program->scratch, graph);
     Rewrite r = rewrite_begin(program, graph);
     Simplifier simplifier = {
         .builder = &r.builder,
-        .versions = NEW(program->arena, int32_t, program->variables.count),
+        .versions = NEW(program->scratch, int32_t, program->variables.count),
     };
     while (rewrite_next(&r)) {
         if (op_is_effect(r.node.op)) {
@@ -246,7 +246,7 @@ void simplify_graph(Program *program, Graph *graph) {
             rewrite_replace(&r, add(&simplifier, r.node));
         }
     }
-    graph_prune(program->arena, graph);
+    graph_prune(program->scratch, graph);
 }
 
 bool simplify(Program *program, Error *error) {

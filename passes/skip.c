@@ -18,7 +18,7 @@ typedef struct {
 
 static Ids redirect_forward_state(Program *program) {
     Ids working = {0};
-    VariableId *copies = new_id_map(program->arena, program->variables.count);
+    VariableId *copies = new_id_map(program->scratch, program->variables.count);
     Graph *micro = &program->regions[REGION_MICRO];
     Builder init = append_to(program, REGION_INIT);
     for (NodeId id = 0; id < micro->count; id++) {
@@ -46,7 +46,7 @@ static Ids redirect_forward_state(Program *program) {
 // Returns each parameter's test, or NONE.
 static NodeId *test_gradients(Rewrite *r) {
     Builder *builder = &r->builder;
-    NodeId *tests = new_id_map(builder->program->arena, builder->program->variables.count);
+    NodeId *tests = new_id_map(builder->program->scratch, builder->program->variables.count);
     int32_t left = 0;
     for (NodeId id = 0; id < r->old.count; id++) {
         left += r->old.items[id].op == OP_UNSCALE;
@@ -154,7 +154,7 @@ static void decide(Verdict *verdict, const NodeId *tests) {
 // finite.
 static NodeId *guard_update(Rewrite *r, NodeId ok) {
     Builder *builder = &r->builder;
-    NodeId *updates = new_id_map(builder->program->arena, builder->program->variables.count);
+    NodeId *updates = new_id_map(builder->program->scratch, builder->program->variables.count);
     while (rewrite_next(r)) {
         if (r->node.op == OP_CLEAR) {
             rewrite_replace(r, NONE);

@@ -2,6 +2,7 @@
 // protocol ops become the arithmetic that they stand for, and are free to be merged and fused.
 // `clear` becomes nothing at all: instead, a window's first micro-batch overwrites the
 // accumulators.
+#include "base/integer.h"
 #include "passes/passes.h"
 #include "passes/planning.h"
 #include "passes/rewrite.h"
@@ -15,7 +16,7 @@ static Role role_of(const Program *program, const Node *node) {
 
 // For each node, whether it depends on a load of a variable that `chosen` marks.
 static bool *find_readers(const Program *program, const Graph *graph, const bool *chosen) {
-    bool *reads = NEW(program->arena, bool, graph->count);
+    bool *reads = NEW(program->scratch, bool, graph->count);
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         reads[id] = node->op == OP_LOAD && chosen[node->variable];
@@ -28,12 +29,12 @@ static bool *find_readers(const Program *program, const Graph *graph, const bool
 
 // The inputs that no output needs.
 static bool *find_other_inputs(const Program *program, const Graph *graph) {
-    bool *others = NEW(program->arena, bool, program->variables.count);
+    bool *others = NEW(program->scratch, bool, program->variables.count);
     for (VariableId id = 0; id < program->variables.count; id++) {
         const Variable *variable = &program->variables.items[id];
         others[id] = variable->role == ROLE_BATCH || variable->role == ROLE_INPUT;
     }
-    bool *needed = NEW(program->arena, bool, graph->count);
+    bool *needed = NEW(program->scratch, bool, graph->count);
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         const Node *node = &graph->items[id];
         needed[id] |= node->op == OP_STORE && role_of(program, node) == ROLE_OUTPUT;
@@ -48,7 +49,7 @@ static bool *find_other_inputs(const Program *program, const Graph *graph) {
 }
 
 static bool *find_model_tensors(const Program *program) {
-    bool *tensors = NEW(program->arena, bool, program->variables.count);
+    bool *tensors = NEW(program->scratch, bool, program->variables.count);
     for (VariableId id = 0; id < program->variables.count; id++) {
         Role role = program->variables.items[id].role;
         tensors[id] = role == ROLE_PARAMETER || role == ROLE_STATE;
@@ -202,7 +203,7 @@ static void isolate_stores(Program *program, Graph *graph) {
 }
 
 static void read_averages(Program *program, Graph *graph) {
-    VariableId *averages = new_id_map(program->arena, program->variables.count);
+    VariableId *averages = new_id_map(program->scratch, program->variables.count);
     for (VariableId id = 0; id < program->variables.count; id++) {
         if (program->variables.items[id].role == ROLE_EMA) {
             averages[program->variables.items[id].owner] = id;
@@ -240,7 +241,7 @@ Graph specialise(Program *program, ListKind list) {
     bool infers = list == LIST_INFER || list == LIST_INFER_EMA;
     const bool *reads = find_readers(
         program, &graph, infers ? find_other_inputs(program, &graph) : find_model_tensors(program));
-    Pending *pending = NEW(program->arena, Pending, program->variables.count);
+    Pending *pending = NEW(program->scratch, Pending, program->variables.count);
 
     Rewrite r = rewrite_begin(program, &graph);
     while (rewrite_next(&r)) {
@@ -262,9 +263,12 @@ Graph specialise(Program *program, ListKind list) {
             build_store(&r.builder, id, pending[id].value, pending[id].condition);
         }
     }
-    graph_prune(program->arena, &graph);
-    shape_reductions(program, &graph);
-    simplify_graph(program, &graph);
-    isolate_stores(program, &graph);
+    static void (*const steps[])(Program *, Graph *) = {shape_reductions, simplify_graph,
+                                                        isolate_stores};
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        program_sweep(program, &graph, 1);
+        steps[i](program, &graph);
+    }
+    program_sweep(program, &graph, 1);
     return graph;
 }

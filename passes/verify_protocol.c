@@ -171,7 +171,7 @@ static Fact derive(const Verifier *verifier, const Node *node) {
 
 static void derive_facts(Verifier *verifier, Region region) {
     verifier->graph = &verifier->program->regions[region];
-    verifier->facts = NEW(verifier->program->arena, Fact, verifier->graph->count);
+    verifier->facts = NEW(verifier->program->scratch, Fact, verifier->graph->count);
     for (NodeId id = 0; id < verifier->graph->count; id++) {
         const Node *node = &verifier->graph->items[id];
         verifier->facts[id] = derive(verifier, node);
@@ -316,7 +316,7 @@ static bool check_clip(const Verifier *verifier, const Node *node) {
 }
 
 static bool check_verdict(const Verifier *verifier, const Node *node) {
-    bool *listed = NEW(verifier->program->arena, bool, verifier->program->variables.count);
+    bool *listed = NEW(verifier->program->scratch, bool, verifier->program->variables.count);
     for (int i = 0; i < node->operand_count; i++) {
         if (operand_of(verifier, node, i)->op == OP_TEST_FINITE) {
             listed[verifier->facts[node->operands[i]].accumulator] = true;
@@ -398,7 +398,7 @@ static bool check_accumulators(const Verifier *verifier) {
 bool verify_protocol(const Program *program, Error *error) {
     Verifier verifier = {
         .program = program,
-        .histories = NEW(program->arena, History, program->variables.count),
+        .histories = NEW(program->scratch, History, program->variables.count),
         .error = error,
     };
     if (!check_placement(&verifier)) {

@@ -30,7 +30,8 @@ bool check_not_lfs_pointer(const MappedFile *file, Error *error) {
            FAIL(error, "it is a Git LFS pointer; fetch the real file with `git lfs pull`");
 }
 
-bool refuse_foreign_format(const MappedFile *file, const char *wanted, Error *error) {
+bool refuse_foreign_format(const MappedFile *file, const char *wanted, const char *hint,
+                           Error *error) {
     if (!file->size) {
         return FAIL(error, "it is empty");
     }
@@ -39,5 +40,5 @@ bool refuse_foreign_format(const MappedFile *file, const char *wanted, Error *er
             return FAIL(error, "it is not %s, but %s", wanted, formats[i].explanation);
         }
     }
-    return check_not_lfs_pointer(file, error) && FAIL(error, "it is not %s", wanted);
+    return check_not_lfs_pointer(file, error) && FAIL(error, "it is not %s%s", wanted, hint);
 }

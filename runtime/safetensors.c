@@ -142,7 +142,7 @@ bool safetensors_recognises(const MappedFile *contents) {
 static bool parse(Safetensors *file, Error *error) {
     const MappedFile *bytes = &file->file;
     if (!safetensors_recognises(bytes)) {
-        return refuse_foreign_format(bytes, "safetensors", error);
+        return refuse_foreign_format(bytes, "safetensors", "", error);
     }
     uint64_t header_size;
     memcpy(&header_size, bytes->data, sizeof header_size);

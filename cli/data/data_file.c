@@ -83,10 +83,8 @@ static bool read_any(DataFile *file, DataSource source, Error *error) {
     if (safetensors_recognises(&file->contents)) {
         return read_safetensors(file, error);
     }
-    return refuse_foreign_format(&file->contents,
-                                 "safetensors, .npy, .npz or IDX (a raw stream is given with its "
-                                 "type, as FILE:u16)",
-                                 error);
+    return refuse_foreign_format(&file->contents, "safetensors, .npy, .npz or IDX",
+                                 "; give a raw stream with its type, as in INPUT=FILE:u16", error);
 }
 
 bool data_file_adopt(DataFile *file, Arena *arena, DataSource source, MappedFile *contents,

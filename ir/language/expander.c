@@ -54,11 +54,7 @@ void count_steps(Expander *expander, int64_t steps) {
     if (expander->steps > MAX_STEPS) {
         fail_here(expander, "expanding the model takes more than the limit of %d steps", MAX_STEPS);
     }
-    int64_t nodes = 0;
-    for (int region = 0; region < REGION_COUNT; region++) {
-        nodes += expander->program->regions[region].count;
-    }
-    if (nodes > MAX_NODES) {
+    if (program_count_nodes(expander->program) > MAX_NODES) {
         fail_here(expander, "the model expands to more than the limit of %d operations", MAX_NODES);
     }
 }

@@ -9,7 +9,7 @@ enum {
     MAX_CALL_DEPTH = 100,
     MAX_EXPANSION_DEPTH = 1000, // Nesting, summed over the calls in progress.
     MAX_STEPS = 30000000,       // A step takes constant time and a few dozen bytes at most.
-    MAX_NODES = 2000000,        // Of all regions together.
+    MAX_NODES = 1000000,        // Of all regions together.
     MAX_LIST_ITEMS = 100000,    // Counting those of the lists within.
     MAX_STRING_BYTES = 4096,
     MAX_NAME_BYTES = 512,

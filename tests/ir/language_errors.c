@@ -361,7 +361,7 @@ Test(language, refuses_what_grows_past_a_limit) {
 
 Test(language, refuses_too_many_operations) {
     expect_refusal("forward {\nn = arange(2)\nfor i in 0..2 ** 62 { n = n ** n }\n}", NULL,
-                   "limit of 2000000 operations");
+                   "limit of 1000000 operations");
 }
 
 // `start`, then `piece` for 1, 2, ... with each "$" its number and each "&" the next, then `end`.

@@ -103,7 +103,8 @@ void arena_release(Arena *arena) {
         arena->blocks = block->previous;
         free(block);
     }
-    *arena = (Arena){.exhausted = arena->exhausted, .parent = arena->parent, .sibling = arena->sibling};
+    *arena =
+        (Arena){.exhausted = arena->exhausted, .parent = arena->parent, .sibling = arena->sibling};
 }
 
 Arena *arena_child(Arena *parent) {

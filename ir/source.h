@@ -13,7 +13,7 @@ typedef struct {
     const char *path; // As messages show it.
     const char *text; // As the file has it, with a NUL after it.
     size_t size;
-    bool is_library; // Compiled into ampc.
+    bool is_library;           // Compiled into ampc.
     const int32_t *line_marks; // The line at every so many bytes, or NULL.
 } Source;
 

@@ -37,8 +37,7 @@ void place_variables(Plan *plan) {
     }
 }
 
-static Ids wave_buffers(const Plan *plan, const Wave *wave) {
-    Arena *arena = plan->program->arena;
+static Ids wave_buffers(Arena *arena, const Plan *plan, const Wave *wave) {
     Ids buffers = {0};
     for (int i = 0; i < wave->calls.count; i++) {
         const Call *call = &wave->calls.items[i];
@@ -56,57 +55,99 @@ static Ids wave_buffers(const Plan *plan, const Wave *wave) {
     return buffers;
 }
 
-// Puts the buffer in the tightest gap among the live ones, which are sorted by offset.
-static void place(Plan *plan, Ids *live, BufferId id, int64_t base) {
-    Buffer *buffer = &plan->buffers.items[id];
-    int best = NONE;
+typedef struct {
+    int64_t begin, end;
+} Gap;
+
+// The free memory, sorted by offset. Live buffers mostly touch, so there are far fewer gaps than
+// buffers. The last gap has no end.
+typedef struct {
+    Arena *arena;
+    ARRAY(Gap) gaps;
+} FreeList;
+
+// Replaces `count` gaps with one, or with none if that is empty.
+static void replace_gaps(FreeList *list, int at, int count, Gap gap) {
+    int added = gap.begin < gap.end;
+    int following = list->gaps.count - at - count;
+    PUSH(list->arena, list->gaps, gap);
+    Gap *gaps = list->gaps.items;
+    memmove(gaps + at + added, gaps + at + count, (size_t)following * sizeof gap);
+    if (added) {
+        gaps[at] = gap;
+    }
+    list->gaps.count = at + added + following;
+}
+
+// Puts the buffer in the tightest gap.
+static void place(FreeList *list, Buffer *buffer) {
+    int64_t alignment = buffer_alignment(buffer->bytes);
+    int best = list->gaps.count - 1;
     int64_t least_slack = INT64_MAX;
-    int64_t end = base;
-    for (int i = 0; i <= live->count; i++) {
-        int64_t offset = round_up(end, buffer_alignment(buffer->bytes));
-        Buffer next =
-            i < live->count ? plan->buffers.items[live->items[i]] : (Buffer){INT64_MAX, 0};
-        int64_t slack = next.offset - offset - buffer->bytes;
+    for (int i = 0; i < list->gaps.count && least_slack; i++) {
+        Gap gap = list->gaps.items[i];
+        int64_t offset = (gap.begin + alignment - 1) & -alignment;
+        int64_t slack = gap.end - offset - buffer->bytes;
         if (slack >= 0 && slack < least_slack) {
             least_slack = slack;
             best = i;
             buffer->offset = offset;
         }
-        end = next.offset + next.bytes;
     }
-    PUSH(plan->program->arena, *live, id);
-    memmove(&live->items[best + 1], &live->items[best],
-            (size_t)(live->count - 1 - best) * sizeof id);
-    live->items[best] = id;
-    plan->memory_bytes =
-        max_of(plan->memory_bytes, round_up(buffer->offset + buffer->bytes, LARGEST_ALIGNMENT));
+    Gap gap = list->gaps.items[best];
+    replace_gaps(list, best, 1, (Gap){buffer->offset + buffer->bytes, gap.end});
+    replace_gaps(list, best, 0, (Gap){gap.begin, buffer->offset});
+}
+
+static void give_back(FreeList *list, Buffer buffer) {
+    const Gap *gaps = list->gaps.items;
+    Gap gap = {buffer.offset, buffer.offset + buffer.bytes};
+    int end = list->gaps.count - 1;
+    while (end > 0 && gaps[end - 1].begin > gap.begin) {
+        end--;
+    }
+    int first = end;
+    if (first > 0 && gaps[first - 1].end == gap.begin) {
+        gap.begin = gaps[--first].begin;
+    }
+    if (gaps[end].begin == gap.end) {
+        gap.end = gaps[end++].end;
+    }
+    replace_gaps(list, first, end - first, gap);
 }
 
 void place_temporaries(Plan *plan, const LaunchList *list, BufferId first, int64_t base) {
-    Arena *arena = plan->program->arena;
+    Arena *arena = arena_child(plan->program->arena);
     Ids *used = NEW(arena, Ids, list->count);
     int32_t *last_wave = NEW(arena, int32_t, plan->buffers.count);
     for (int wave = 0; wave < list->count; wave++) {
-        used[wave] = wave_buffers(plan, &list->items[wave]);
+        used[wave] = wave_buffers(arena, plan, &list->items[wave]);
         for (int i = 0; i < used[wave].count; i++) {
             last_wave[used[wave].items[i]] = wave;
         }
     }
-    bool *placed = NEW(arena, bool, plan->buffers.count);
-    Ids live = {0};
+    bool *is_live = NEW(arena, bool, plan->buffers.count);
+    FreeList unused = {.arena = arena};
+    PUSH(arena, unused.gaps, (Gap){base, INT64_MAX});
     for (int wave = 0; wave < list->count; wave++) {
         for (int i = 0; i < used[wave].count; i++) {
             BufferId id = used[wave].items[i];
-            if (id >= first && !placed[id]) {
-                place(plan, &live, id, base);
-                placed[id] = true;
+            Buffer *buffer = &plan->buffers.items[id];
+            if (id >= first && !is_live[id]) {
+                place(&unused, buffer);
+                is_live[id] = true;
+                plan->memory_bytes =
+                    max_of(plan->memory_bytes,
+                           round_up(buffer->offset + buffer->bytes, LARGEST_ALIGNMENT));
             }
         }
-        int32_t kept = 0;
-        for (int i = 0; i < live.count; i++) {
-            live.items[kept] = live.items[i];
-            kept += last_wave[live.items[i]] > wave;
+        for (int i = 0; i < used[wave].count; i++) {
+            BufferId id = used[wave].items[i];
+            if (is_live[id] && last_wave[id] == wave) {
+                give_back(&unused, plan->buffers.items[id]);
+                is_live[id] = false;
+            }
         }
-        live.count = kept;
     }
+    arena_release(arena);
 }

@@ -28,6 +28,23 @@ Test(arena, jumps_out_when_a_size_is_impossible) {
     }
 }
 
+Test(arena, what_moves_out_of_a_child_outlives_it) {
+    jmp_buf exhausted;
+    Arena arena = {.exhausted = &exhausted};
+    Arena *first = arena_child(&arena);
+    Arena *second = arena_child(&arena);
+    char *large = memset(NEW(first, char, 1 << 20), 'l', 1 << 20);
+    char *small = arena_move(second, first, arena_format(first, "small"), sizeof "small");
+    cr_expect(arena_move(second, first, large, 1 << 20) == large);
+    arena_release(first);
+    cr_expect(large[(1 << 20) - 1] == 'l' && strcmp(small, "small") == 0);
+    if (!setjmp(exhausted)) {
+        arena_allocate(arena_child(second), SIZE_MAX / 2, 4);
+        cr_assert_fail("the allocation returned");
+    }
+    arena_release(&arena);
+}
+
 Test(arena, arrays_keep_their_items_as_they_grow) {
     Arena arena = {0};
     Ids ids = {0};

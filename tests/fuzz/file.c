@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "cli/data/data_file.h"
+#include "runtime/checkpoint.h"
 #include "runtime/layout.h"
 
 #include <stdlib.h>
@@ -17,6 +18,18 @@ static void seal_step(MappedFile *file) {
     if (file->size >= sizeof *header) {
         header->size = file->size;
         header->checksum = (uint32_t)crc32_z(0, (Bytef *)file->data + start, file->size - start);
+    }
+}
+
+static void seal_checkpoint(MappedFile *file) {
+    static const char lead[] = "\"" CHECKSUM_KEY "\":\"";
+    char digits[] = "00000000";
+    char *at = memmem(file->data, file->size, lead, strlen(lead));
+    if (at && strlen(lead) + strlen(digits) <= file->size - (size_t)(at - file->data)) {
+        memcpy(at + strlen(lead), digits, sizeof digits - 1);
+        snprintf(digits, sizeof digits, "%08x",
+                 (unsigned)crc32_z(0, (Bytef *)file->data, file->size));
+        memcpy(at + strlen(lead), digits, sizeof digits - 1);
     }
 }
 
@@ -57,6 +70,7 @@ static void convert_both_ends(StoredTensor tensor) {
 }
 
 static bool read_data(MappedFile *contents, Error *error) {
+    seal_checkpoint(contents);
     Arena arena = {0};
     DataFile file;
     bool accepted = data_file_adopt(&file, &arena, (DataSource){.path = "fuzzed"}, contents, error);
@@ -65,6 +79,9 @@ static bool read_data(MappedFile *contents, Error *error) {
         if (accepted) {
             convert_both_ends(file.entries.items[i].tensor);
         }
+    }
+    if (accepted && safetensors_text(&file.safetensors, CHECKPOINT_KEY)) {
+        accepted = checkpoint_summarise(&file.safetensors, &(Summary){0}, error);
     }
     data_file_close(&file);
     arena_release(&arena);

@@ -8,6 +8,6 @@
 
 // A model or lowered text, through the passes and into a plan. No import is read from disk.
 bool fuzz_program(const uint8_t *data, size_t size);
-// A step.bin, whose size and checksum are put right first, or a data file of any format.
+// A step.bin or a checkpoint, whose checksum is put right first, or a data file of any format.
 // The machine code of a step.bin never runs.
 bool fuzz_file(const uint8_t *data, size_t size);

@@ -238,7 +238,8 @@ AMPC_API ampc_status ampc_read_output(ampc_trainer *trainer, const char *name, v
 
 /* Weights. These calls wait for queued work, and those that write refuse an open window. */
 
-/* A parameter, a state, an optimizer state or an average, whole and in its own type. */
+/* A parameter, a state, an optimizer state or an average, whole and in its own type. One that is
+ * kept in 16 bits may be read and written as f32 too; `bytes` tells which. */
 AMPC_API ampc_status ampc_read_tensor(ampc_trainer *trainer, const char *name, void *data,
                                       size_t bytes);
 AMPC_API ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const void *data,

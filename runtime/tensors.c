@@ -1,6 +1,9 @@
 // Describes, reads and writes single tensors.
 #include "runtime/trainer.h"
 
+#include "base/integer.h"
+#include "base/scalar.h"
+
 #include <assert.h>
 #include <inttypes.h>
 #include <string.h>
@@ -35,24 +38,52 @@ void trainer_describe_tensor(const ampc_trainer *trainer, size_t index, ampc_ten
     memcpy(tensor->shape, variable->type.sizes, (size_t)tensor->rank * sizeof *tensor->shape);
 }
 
-static bool find_kept(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
-                      int64_t *offset, Failure *failure) {
+// Whether a tensor is kept in 16 bits is the compiler's choice, so a caller may use f32 regardless.
+static bool is_widened(const StepVariable *variable, const CallerMemory *memory) {
+    return dtype_is_narrow(variable->type.dtype) && !memory->on_device &&
+           memory->bytes == 2 * (size_t)type_bytes(variable->type);
+}
+
+static bool copy_widened(ampc_trainer *trainer, const StepVariable *variable, void *singles,
+                         bool writes, Failure *failure) {
+    DType dtype = variable->type.dtype;
+    uint16_t piece[1 << 13];
+    for (int64_t first = 0; first < type_elements(variable->type); first += COUNT_OF(piece)) {
+        int64_t count = min_of(type_elements(variable->type) - first, COUNT_OF(piece));
+        Span span = {variable->offset + first * dtype_size(dtype), count * dtype_size(dtype)};
+        for (int64_t i = 0; writes && i < count; i++) {
+            scalar_write(piece, i, dtype, scalar_read(singles, first + i, DTYPE_F32));
+        }
+        if (!(writes ? DEVICE_CALL(trainer, write, span, piece, failure)
+                     : DEVICE_CALL(trainer, read, span, piece, failure))) {
+            return false;
+        }
+        for (int64_t i = 0; !writes && i < count; i++) {
+            scalar_write(singles, first + i, DTYPE_F32, scalar_read(piece, i, dtype));
+        }
+    }
+    return true;
+}
+
+static const StepVariable *find_kept(ampc_trainer *trainer, const char *name,
+                                     const CallerMemory *memory, Failure *failure) {
     unsigned kinds = 1 << AMPC_PARAM | 1 << AMPC_STATE | 1 << AMPC_OPTIMIZER_STATE | 1 << AMPC_EMA;
     const Tensor *tensor =
         layout_find(&trainer->layout, name, kinds, "parameter or state", failure);
-    if (!tensor) {
-        return false;
-    }
-    *offset = tensor->variable->offset;
-    return tensor_takes_bytes(tensor, memory->bytes, failure) &&
-           trainer_check_memory(trainer, memory, failure);
+    bool fits = tensor && (is_widened(tensor->variable, memory) ||
+                           tensor_takes_bytes(tensor, memory->bytes, failure));
+    return fits && trainer_check_memory(trainer, memory, failure) ? tensor->variable : NULL;
 }
 
 bool trainer_read_tensor(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                          Failure *failure) {
-    int64_t offset;
-    return find_kept(trainer, name, memory, &offset, failure) &&
-           trainer_copy_out(trainer, offset, memory, failure);
+    const StepVariable *variable = find_kept(trainer, name, memory, failure);
+    if (!variable) {
+        return false;
+    }
+    return is_widened(variable, memory)
+               ? copy_widened(trainer, variable, memory->data, false, failure)
+               : trainer_copy_out(trainer, variable->offset, memory, failure);
 }
 
 // The window's gradients would belong to two sets of weights.
@@ -66,10 +97,11 @@ bool trainer_allows_writes(const ampc_trainer *trainer, Failure *failure) {
 
 bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                           Failure *failure) {
-    int64_t offset;
-    return find_kept(trainer, name, memory, &offset, failure) &&
-           trainer_allows_writes(trainer, failure) &&
-           trainer_copy_in(trainer, offset, memory, failure) &&
+    const StepVariable *variable = find_kept(trainer, name, memory, failure);
+    return variable && trainer_allows_writes(trainer, failure) &&
+           (is_widened(variable, memory)
+                ? copy_widened(trainer, variable, memory->data, true, failure)
+                : trainer_copy_in(trainer, variable->offset, memory, failure)) &&
            DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) &&
            (memory->on_device || DEVICE_CALL(trainer, wait, failure));
 }

@@ -77,6 +77,16 @@ TEST_ON_DEVICES(master_weights, without_them_an_update_past_the_range_is_diverge
     ampc_close(trainer);
 }
 
+TEST_ON_DEVICES(trainable, a_narrow_weight_can_be_written_and_read_as_f32) {
+    ampc_trainer *trainer = model_open(wide, (Setup){.device = device});
+    float value = 3 + 0x1p-20F;
+    CHECK_OK(ampc_write_tensor(trainer, "frozen", &value, sizeof value));
+    CHECK_NEAR(read_value(trainer, "frozen", 0), 3, 0);
+    CHECK_OK(ampc_read_tensor(trainer, "frozen", &value, sizeof value));
+    CHECK_NEAR(value, 3, 0);
+    ampc_close(trainer);
+}
+
 Test(trainable, a_frozen_weight_is_narrow_only_if_every_use_rounds_it) {
     ampc_trainer *trainer = model_open(wide, (Setup){.device = "cpu"});
     CHECK_INTEGER(find_tensor(trainer, "frozen", false).type, AMPC_F16);

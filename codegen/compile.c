@@ -20,9 +20,7 @@ enum {
 
 enum {
     TARGET_KINDS = TARGET_CUDA + 1,
-    KERNELS_IN_A_UNIT = 24,
-    // Of all distinct kernels. LLVM takes about 12 KiB for each, and aborts when memory runs out.
-    MAX_KERNEL_VALUES = 100000
+    KERNELS_IN_A_UNIT = 24
 };
 
 typedef struct {
@@ -104,33 +102,27 @@ static Plan *plan_for(const Job *job, TargetKind kind) {
     return plan_create(job->program, options);
 }
 
-static void print_plans(const Job *job, bool offsets) {
+static bool print_plans(const Job *job, bool offsets, Error *error) {
     for (TargetKind kind = TARGET_CPU; kind <= TARGET_CUDA; kind++) {
-        if (wants(job, kind)) {
-            text_print(job->output, "%starget %s\n", job->output->length ? "\n" : "",
-                       kind == TARGET_CPU ? "cpu" : "cuda");
-            plan_print(plan_for(job, kind), offsets, job->output);
+        if (!wants(job, kind)) {
+            continue;
         }
+        const Plan *plan = plan_for(job, kind);
+        if (!plan_check_size(plan, error)) {
+            return false;
+        }
+        text_print(job->output, "%starget %s\n", job->output->length ? "\n" : "",
+                   kind == TARGET_CPU ? "cpu" : "cuda");
+        plan_print(plan, offsets, job->output);
     }
-}
-
-static bool check_code_size(const Plan *plan, Error *error) {
-    int64_t values = 0;
-    for (KernelId id = 0; id < plan->kernels.count; id++) {
-        values += plan->kernels.items[id]->values.count;
-    }
-    return values <= MAX_KERNEL_VALUES ||
-           FAIL(error,
-                "the program needs %d distinct kernels, which pass the limit of %d operations in "
-                "all; layers of the same shapes share their kernels",
-                plan->kernels.count, MAX_KERNEL_VALUES);
+    return true;
 }
 
 // The kernels are dealt to several units, by their number alone, so that the bytes of a step.bin do
 // not depend on the machine that compiles it.
 static bool lower_for_cpu(Job *job, Target *target, Error *error) {
     const Plan *plan = plan_for(job, TARGET_CPU);
-    if (!check_code_size(plan, error)) {
+    if (!plan_check_size(plan, error)) {
         return false;
     }
     Backend *backend = &job->backend;
@@ -148,7 +140,7 @@ static bool lower_for_gpu(Job *job, Target *target, Error *error) {
     Unit *unit = &job->backend.units[job->backend.count++];
     Plan *plan = plan_for(job, TARGET_CUDA);
     return unit_open_gpu(unit, gpu_capability(job->program), error) &&
-           check_code_size(plan, error) && gpu_lower(target, unit, plan, error);
+           plan_check_size(plan, error) && gpu_lower(target, unit, plan, error);
 }
 
 static bool generate_code(Job *job, Error *error) {
@@ -191,11 +183,10 @@ __attribute__((noinline)) static bool run(Job *job, Error *error) {
     if (job->emit != EMIT_IR) {
         return generate_code(job, error);
     }
-    if (last < STAGE_COUNT) {
-        lowered_print(job->program, job->output);
-    } else {
-        print_plans(job, last == PASS_MEMORY);
+    if (last >= STAGE_COUNT) {
+        return print_plans(job, last == PASS_MEMORY, error);
     }
+    lowered_print(job->program, job->output);
     return true;
 }
 

@@ -5,6 +5,11 @@
 
 #include <stdlib.h>
 
+enum {
+    // LLVM takes about 12 KiB for each, and aborts when memory runs out.
+    MAX_KERNEL_VALUES = 100000
+};
+
 // One list being written into the plan.
 typedef struct {
     Plan *plan;
@@ -117,6 +122,7 @@ static KernelId intern_kernel(const Planner *planner, const Scalariser *draft, c
     KernelId id = table_get(&plan->kernel_texts, text.data, text.length);
     if (id == NONE) {
         id = plan->kernels.count;
+        plan->kernel_values += draft->kernel->values.count;
         PUSH(arena, plan->kernels, write_kernel(planner, arena, group).kernel);
         table_set(arena, &plan->kernel_texts, text.data, text.length, id);
     }
@@ -202,6 +208,10 @@ static int compare_groups(const void *left, const void *right) {
     return a->level != b->level ? a->level - b->level : a->members.items[0] - b->members.items[0];
 }
 
+static bool is_within_limit(const Plan *plan) {
+    return plan->kernel_values <= MAX_KERNEL_VALUES;
+}
+
 static void plan_list(Plan *plan, ListKind list) {
     // The steps change nothing of the program, and nothing that they allocate outlives the list.
     Program program = *plan->program;
@@ -217,7 +227,7 @@ static void plan_list(Plan *plan, ListKind list) {
     Group *groups = planner.groups.all;
     qsort(groups, (size_t)planner.groups.count, sizeof *groups, compare_groups);
     int32_t level = NONE;
-    for (int i = 0; i < planner.groups.count; i++) {
+    for (int i = 0; i < planner.groups.count && is_within_limit(plan); i++) {
         if (!is_stack(&planner.fusion, groups[i].members.items[0])) {
             add_to_list(&planner, &groups[i], groups[i].level != level);
             level = groups[i].level;
@@ -233,10 +243,18 @@ Plan *plan_create(const Program *program, PlanOptions options) {
     plan->readers = NEW(program->arena, uint32_t, program->variables.count);
     place_variables(plan);
     int64_t variable_bytes = plan->memory_bytes;
-    for (int list = 0; list < LIST_COUNT; list++) {
+    for (int list = 0; list < LIST_COUNT && is_within_limit(plan); list++) {
         BufferId first = plan->buffers.count;
         plan_list(plan, (ListKind)list);
         place_temporaries(plan, &plan->lists[list], first, variable_bytes);
     }
     return plan;
+}
+
+bool plan_check_size(const Plan *plan, Error *error) {
+    return is_within_limit(plan) ||
+           FAIL(error,
+                "the program's distinct kernels pass the limit of %d operations in all; layers of "
+                "the same shapes share their kernels",
+                MAX_KERNEL_VALUES);
 }

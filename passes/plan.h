@@ -61,6 +61,7 @@ typedef struct {
     PlanOptions options;
     ARRAY(const Kernel *) kernels;
     Table kernel_texts;
+    int64_t kernel_values; // Of all kernels together.
     // The variables' buffers come first, under their VariableIds, and have the same offsets in
     // every plan of the program. Temporaries do not outlive their list.
     ARRAY(Buffer) buffers;
@@ -71,5 +72,8 @@ typedef struct {
 
 // The program is at its last stage.
 Plan *plan_create(const Program *program, PlanOptions options);
+// Fails where the kernels pass their limit, at which plan_create stops and leaves the plan
+// unusable.
+bool plan_check_size(const Plan *plan, Error *error);
 // The kernels and the lists; with `offsets`, also the place of each buffer.
 void plan_print(const Plan *plan, bool offsets, Text *text);

@@ -7,7 +7,8 @@
 
 enum {
     // LLVM takes about 12 KiB for each, and aborts when memory runs out.
-    MAX_KERNEL_VALUES = 100000
+    MAX_KERNEL_VALUES = 100000,
+    FUNCTION_VALUES = 32 // What a function such as tanh counts for, since it becomes a polynomial.
 };
 
 // One list being written into the plan.
@@ -112,6 +113,18 @@ static Scalariser write_kernel(const Planner *planner, Arena *arena, const Group
     return s;
 }
 
+static bool is_function(const Value *value) {
+    return value->kind == VALUE_APPLY && op_info(value->op)->form == FORM_FUNCTION;
+}
+
+static int64_t count_values(const Kernel *kernel) {
+    int64_t count = 0;
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        count += is_function(&kernel->values.items[id]) ? FUNCTION_VALUES : 1;
+    }
+    return count;
+}
+
 // Most kernels have been met before, so one is written in scratch memory first and kept only if
 // new.
 static KernelId intern_kernel(const Planner *planner, const Scalariser *draft, const Group *group) {
@@ -122,7 +135,7 @@ static KernelId intern_kernel(const Planner *planner, const Scalariser *draft, c
     KernelId id = table_get(&plan->kernel_texts, text.data, text.length);
     if (id == NONE) {
         id = plan->kernels.count;
-        plan->kernel_values += draft->kernel->values.count;
+        plan->kernel_values += count_values(draft->kernel);
         PUSH(arena, plan->kernels, write_kernel(planner, arena, group).kernel);
         table_set(arena, &plan->kernel_texts, text.data, text.length, id);
     }
@@ -134,8 +147,7 @@ static int64_t estimate_work(const Scalariser *s) {
     int64_t each = kernel->kind == KERNEL_PRODUCT ? kernel->product.k : 0;
     for (ValueId id = 0; id < kernel->values.count; id++) {
         const Value *value = &kernel->values.items[id];
-        int64_t cost =
-            value->kind == VALUE_APPLY && op_info(value->op)->form == FORM_FUNCTION ? 16 : 1;
+        int64_t cost = is_function(value) ? 16 : 1;
         if (value->depends & ON_SERIAL) {
             each += cost * s->extents[LOOP_SERIAL];
         } else if (value->depends & ON_COLUMN) {

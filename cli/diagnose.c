@@ -1,9 +1,15 @@
 #include "cli/diagnose.h"
 
 #include "cli/message.h"
+#include "cli/resuming.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+
+enum {
+    LONGEST_RERUN_SECONDS = 120
+};
 
 #if HAVE_COMPILER
 static bool copy_tensor(const Runner *from, const Runner *to, ampc_tensor tensor, Error *error) {
@@ -27,25 +33,27 @@ static bool copy_weights(const Runner *from, const Runner *to, Error *error) {
     return true;
 }
 
-// On the CPU, since a GPU may have no room for a second program.
-static bool open_probe(Arena *arena, const Program *program, Probe *probe, const Incident *incident,
+static bool open_probe(Arena *arena, const Program *program, Probe *probe, const char *device,
                        Runner *runner, Error *error) {
     Recipe recipe = program->recipe;
-    recipe.for_cpu = true;
-    recipe.for_cuda = false;
+    recipe.for_cpu = strcmp(device, "cpu") == 0;
+    recipe.for_cuda = !recipe.for_cpu;
     recipe.cpu = "native";
     recipe.probe = probe;
     Compilation result;
     ampc_options options = AMPC_OPTIONS_INIT;
-    options.device = "cpu";
+    options.device = device;
     options.seed = program->options->seed;
     options.threads = (int64_t)program->options->threads;
-    options.total_steps = incident->total_steps;
     return compile(arena, &recipe, EMIT_STEP, NULL, &result, error) &&
            succeeded(
                ampc_open_memory(result.bytes.data, result.bytes.length, &options, &runner->handle),
                error) &&
            succeeded(ampc_get_info(runner->handle, &runner->info), error);
+}
+
+static Finding explain(const Probe *probe, const ampc_report *report) {
+    return probe_explain(probe, report->metrics + report->metric_count - probe->reading_count);
 }
 
 // Stops at the first micro-batch that has a finding, and turns its row into one of the data.
@@ -61,25 +69,75 @@ static bool replay(const Dataset *dataset, const Probe *probe, const Incident *i
             !succeeded(ampc_next_report(runner->handle, &report), error)) {
             return false;
         }
-        *finding =
-            probe_explain(probe, report.metrics + report.metric_count - probe->reading_count);
+        *finding = explain(probe, &report);
         finding->row =
             finding->row < 0 ? -1 : dataset_row_at(dataset, &incident->order, at, finding->row);
     }
     return true;
 }
 
+// Trains from the run's start, or from its checkpoint, up to the incident.
+static bool rerun(const Options *options, const Dataset *dataset, const Probe *probe,
+                  const Incident *incident, Finding *finding, Error *error) {
+    ampc_trainer *handle = dataset->runner->handle;
+    Course course;
+    if (!runner_load_weights(dataset->runner, options, error) ||
+        !resume_and_plan(&course, options, dataset, error)) {
+        return false;
+    }
+    ampc_status status = AMPC_OK;
+    for (int64_t number = course.origin.window;
+         number < incident->report.window && status == AMPC_OK; number++) {
+        Window window = course_window(&course, number);
+        for (int64_t at = window.start.row; at < window.end && status == AMPC_OK;
+             at += dataset->runner->info.batch) {
+            if (!dataset_feed(dataset, &window.order, at, error)) {
+                return false;
+            }
+            status = ampc_train(handle, (size_t)dataset_rows_from(dataset, at));
+        }
+        status = status == AMPC_OK ? ampc_flush(handle) : status;
+    }
+    status = status == AMPC_OK ? ampc_wait(handle) : status;
+    ampc_report report = AMPC_REPORT_INIT;
+    while (ampc_next_report(handle, &report) == AMPC_OK) {
+        *finding = report.culprit && report.outcome == AMPC_OUTCOME_APPLIED
+                       ? explain(probe, &report)
+                       : *finding;
+    }
+    return status == AMPC_DIVERGED || succeeded(status, error);
+}
+
+static FaultPlace place_of(ampc_outcome outcome) {
+    if (outcome == AMPC_OUTCOME_APPLIED) {
+        return FAULT_IN_UPDATE;
+    }
+    return outcome == AMPC_OUTCOME_OVERFLOW ? FAULT_IN_BACKWARD : FAULT_IN_FORWARD;
+}
+
+// One window is replayed on the CPU, since a GPU may have no room for a second program. A rerun
+// needs the same bits, and so the same device.
 static bool investigate(Arena *arena, const Program *program, const Dataset *dataset,
                         const Incident *incident, Finding *finding, Error *error) {
     const ampc_report *report = &incident->report;
-    Probe probe = {.replay = {report->outcome == AMPC_OUTCOME_OVERFLOW, report->loss_scale,
-                              report->step, incident->first_micro_batch}};
+    Probe probe = {.replay = {place_of(report->outcome), report->loss_scale, report->step,
+                              incident->first_micro_batch}};
+    bool reruns = probe.replay.fault == FAULT_IN_UPDATE;
+    if (reruns && incident->seconds > LONGEST_RERUN_SECONDS) {
+        return FAIL(error,
+                    "that takes a rerun, and this run has lasted over %d s. --resume from a recent "
+                    "checkpoint, and it will be diagnosed",
+                    LONGEST_RERUN_SECONDS);
+    }
     Runner runner = {.info = AMPC_INFO_INIT};
     Dataset shared;
-    bool done = open_probe(arena, program, &probe, incident, &runner, error) &&
-                copy_weights(dataset->runner, &runner, error) &&
+    bool done = open_probe(arena, program, &probe, reruns ? dataset->runner->info.device : "cpu",
+                           &runner, error) &&
+                succeeded(ampc_set_total_steps(runner.handle, incident->total_steps), error) &&
                 dataset_share(dataset, &runner, &shared, error) &&
-                replay(&shared, &probe, incident, finding, error);
+                (reruns ? rerun(program->options, &shared, &probe, incident, finding, error)
+                        : copy_weights(dataset->runner, &runner, error) &&
+                              replay(&shared, &probe, incident, finding, error));
     runner_close(&runner);
     return done;
 }
@@ -92,8 +150,9 @@ static bool investigate(Arena *arena, const Program *program, const Dataset *dat
 #endif
 
 void diagnose(Program *program, const Dataset *dataset, const Incident *incident) {
+    ampc_outcome outcome = incident->report.outcome;
     say("window %" PRId64 " ended in %s; replaying it to find the cause", incident->report.window,
-        ampc_outcome_name(incident->report.outcome));
+        outcome == AMPC_OUTCOME_APPLIED ? "a spoiled parameter" : ampc_outcome_name(outcome));
     Arena arena = {.exhausted = program->arena->exhausted};
     Finding finding = {.row = -1};
     Error error;

@@ -1,4 +1,4 @@
-// Says which op made a window's loss or gradients non-finite, by replaying it in a probe.
+// Says which op made a window's loss, gradients or update non-finite, by replaying it in a probe.
 #pragma once
 
 #include "cli/data/dataset.h"
@@ -9,6 +9,7 @@ typedef struct {
     Shuffle order;
     int64_t first, end; // Positions in that order.
     int64_t first_micro_batch, total_steps;
+    double seconds; // That the run has taken so far.
 } Incident;
 
 // Prints what it finds, or why it could not look. The dataset's runner must still hold the weights

@@ -1,5 +1,6 @@
 // ampc train: queues the windows of a course, follows their reports, and pauses between windows to
 // validate, to save and to stop.
+#include "cli/clock.h"
 #include "cli/commands.h"
 #include "cli/diagnose.h"
 #include "cli/interrupt.h"
@@ -42,7 +43,8 @@ static void diagnose_last(Run *run) {
     progress_stop(&run->progress);
     diagnose(run->program, &run->dataset,
              &(Incident){run->last, window.order, window.start.row, window.end,
-                         window.start.micro_batch, run->course.windows});
+                         window.start.micro_batch, run->course.windows,
+                         clock_seconds() - run->progress.started});
     run->diagnosed = run->last;
 }
 
@@ -83,7 +85,7 @@ static ExitStatus follow(Run *run, ampc_status status, Error *error) {
     // With the same weights and outcome as the last diagnosis, another would say the same.
     bool is_known = run->diagnosed.window && run->diagnosed.step == run->last.step &&
                     run->diagnosed.outcome == run->last.outcome;
-    if (status == AMPC_DIVERGED && run->last.outcome != AMPC_OUTCOME_APPLIED && !is_known) {
+    if (status == AMPC_DIVERGED && !is_known) {
         diagnose_last(run);
     }
     return status == AMPC_DIVERGED ? STATUS_DIVERGED : STATUS_FAILED;

@@ -19,8 +19,9 @@ static bool is_symptom(const Probe *probe, const Node *node) {
         return false;
     }
     const Variable *variable = variable_of(probe->program, node);
-    if (probe->replay.backward) {
-        return variable->role == ROLE_GRADIENT;
+    if (probe->replay.fault != FAULT_IN_FORWARD) {
+        return variable->role ==
+               (probe->replay.fault == FAULT_IN_UPDATE ? ROLE_PARAMETER : ROLE_GRADIENT);
     }
     return variable->role == ROLE_WORKING || strcmp(variable->name, TOTAL_LOSS_SUM) == 0;
 }
@@ -56,10 +57,10 @@ static NodeId build_reading(Builder *builder, NodeId x) {
     return build_masked(builder, build_is_finite(builder, first), first, NAN);
 }
 
-static void add_readings(Program *program, Probe *probe) {
+static void add_readings(Program *program, Region region, Probe *probe) {
     const bool *suspects = find_suspects(probe);
     probe->readings = new_id_map(program->arena, probe->graph.count);
-    for (Rewrite r = rewrite_begin(program, &program->regions[REGION_MICRO]); rewrite_next(&r);) {
+    for (Rewrite r = rewrite_begin(program, &program->regions[region]); rewrite_next(&r);) {
         if (r.node.op == OP_ACCUMULATE) {
             rewrite_replace(&r, NONE);
         } else if (suspects[r.at] && r.node.op != OP_CONSTANT && r.node.op != OP_RESHAPE) {
@@ -102,12 +103,17 @@ static void start_at_replay(Program *program, Replay replay) {
 }
 
 void make_probe(Program *program, Probe *probe) {
+    Region region = probe->replay.fault == FAULT_IN_UPDATE ? REGION_CLOSE : REGION_MICRO;
     probe->program = program;
-    probe->graph = program->regions[REGION_MICRO];
+    probe->graph = program->regions[region];
+    program->regions[REGION_EVAL] = (Graph){0};
+    add_readings(program, region, probe);
+    if (region == REGION_CLOSE) {
+        return;
+    }
     start_at_replay(program, probe->replay);
-    add_readings(program, probe);
     program->settings.accumulate = 1;
-    program->regions[REGION_EVAL] = program->regions[REGION_CLOSE] = (Graph){0};
+    program->regions[REGION_CLOSE] = (Graph){0};
     Builder close = append_to(program, REGION_CLOSE);
     build_report(&close, REPORT_OUTCOME, build_scalar(&close, DTYPE_I32, OUTCOME_APPLIED), NONE);
 }
@@ -184,8 +190,9 @@ static const char *describe_cause(const Probe *probe, NodeId id) {
     if (node->op == OP_LOAD) {
         const Variable *variable = variable_of(probe->program, node);
         bool is_input = variable->role == ROLE_BATCH || variable->role == ROLE_INPUT;
-        variable =
-            variable->owner == NONE ? variable : &probe->program->variables.items[variable->owner];
+        if (variable->role == ROLE_WORKING || variable->role == ROLE_COPY) {
+            variable = &probe->program->variables.items[variable->owner];
+        }
         return arena_format(arena, "%s`%s` holds a value that is not finite; %s",
                             is_input ? "the input " : "", variable->name,
                             is_input ? "clean the data"

@@ -1,15 +1,20 @@
 // Finds the op that first gave a value that is not finite. A healthy step pays nothing for this:
-// after a bad window the model is compiled once more, as a probe that replays micro-batches and
-// trains nothing.
+// after a bad window the model is compiled once more, as a probe that replays it.
 #pragma once
 
 #include "ir/graph.h"
 
 struct Program;
 
+typedef enum {
+    FAULT_IN_FORWARD,  // The loss or new state was not finite.
+    FAULT_IN_BACKWARD, // A gradient was not.
+    FAULT_IN_UPDATE,   // A new parameter was not.
+} FaultPlace;
+
 // The window to replay.
 typedef struct {
-    bool backward; // Whether its gradients were at fault, rather than its loss or state.
+    FaultPlace fault;
     double loss_scale;
     int64_t step, first_micro_batch;
 } Replay;
@@ -17,13 +22,14 @@ typedef struct {
 typedef struct {
     Replay replay; // The caller gives this, and make_probe the rest.
     const struct Program *program;
-    Graph graph;       // The `micro` that is probed.
+    Graph graph;       // The region that is probed.
     int32_t *readings; // By node: which of the probe's metrics tells of it, or NONE.
     int32_t reading_count;
 } Probe;
 
-// The program, at STAGE_SCALER, becomes one whose windows are single micro-batches, and whose last
-// `reading_count` metrics are the readings.
+// Adds `reading_count` last metrics to a program at STAGE_SCALER. For a fault in the update it
+// trains as before, and must be run from the start, since the update destroyed what it read.
+// Otherwise it trains nothing, and its windows are the single micro-batches of the replayed one.
 void make_probe(struct Program *program, Probe *probe);
 
 typedef struct {

@@ -46,6 +46,17 @@ Test(diagnosis, names_the_first_op_or_the_row) {
     }
 }
 
+Test(diagnosis, names_the_op_that_spoiled_a_parameter) {
+    write_text("model.ir", "const batch = 1\ninput x : f32[batch]\nparam w = ones([1])\n"
+                           "forward {\n  loss = x * w\n}\n"
+                           "optimizer (p, g, lr) {\n  return p - lr * log(p) - g\n}\n"
+                           "train {\n  lr = 0.01\n  precision = f32\n}\n");
+    write_tensors("x.safetensors", "x F32 [4] 0.4 0.4 0.4 0.4");
+    expect_words(
+        run(3, "ampc train model.ir --data x.safetensors --epochs 5").err,
+        "window 4 ended in a spoiled parameter|model.ir:8:19: warning|`log`|diverged in window 4");
+}
+
 Test(diagnosis, fitting_keeps_the_run) {
     write_model("sum(tanh(matmul(x, w * ones([1, 65536]))), 1) / 65536", "  precision = f32\n");
     write_tensors("x.safetensors", "x F32 [13,1] 1 2 3 4 5 6 7 8 9 1 2 3 4");

@@ -29,7 +29,7 @@ WINDOWS = 12
 
 
 @dataclass
-class Session:
+class Checker:
     ampc: Path
     device: str
     text: str
@@ -71,60 +71,60 @@ def defines(**values: object) -> list[str]:
     ]
 
 
-def check_resnet(session: Session) -> None:
+def check_resnet(checker: Checker) -> None:
     name = "timm/resnet18.a1_in1k"
     model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     image = torch.nn.functional.interpolate(255 * torch.rand(4, 3, 14, 14), 224, mode="bilinear")
     image, label = image.to(torch.uint8), torch.randint(1000, (4,))
     centre, spread = (torch.tensor(model.pretrained_cfg[k])[:, None, None] for k in ("mean", "std"))
     theirs = torch.nn.functional.cross_entropy(model((image / 255 - centre) / spread), label)
-    ours = session.loss(
+    ours = checker.loss(
         MODELS / "resnet18.ir",
         *defines(batch=4),
         *("-D", "precision=f32", "--weights", download(name)),
-        *session.data("images", image=image, label=label.int()),
+        *checker.data("images", image=image, label=label.int()),
     )
-    session.compare(f"{name}, f32 loss of ampc and timm", ours, float(theirs), 1e-4)
+    checker.compare(f"{name}, f32 loss of ampc and timm", ours, float(theirs), 1e-4)
 
 
-def check_language_model(session: Session, name: str, source: str, sizes: list[str]) -> None:
+def check_language_model(checker: Checker, name: str, source: str, sizes: list[str]) -> None:
     folder = download(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    stream = torch.tensor(tokenizer(session.text, verbose=False).input_ids)
+    stream = torch.tensor(tokenizer(checker.text, verbose=False).input_ids)
     rows = stream[: len(stream) // TIME * TIME].reshape(-1, TIME)
     if len(rows) < 2 * HELD_OUT_ROWS:
         sys.exit(f"the text has {len(stream)} tokens, and {2 * HELD_OUT_ROWS * TIME} are needed")
     tokens, rest = rows[-HELD_OUT_ROWS:], rows[:-HELD_OUT_ROWS]
     labels = tokens.masked_fill(torch.arange(TIME) < torch.arange(HELD_OUT_ROWS)[:, None], -100)
-    held_out = session.data("held-out", tokens=tokens.int(), labels=labels.int())
-    training = session.data("training", tokens=rest.int(), labels=rest.int())
+    held_out = checker.data("held-out", tokens=tokens.int(), labels=labels.int())
+    training = checker.data("training", tokens=rest.int(), labels=rest.int())
     program = [MODELS / source, *sizes, *defines(batch=2, time=TIME), "--weights", folder]
 
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
-    ours = session.loss(*program, *defines(lora=False), "-D", "precision=f32", *held_out)
+    ours = checker.loss(*program, *defines(lora=False), "-D", "precision=f32", *held_out)
     theirs = float(model(tokens, labels=labels).loss)
-    session.compare(f"{name}, f32 loss of ampc and transformers", ours, theirs, 1e-4)
+    checker.compare(f"{name}, f32 loss of ampc and transformers", ours, theirs, 1e-4)
 
-    adapter = session.work / f"{source}-adapter"
+    adapter = checker.work / f"{source}-adapter"
     program += defines(lora=True, accumulate=2, warmup=2, peak_lr=3e-3)
     start = [*program, "--fresh", "*.lora_*"]
-    before = session.loss(*start, *held_out)
-    session.run("train", *start, *training, "--windows", WINDOWS, "--export-adapter", adapter)
-    after = session.loss(*program, "--weights", adapter, *held_out)
+    before = checker.loss(*start, *held_out)
+    checker.run("train", *start, *training, "--windows", WINDOWS, "--export-adapter", adapter)
+    after = checker.loss(*program, "--weights", adapter, *held_out)
     # More than rounding, or the comparison with peft would hold for an adapter that it ignored.
-    session.report(after < 0.99 * before, f"{name}, LoRA in f16: from {before:.6f} to {after:.6f}")
+    checker.report(after < 0.99 * before, f"{name}, LoRA in f16: from {before:.6f} to {after:.6f}")
     theirs = float(peft.PeftModel.from_pretrained(model, adapter)(tokens, labels=labels).loss)
-    session.compare(f"{name}, f16 loss of ampc and f32 loss of peft", after, theirs, 1e-3)
+    checker.compare(f"{name}, f16 loss of ampc and f32 loss of peft", after, theirs, 1e-3)
 
 
-def check_gpt2(session: Session) -> None:
-    check_language_model(session, "openai-community/gpt2", "gpt2.ir", [])
+def check_gpt2(checker: Checker) -> None:
+    check_language_model(checker, "openai-community/gpt2", "gpt2.ir", [])
 
 
-def check_llama(session: Session) -> None:
+def check_llama(checker: Checker) -> None:
     sizes = defines(vocab=49152, width=576, hidden=1536, layers=30, heads=9, kv_heads=3)
     sizes += defines(rope_base=100000, tied=True)
-    check_language_model(session, "HuggingFaceTB/SmolLM2-135M-Instruct", "llama.ir", sizes)
+    check_language_model(checker, "HuggingFaceTB/SmolLM2-135M-Instruct", "llama.ir", sizes)
 
 
 def main() -> int:
@@ -138,10 +138,10 @@ def main() -> int:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     with tempfile.TemporaryDirectory() as work:
-        session = Session(args.ampc.absolute(), args.device, args.text.read_text(), Path(work))
+        checker = Checker(args.ampc.absolute(), args.device, args.text.read_text(), Path(work))
         for name in args.only or checks:
-            checks[name](session)
-    return 1 if session.failures else 0
+            checks[name](checker)
+    return 1 if checker.failures else 0
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ ParameterizedTest(Choice *choice, ops, cuda) {
 
 Test(ops, ptxas_is_there_and_can_refuse) {
     if (!PTXAS[0]) {
-        cr_skip_test("ptxas was not found, so no PTX is assembled");
+        cr_skip_test("no PTX is assembled: ptxas was not found, or this is a sanitized build");
     }
     Error error;
     cr_expect_not(ptxas_accepts(".version 7.0\n.target sm_75\nnonsense\n", &error));

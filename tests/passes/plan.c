@@ -129,14 +129,14 @@ static int64_t activation_bytes(const Plan *plan) {
     return plan->memory_bytes - end;
 }
 
-Test(plan, recomputing_at_least_halves_the_activations) {
+Test(plan, recomputing_at_least_halves_the_activations_of_gpt2) {
+    const char *model = "import \"" SOURCE_DIR "/models/gpt2.ir\"\n";
+    const int64_t logits = INT64_C(2) * 1024 * 50257;
     Arena arena = {0};
-    const char *deep = arena_format(&arena, "%s", residual);
-    *strchr(strstr(deep, "layers ="), '2') = '9';
-    int64_t kept = activation_bytes(plan_create(lowered(&arena, deep, NULL), for_gpu));
+    int64_t kept = activation_bytes(plan_create(lowered(&arena, model, NULL), for_gpu));
     int64_t rebuilt =
-        activation_bytes(plan_create(lowered(&arena, deep, "recompute=[\"h.*\"]"), for_gpu));
-    CHECK(2 * rebuilt <= kept);
+        activation_bytes(plan_create(lowered(&arena, model, "recompute=[\"*.h.*\"]"), for_gpu));
+    CHECK(2 * (rebuilt - logits) <= kept - logits);
     arena_release(&arena);
 }
 

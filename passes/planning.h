@@ -17,6 +17,14 @@ int64_t choose_chunk(int64_t length, int64_t most);
 // Where a value is kept: a variable, or after the variables a node of the graph.
 typedef int32_t Home;
 
+// Where a scalar lies among the operands of a `concat`. Each writes its own element, so such a
+// stack needs no kernel.
+typedef struct {
+    NodeId stack;
+    int32_t position;
+    bool is_stacked;
+} Stacking;
+
 // One list on its way through the steps below.
 typedef struct {
     const Program *program;
@@ -26,13 +34,7 @@ typedef struct {
     bool *absorbed;        // By node: whether a library product does its work.
     VariableId *goes_into; // By product: the variable that the library writes it to, or NONE.
     bool *accumulates;     // By product: whether the library adds it to that variable.
-    // By node: where a scalar lies among the operands of a `concat`. Each writes its own element,
-    // and the `concat` needs no kernel.
-    struct Stacking {
-        NodeId stack;
-        int32_t position;
-        bool is_stacked;
-    } *stackings;
+    Stacking *stackings;   // By node.
 } Fusion;
 
 // storage.c: decides which nodes are stored.

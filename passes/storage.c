@@ -98,7 +98,7 @@ bool is_stack(const Fusion *fusion, NodeId id) {
     if (node->op != OP_CONCAT) {
         return false;
     }
-    struct Stacking first = fusion->stackings[skip_reshapes(&fusion->graph, node->operands[0])];
+    Stacking first = fusion->stackings[skip_reshapes(&fusion->graph, node->operands[0])];
     return first.is_stacked && first.stack == id;
 }
 
@@ -111,7 +111,7 @@ static void stack_scalars(Fusion *fusion, NodeId id) {
         if (fusion->stackings[scalar].is_stacked || fusion->graph.items[scalar].op == OP_LOAD) {
             break;
         }
-        fusion->stackings[scalar] = (struct Stacking){id, placed, true};
+        fusion->stackings[scalar] = (Stacking){id, placed, true};
     }
     bool is_whole = placed == node->operand_count;
     for (int i = 0; i < placed; i++) {
@@ -258,7 +258,7 @@ void choose_storage(Fusion *fusion) {
     fusion->absorbed = NEW(arena, bool, graph->count);
     fusion->accumulates = NEW(arena, bool, graph->count);
     fusion->goes_into = new_id_map(arena, graph->count);
-    fusion->stackings = NEW(arena, struct Stacking, graph->count);
+    fusion->stackings = NEW(arena, Stacking, graph->count);
     store_by_need(fusion);
 
     const Demand *demands = find_demands(fusion);

@@ -16,6 +16,17 @@ enum {
     GPUSIM_VIOLATION_STATUS = 86
 };
 
+// What docs/gpusim.md describes under "Memory traffic". They stay 0 without --traffic.
+#define GPUSIM_TRAFFIC(X) \
+    X(requests)           \
+    X(sectors)            \
+    X(sectors_read)       \
+    X(sectors_written)    \
+    X(bytes)              \
+    X(wide_bytes)         \
+    X(wavefronts)         \
+    X(bank_conflicts)
+
 // All count from the start of the process.
 #define GPUSIM_COUNTERS(X)                                                      \
     X(calls)             /* that return a status, and so can be made to fail */ \
@@ -32,7 +43,8 @@ enum {
     X(kernels_run)     /* inside graphs or not */                               \
     X(instructions)    /* counting each thread's */                             \
     X(bytes_loaded)    /* by kernels, from global memory */                     \
-    X(bytes_stored)
+    X(bytes_stored)                                                             \
+    GPUSIM_TRAFFIC(X)
 
 typedef struct {
 #define X(name) int64_t name;

@@ -25,6 +25,7 @@ static void print_usage(FILE *stream) {
                     "Runs a command against a simulated GPU.\n\n");
     options_print_help(stream);
     fprintf(stream, "  %-45s %s\n", "--tensors FILE", "a memory plan, for bounds of each tensor");
+    fprintf(stream, "  %-45s %s\n", "--traffic FILE", "gets a JSON line for each launch");
 }
 
 static int cannot(const char *what) {
@@ -32,10 +33,18 @@ static int cannot(const char *what) {
     return STATUS_CANNOT_RUN;
 }
 
+static bool pass_on_path(const char *variable, const char *value) {
+    char path[PATH_MAX];
+    return realpath(value, path) && setenv(variable, path, 1) == 0;
+}
+
 static bool pass_on(const char *name, const char *value, Text *lines) {
     if (strcmp(name, "tensors") == 0) {
-        char path[PATH_MAX];
-        return realpath(value, path) && setenv(TENSORS_VARIABLE, path, 1) == 0;
+        return pass_on_path(TENSORS_VARIABLE, value);
+    }
+    if (strcmp(name, "traffic") == 0) {
+        FILE *emptied = fopen(value, "w");
+        return emptied && fclose(emptied) == 0 && pass_on_path(TRAFFIC_VARIABLE, value);
     }
     Options options;
     text_print(lines, "%s=%s\n", name, value);
@@ -45,6 +54,7 @@ static bool pass_on(const char *name, const char *value, Text *lines) {
 // Returns the command, or NULL after a message.
 static char **read_flags(char **arguments, Text *lines) {
     unsetenv(TENSORS_VARIABLE);
+    unsetenv(TRAFFIC_VARIABLE);
     while (*arguments && strncmp(*arguments, "--", 2) == 0) {
         char *name = *arguments++ + 2;
         if (!*name) {

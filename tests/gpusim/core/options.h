@@ -9,6 +9,8 @@
 #define OPTIONS_VARIABLE "GPUSIM_OPTIONS"
 // A file that declares tensors.
 #define TENSORS_VARIABLE "GPUSIM_TENSORS"
+// A file to which a process adds a line for each kernel and matmul that it runs.
+#define TRAFFIC_VARIABLE "GPUSIM_TRAFFIC"
 // A file to which a process adds a byte when it breaks a rule.
 #define VERDICT_VARIABLE "GPUSIM_VERDICT"
 

@@ -3,7 +3,9 @@
 
 #include "base/integer.h"
 #include "base/scalar.h"
+#include "tests/gpusim/core/traffic.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,12 +20,18 @@ typedef struct {
     Observer *observer;
     int64_t batch;
     Arena arena;
+    Traffic *traffic; // Of all batches; NULL unless it is counted.
 } Run;
 
-static Span line_span(const Run *run, const Matrix *matrix, int64_t line) {
+// The bytes of a line that is about to be read or written.
+static Span visit_line(Run *run, const Matrix *matrix, int64_t line, bool writes) {
     int64_t size = dtype_size(matrix->dtype);
     int64_t start = run->batch * matrix->batch_stride + line * matrix->leading;
-    return (Span){matrix->address + (uint64_t)(start * size), (uint64_t)(matrix->length * size)};
+    Span span = {matrix->address + (uint64_t)(start * size), (uint64_t)(matrix->length * size)};
+    if (run->traffic) {
+        traffic_note(run->traffic, span, writes);
+    }
+    return span;
 }
 
 static int64_t dense_index(const Matrix *matrix, int64_t line, int64_t at) {
@@ -46,7 +54,8 @@ static float *new_dense(Run *run, int64_t count) {
 static float *gather(Run *run, const Matrix *matrix, const char *what) {
     float *dense = new_dense(run, matrix->lines * matrix->length);
     for (int64_t line = 0; line < matrix->lines && !simulator.fault; line++) {
-        const uint8_t *data = device_read(run->observer, line_span(run, matrix, line), false, what);
+        const uint8_t *data =
+            device_read(run->observer, visit_line(run, matrix, line, false), false, what);
         for (int64_t at = 0; data && at < matrix->length; at++) {
             dense[dense_index(matrix, line, at)] = read_element(data, at, matrix->dtype);
         }
@@ -56,7 +65,7 @@ static float *gather(Run *run, const Matrix *matrix, const char *what) {
 
 static void scatter(Run *run, const Matrix *matrix, const float *dense, const char *what) {
     for (int64_t line = 0; line < matrix->lines && !simulator.fault; line++) {
-        uint8_t *data = device_write(run->observer, line_span(run, matrix, line), what);
+        uint8_t *data = device_write(run->observer, visit_line(run, matrix, line, true), what);
         for (int64_t at = 0; data && at < matrix->length; at++) {
             float value = dense[dense_index(matrix, line, at)];
             if (matrix->dtype == DTYPE_F32) {
@@ -216,10 +225,16 @@ static void spoil_workspace(Span workspace, Observer *observer) {
 }
 
 void product_run(const Work *work, Observer *observer) {
-    Run run = {.product = (const Product *)work, .observer = observer};
-    spoil_workspace(run.product->workspace, observer);
-    for (; run.batch < run.product->batches && !simulator.fault; run.batch++) {
+    const Product *product = (const Product *)work;
+    Traffic traffic = {0};
+    Run run = {product, observer, .traffic = traffic_is_wanted() ? &traffic : NULL};
+    spoil_workspace(product->workspace, observer);
+    for (; run.batch < product->batches && !simulator.fault; run.batch++) {
         run_batch(&run);
         arena_release(&run.arena);
+    }
+    if (run.traffic) {
+        traffic_finish(&traffic, "\"matmul\":[%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 "]",
+                       product->batches, product->m, product->n, product->k);
     }
 }

@@ -86,6 +86,9 @@ bool warp_note_read(Warp *warp, uint32_t lane, Place place, uint64_t size, Stamp
                                   place.offset, size, flags);
     check_finding(warp, lane, place, finding);
     simulator.counters.bytes_loaded += place.global ? (int64_t)size : 0;
+    if (warp->block->traffic) {
+        request_add(warp->block, lane, place, size, false);
+    }
     return finding == ACCESS_UNWRITTEN;
 }
 
@@ -94,6 +97,9 @@ void warp_note_write(Warp *warp, uint32_t lane, Place place, uint64_t size, Stam
                                    place.offset, size, flags);
     check_finding(warp, lane, place, finding);
     simulator.counters.bytes_stored += place.global ? (int64_t)size : 0;
+    if (warp->block->traffic) {
+        request_add(warp->block, lane, place, size, true);
+    }
 }
 
 // A strong read sees all that was released so far, and a fence after it acquires that.

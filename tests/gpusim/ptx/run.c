@@ -4,6 +4,7 @@
 #include "tests/gpusim/core/tensors.h"
 #include "tests/gpusim/ptx/warp.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 void warp_fault(const Warp *warp, Mask lanes, cudaError_t status, const char *format, ...) {
@@ -58,6 +59,7 @@ void warp_jump(Warp *warp, Mask mask, int32_t target) {
 
 static void run_warp(Warp *warp) {
     const Instruction *code = warp->block->launch->entry->code.items;
+    const bool counts_traffic = warp->block->traffic;
     int64_t count = 0;
     for (warp_schedule(warp); warp->active; warp_schedule(warp)) {
         while (warp->next < warp->rejoin) {
@@ -74,6 +76,9 @@ static void run_warp(Warp *warp) {
                 origin_follow(warp, mask);
             } else if (mask) {
                 instruction->execute(warp, instruction, mask);
+            }
+            if (counts_traffic) {
+                requests_serve(warp->block);
             }
         }
     }
@@ -239,12 +244,16 @@ static void run_block(Block *block) {
     }
 }
 
+static uint64_t count_blocks(const Launch *launch) {
+    return (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+}
+
 static void run_blocks(Block *block) {
     if (setjmp(block->faulted)) {
         return;
     }
     const uint32_t *grid = block->launch->grid;
-    Shuffle shuffle = shuffle_start((uint64_t)grid[0] * grid[1] * grid[2]);
+    Shuffle shuffle = shuffle_start(count_blocks(block->launch));
     for (uint64_t i = 0; i < shuffle.count; i++) {
         uint64_t number = shuffle_next(&shuffle);
         for (int axis = 0; axis < 3; axis++) {
@@ -257,7 +266,10 @@ static void run_blocks(Block *block) {
 
 void launch_run(const Launch *launch, Observer *observer) {
     uint32_t threads = launch->block[0] * launch->block[1] * launch->block[2];
+    Traffic traffic = {0};
+    int64_t instructions = simulator.counters.instructions;
     Block block = {.launch = launch,
+                   .traffic = traffic_is_wanted() ? &traffic : NULL,
                    .observer = observer,
                    .threads = threads,
                    .warp_count = (int32_t)ceil_divide(threads, WARP_SIZE)};
@@ -266,4 +278,11 @@ void launch_run(const Launch *launch, Observer *observer) {
     run_blocks(&block);
     arena_release(&block.arena);
     simulator.counters.kernels_run++;
+    if (block.traffic) {
+        traffic_finish(&traffic,
+                       "\"kernel\":\"%s\",\"blocks\":%" PRIu64
+                       ",\"threads\":%u,\"instructions\":%" PRId64,
+                       launch->entry->name, count_blocks(launch), threads,
+                       simulator.counters.instructions - instructions);
+    }
 }

@@ -5,6 +5,7 @@
 // a fault only where they decide a branch or an address, or reach global memory.
 #pragma once
 
+#include "tests/gpusim/core/traffic.h"
 #include "tests/gpusim/ptx/module.h"
 
 #define ALL_LANES UINT32_MAX
@@ -30,6 +31,12 @@ typedef struct {
     bool unwritten;
     uint8_t data[16];
 } Transfer;
+
+// The accesses that one instruction of a warp makes to one space.
+typedef struct {
+    Mask lanes;
+    Span spans[WARP_SIZE];
+} Request;
 
 typedef struct Block Block;
 
@@ -71,6 +78,8 @@ struct Block {
     ARRAY(Release) releases; // Of the whole launch.
     int32_t observed;        // How many there were at this block's last strong read,
     int32_t acquired;        // and at the last one that a fence followed.
+    Traffic *traffic;        // Of the whole launch; NULL unless it is counted.
+    Request global_request, shared_request;
 };
 
 // Reports a device fault at the present instruction of a lane, and abandons the launch.
@@ -206,3 +215,6 @@ Place warp_locate(Warp *warp, uint32_t lane, uint64_t space, uint64_t address, u
 // Checks and records an access. Reading returns whether any byte is unwritten.
 bool warp_note_read(Warp *warp, uint32_t lane, Place place, uint64_t size, Stamp flags);
 void warp_note_write(Warp *warp, uint32_t lane, Place place, uint64_t size, Stamp flags);
+// Where traffic is counted: a lane's access in the present instruction, and the instruction's end.
+void request_add(Block *block, uint32_t lane, Place place, uint64_t size, bool writes);
+void requests_serve(Block *block);

@@ -81,6 +81,7 @@ Test(launcher, statuses_and_options) {
         {"--counters on -- " PROGRAMS " replay right", 0, " graph_launches=2 "},
         {"--tensors /dev/null " PROGRAMS " replay right", GPUSIM_VIOLATION_STATUS, "no tensor"},
         {"--tensors no-such-file true", 2, "bad option --tensors"},
+        {"--traffic no/such/folder true", 2, "bad option --traffic"},
         {"--help", 0, "--order lazy|eager|random"},
         {"", 2, "usage"},
         {"--order late true", 2, "bad option --order late"},

@@ -100,8 +100,8 @@ static void run(const Program *program) {
 }
 
 int main(int count, char **arguments) {
-    static const Program *const tables[] = {host_programs, capture_programs, kernel_programs,
-                                            matmul_programs, result_programs};
+    static const Program *const tables[] = {host_programs,   capture_programs, kernel_programs,
+                                            matmul_programs, result_programs,  traffic_programs};
     for (int i = 0; i < COUNT_OF(tables); i++) {
         for (const Program *program = tables[i]; program->name; program++) {
             if (count < 3) {

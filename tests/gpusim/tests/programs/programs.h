@@ -21,7 +21,7 @@ struct Program {
 };
 
 extern const Program host_programs[], capture_programs[], kernel_programs[], matmul_programs[],
-    result_programs[];
+    result_programs[], traffic_programs[];
 
 // Set before a program runs. Its stream, event and memory are released after it.
 typedef struct {

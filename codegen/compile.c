@@ -98,8 +98,7 @@ static bool wants(const Job *job, TargetKind kind) {
 }
 
 static Plan *plan_for(const Job *job, TargetKind kind) {
-    PlanOptions options = {.fuse = !job->recipe->no_fuse, .library_gemms = kind == TARGET_CUDA};
-    return plan_create(job->program, options);
+    return plan_create(job->program, target_plan_options(kind, !job->recipe->no_fuse));
 }
 
 static bool print_plans(const Job *job, bool offsets, Error *error) {

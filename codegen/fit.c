@@ -1,6 +1,7 @@
 // Trades rows in a micro-batch for micro-batches in a window until the plan fits a size.
 #include "base/integer.h"
 #include "codegen/compile.h"
+#include "codegen/target.h"
 #include "ir/random.h"
 #include "passes/pipeline.h"
 #include "passes/plan.h"
@@ -69,8 +70,9 @@ static bool measure(Arena *scratch, Recipe recipe, Trial *trial, Error *error) {
     }
     for (int is_cuda = 0; is_cuda <= 1; is_cuda++) {
         if (is_cuda ? recipe.for_cuda : recipe.for_cpu) {
-            trial->bytes =
-                max_of(trial->bytes, bytes_for(program, (PlanOptions){!recipe.no_fuse, is_cuda}));
+            TargetKind kind = is_cuda ? TARGET_CUDA : TARGET_CPU;
+            PlanOptions options = target_plan_options(kind, !recipe.no_fuse);
+            trial->bytes = max_of(trial->bytes, bytes_for(program, options));
         }
     }
     return true;

@@ -3,6 +3,10 @@
 
 #include "codegen/relocate.h"
 
+PlanOptions target_plan_options(TargetKind kind, bool fuse) {
+    return (PlanOptions){.fuse = fuse, .library_gemms = kind == TARGET_CUDA};
+}
+
 Target target_begin(const Plan *plan, TargetKind kind, const char *name) {
     Arena *arena = plan->program->arena;
     return (Target){
@@ -23,6 +27,7 @@ const char *kernel_form(const Kernel *kernel) {
         [KERNEL_ROW] = "row",
         [KERNEL_SCATTER] = "scatter",
         [KERNEL_PRODUCT] = "product",
+        [KERNEL_ATTENTION] = "attention",
     };
     return forms[kernel->kind];
 }

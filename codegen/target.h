@@ -19,6 +19,8 @@ typedef struct {
     ARRAY(StepGemm) gemms;
 } Target;
 
+// How a target wants its plan made.
+PlanOptions target_plan_options(TargetKind kind, bool fuse);
 // Each fills open units with the plan's kernels, and the target with all but their code.
 // The CPU's kernel i goes to unit i % count.
 void cpu_lower(Target *target, Unit *units, int count, const Plan *plan);

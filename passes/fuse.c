@@ -189,6 +189,7 @@ static bool fits_domain(const Fuser *fuser, const Candidate *candidate, GroupId 
     case KERNEL_PRODUCT:
         return same_points && is_plain && !fuser->fusion->options.library_gemms;
     case KERNEL_SCATTER:
+    case KERNEL_ATTENTION:
         break;
     }
     return false;

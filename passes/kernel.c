@@ -55,7 +55,7 @@ static void print_value(const Kernel *kernel, const Value *value, Text *text) {
 }
 
 static void print_heading(const Kernel *kernel, Text *text) {
-    static const char *const kinds[] = {"map", "row", "scatter", "product"};
+    static const char *const kinds[] = {"map", "row", "scatter", "product", "attention"};
     text_print(text, "%s of %" PRId64 " columns%s\n", kinds[kernel->kind], kernel->columns,
                kernel->wide ? ", wide" : "");
     for (int i = 0; i < kernel->slots.count; i++) {
@@ -69,7 +69,47 @@ static void print_heading(const Kernel *kernel, Text *text) {
     }
 }
 
+static void print_heads(const char *name, Heads heads, Text *text) {
+    if (heads.slot != NONE) {
+        text_print(text,
+                   "  %s: s%d from %" PRId64 ", strides %" PRId64 ", %" PRId64 ", %" PRId64 "\n",
+                   name, heads.slot, heads.start, heads.count_stride, heads.head_stride,
+                   heads.position_stride);
+    }
+}
+
+static void print_if_given(const char *name, int32_t number, Text *text) {
+    if (number != NONE) {
+        text_print(text, "  %s%d\n", name, number);
+    }
+}
+
+static void print_attention(const Attention *a, Text *text) {
+    static const char *const parts[] = {"forward", "query gradient", "key gradients",
+                                        "all gradients"};
+    text_print(text,
+               "  %s%s: count %" PRId64 ", heads %" PRId64 ", groups %" PRId64 ", time %" PRId64
+               ", width %" PRId64 ", value width %" PRId64 "\n",
+               parts[a->part], a->causal ? ", causal" : "", a->count, a->heads, a->groups, a->time,
+               a->width, a->value_width);
+    print_if_given("bias: v", a->bias, text);
+    print_if_given("kept: v", a->kept, text);
+    print_heads("q", a->q, text);
+    print_heads("k", a->k, text);
+    print_heads("v", a->v, text);
+    print_heads("output", a->output, text);
+    print_heads("output gradient", a->output_gradient, text);
+    print_heads("q gradient", a->q_gradient, text);
+    print_heads("k gradient", a->k_gradient, text);
+    print_heads("v gradient", a->v_gradient, text);
+    print_if_given("norm: s", a->norm, text);
+    print_if_given("delta: s", a->delta, text);
+}
+
 static void print_structure(const Kernel *kernel, Text *text) {
+    if (kernel->kind == KERNEL_ATTENTION) {
+        print_attention(&kernel->attention, text);
+    }
     if (kernel->kind == KERNEL_PRODUCT) {
         Product product = kernel->product;
         text_print(text,

@@ -12,6 +12,7 @@
 #include "base/scalar.h"
 #include "ir/op.h"
 #include "ir/source.h"
+#include "passes/attention.h"
 #include "passes/index.h"
 
 typedef int32_t ValueId;
@@ -85,10 +86,11 @@ typedef struct {
 } Scatter;
 
 typedef enum {
-    KERNEL_MAP,     // Points are independent. Column reductions are of this kind.
-    KERNEL_ROW,     // Has row reductions, and perhaps per-row writes.
-    KERNEL_SCATTER, // Has `scatter`, and no writes.
-    KERNEL_PRODUCT, // Has `product`, and is a map over its batch * m rows and n columns.
+    KERNEL_MAP,       // Points are independent. Column reductions are of this kind.
+    KERNEL_ROW,       // Has row reductions, and perhaps per-row writes.
+    KERNEL_SCATTER,   // Has `scatter`, and no writes.
+    KERNEL_PRODUCT,   // Has `product`, and is a map over its batch * m rows and n columns.
+    KERNEL_ATTENTION, // Has `attention`, and no writes.
 } KernelKind;
 
 typedef struct {
@@ -102,6 +104,7 @@ typedef struct {
     ARRAY(Write) writes;
     Product product;
     Scatter scatter;
+    Attention attention;
     const Origin *origin; // Of its first use; may be NULL.
 } Kernel;
 

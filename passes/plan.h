@@ -52,8 +52,9 @@ typedef struct {
 typedef ARRAY(Wave) LaunchList;
 
 typedef struct {
-    bool fuse;          // Otherwise each op is a kernel, and each kernel a wave.
-    bool library_gemms; // Products become Gemms instead of kernels.
+    bool fuse;                       // Otherwise each op is a kernel, and each kernel a wave.
+    bool library_gemms;              // Products become Gemms instead of kernels.
+    TakesAttention *takes_attention; // Any other, or with NULL each, becomes primitives.
 } PlanOptions;
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "cli/interrupt.h"
 
-#include "cli/clock.h"
+#include "base/clock.h"
 
 #include <signal.h>
 #include <stdio.h>

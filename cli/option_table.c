@@ -60,6 +60,8 @@ const Option option_table[] = {
      "where to run (default auto)"},
     {"--threads", "N", VALUE_COUNT, FIELD(threads), TRAIN | EVAL | BENCH,
      "on the CPU (default: one for each core)"},
+    {"--profile", NULL, VALUE_NONE, FIELD(profile), BENCH,
+     "time each kernel instead, against the ceilings"},
     {"--json", NULL, VALUE_NONE, FIELD(json), EVAL | BENCH | INSPECT, "print the result as JSON"},
     {"-D", "NAME=EXPR", VALUE_PAIRS, FIELD(defines), ALL,
      "replace a const or a train setting; repeatable"},

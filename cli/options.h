@@ -37,7 +37,7 @@ typedef struct {
     const char *save, *save_best, *resume;
     uint64_t save_every, keep, val_every;
     Strings val;
-    bool ema, json;
+    bool ema, json, profile;
 } Options;
 
 // `words` follow the program's name, and end with NULL. A failure is a mistake of usage, and

@@ -1,7 +1,7 @@
 #include "cli/progress.h"
 
+#include "base/clock.h"
 #include "base/integer.h"
-#include "cli/clock.h"
 #include "cli/message.h"
 
 #include <inttypes.h>

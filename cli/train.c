@@ -1,6 +1,6 @@
 // ampc train: queues the windows of a course, follows their reports, and pauses between windows to
 // validate, to save and to stop.
-#include "cli/clock.h"
+#include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/diagnose.h"
 #include "cli/interrupt.h"

@@ -233,6 +233,7 @@ static void add_wave(Target *target, const X86 *x86, const Wave *wave) {
             .units = kernel->kind == KERNEL_PRODUCT ? cpu_product_units(kernel, x86)
                                                     : call->rows * cut_rows(kernel, x86).blocks,
             .work = call->work,
+            .cost = target_call_cost(target, call, 1),
         };
         target_add_arguments(target, call);
         target_add_launch(target, launch);

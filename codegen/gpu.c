@@ -230,6 +230,7 @@ static bool add_calls(Driver *driver, const Wave *wave, Error *error) {
                            INT32_MAX);
         }
     }
+    launch.cost = target_call_cost(target, wave->calls.items, wave->calls.count);
     launch.index = find_entry(driver, &entry);
     launch.first_argument = (uint32_t)target->arguments.count;
     if (entry.has_table) {
@@ -258,7 +259,8 @@ static StepMatrix place_matrix(const Plan *plan, const Matrix *matrix) {
 static void add_gemm(Target *target, Unit *unit, const Gemm *gemm) {
     target_add_launch(target, (StepLaunch){.kind = LAUNCH_GEMM,
                                            .index = (uint32_t)target->gemms.count,
-                                           .first_argument = (uint32_t)target->arguments.count});
+                                           .first_argument = (uint32_t)target->arguments.count,
+                                           .cost = target_gemm_cost(target, gemm)});
     StepGemm placed = {
         .batch = gemm->batch,
         .m = gemm->m,

@@ -13,6 +13,7 @@ enum {
 typedef struct {
     Text *file;
     Text strings;
+    Table string_offsets;
     uint32_t target; // That the next sections belong to.
 } Writer;
 
@@ -37,9 +38,14 @@ static StepString add_string(Writer *writer, const char *string) {
     if (!string || !*string) {
         return 0;
     }
-    StepString offset = (StepString)writer->strings.length;
-    text_append(&writer->strings, string, strlen(string) + 1);
-    return offset;
+    size_t length = strlen(string);
+    int32_t offset = table_get(&writer->string_offsets, string, length);
+    if (offset == NONE) {
+        offset = (int32_t)writer->strings.length;
+        table_set(writer->file->arena, &writer->string_offsets, string, length, offset);
+        text_append(&writer->strings, string, length + 1);
+    }
+    return (StepString)offset;
 }
 
 // A NUL follows the text.
@@ -135,6 +141,17 @@ static void add_loras(Writer *writer, const Program *program) {
     }
 }
 
+static void add_launches(Writer *writer, const Target *target) {
+    StepLaunch *launches = NEW(target->arena, StepLaunch, target->launches.count);
+    for (int32_t i = 0; i < target->launches.count; i++) {
+        launches[i] = target->launches.items[i];
+        StepCost *cost = &launches[i].cost;
+        cost->location = add_string(writer, target->labels.items[cost->location]);
+        cost->shape = add_string(writer, target->labels.items[cost->shape]);
+    }
+    ADD_ITEMS(writer, SECTION_LAUNCHES, launches, target->launches.count);
+}
+
 static void add_target(Writer *writer, const Target *target) {
     StepTarget header = target->header;
     header.name = add_string(writer, target->name);
@@ -147,7 +164,7 @@ static void add_target(Writer *writer, const Target *target) {
         kernels[i].code_offset = target->code_offsets ? target->code_offsets[i] : 0;
     }
     ADD_ITEMS(writer, SECTION_KERNELS, kernels, target->kernel_names.count);
-    ADD_ITEMS(writer, SECTION_LAUNCHES, target->launches.items, target->launches.count);
+    add_launches(writer, target);
     ADD_ITEMS(writer, SECTION_ARGUMENTS, target->arguments.items, target->arguments.count);
     ADD_ITEMS(writer, SECTION_GEMMS, target->gemms.items, target->gemms.count);
     add_section(writer, SECTION_TABLES, target->tables.data, target->tables.length);

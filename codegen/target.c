@@ -1,7 +1,15 @@
 // Collects a target's kernels, launches and code.
 #include "codegen/target.h"
 
+#include "base/integer.h"
 #include "codegen/relocate.h"
+
+#include <inttypes.h>
+
+static StepString add_label(Target *target, const char *text) {
+    PUSH(target->arena, target->labels, text);
+    return (StepString)target->labels.count - 1;
+}
 
 PlanOptions target_plan_options(TargetKind kind, bool fuse) {
     return (PlanOptions){.fuse = fuse, .library_gemms = kind == TARGET_CUDA};
@@ -9,7 +17,7 @@ PlanOptions target_plan_options(TargetKind kind, bool fuse) {
 
 Target target_begin(const Plan *plan, TargetKind kind, const char *name) {
     Arena *arena = plan->program->arena;
-    return (Target){
+    Target target = {
         .arena = arena,
         .plan = plan,
         .name = name,
@@ -19,6 +27,8 @@ Target target_begin(const Plan *plan, TargetKind kind, const char *name) {
         .code.arena = arena,
         .tables.arena = arena,
     };
+    add_label(&target, "");
+    return target;
 }
 
 const char *kernel_form(const Kernel *kernel) {
@@ -50,6 +60,50 @@ void target_add_arguments(Target *target, const Call *call) {
     for (int32_t i = 0; i < target->plan->kernels.items[call->kernel]->slots.count; i++) {
         PUSH(target->arena, target->arguments, target_argument(target, call->arguments[i]));
     }
+}
+
+static int64_t product_flops(Product product) {
+    int64_t flops;
+    bool fits = checked_multiply(product.batch * product.m * product.n, 2 * product.k, &flops);
+    return fits ? flops : INT64_MAX;
+}
+
+static const char *product_shape(Arena *arena, Product product) {
+    const char *batch =
+        product.batch > 1 ? arena_format(arena, "%" PRId64 " of ", product.batch) : "";
+    return arena_format(arena, "%s%" PRId64 " x %" PRId64 " x %" PRId64, batch, product.m,
+                        product.n, product.k);
+}
+
+StepCost target_call_cost(Target *target, const Call *calls, int32_t count) {
+    const Kernel *const *kernels = target->plan->kernels.items;
+    StepCost cost = {0};
+    const Call *largest = calls;
+    for (const Call *call = calls; call < calls + count; call++) {
+        cost.bytes += call->bytes;
+        cost.flops += min_of(product_flops(kernels[call->kernel]->product), INT64_MAX - cost.flops);
+        largest = call->bytes > largest->bytes ? call : largest;
+    }
+    const Kernel *kernel = kernels[largest->kernel];
+    Arena *arena = target->arena;
+    const char *shape =
+        kernel->kind == KERNEL_PRODUCT
+            ? product_shape(arena, kernel->product)
+            : arena_format(arena, "%" PRId64 " x %" PRId64, largest->rows, kernel->columns);
+    if (count > 1) {
+        shape = arena_format(arena, "%s and %d more", shape, count - 1);
+    }
+    cost.shape = add_label(target, shape);
+    cost.location = add_label(target, origin_location(arena, largest->origin));
+    return cost;
+}
+
+StepCost target_gemm_cost(Target *target, const Gemm *gemm) {
+    Product product = {.batch = gemm->batch, .m = gemm->m, .n = gemm->n, .k = gemm->k};
+    StepCost cost = {.bytes = gemm->bytes, .flops = product_flops(product)};
+    cost.shape = add_label(target, product_shape(target->arena, product));
+    cost.location = add_label(target, origin_location(target->arena, gemm->origin));
+    return cost;
 }
 
 void target_add_launch(Target *target, StepLaunch launch) {

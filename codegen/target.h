@@ -14,7 +14,8 @@ typedef struct {
     Strings kernel_names;
     uint32_t *code_offsets; // For each kernel of a CPU target; else NULL.
     Text code, tables;
-    ARRAY(StepLaunch) launches;
+    ARRAY(StepLaunch) launches; // The strings of their costs are positions in `labels`.
+    Strings labels;             // The first is "".
     ARRAY(StepArgument) arguments;
     ARRAY(StepGemm) gemms;
 } Target;
@@ -39,6 +40,9 @@ const char *kernel_form(const Kernel *kernel);
 StepArgument target_argument(const Target *target, Argument argument);
 // Adds the call's arguments, one for each slot.
 void target_add_arguments(Target *target, const Call *call);
+// The cost of calls that are launched together. It is labelled after the one that moves most.
+StepCost target_call_cost(Target *target, const Call *calls, int32_t count);
+StepCost target_gemm_cost(Target *target, const Gemm *gemm);
 // Adds a launch of the arguments from `launch.first_argument` on.
 void target_add_launch(Target *target, StepLaunch launch);
 // Closes a list, which holds the launches since the last one was closed.

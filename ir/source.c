@@ -103,6 +103,14 @@ int origin_line(const Origin *origin) {
            count_line_ends(source->text, mark * MARK_SPACING, origin->offset);
 }
 
+const char *origin_location(Arena *arena, const Origin *origin) {
+    origin = origin_in_model(origin);
+    if (!origin || !origin->source) {
+        return "";
+    }
+    return arena_format(arena, "%s:%d", origin->source->name, origin_line(origin));
+}
+
 static int32_t line_start(const Origin *origin) {
     int32_t first = source_start(origin->source);
     int32_t at = origin->offset;

@@ -47,6 +47,8 @@ int32_t source_start(const Source *source);
 const Origin *origin_in_model(const Origin *origin);
 // Counts from 1.
 int origin_line(const Origin *origin);
+// "FILE:LINE" of its place in the model, or "" for NULL.
+const char *origin_location(Arena *arena, const Origin *origin);
 
 // "FILE:LINE:COLUMN: error: MESSAGE", the line with a caret, and the calls that led there.
 // It points into the user's files rather than the library. The origin may be NULL.

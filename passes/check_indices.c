@@ -49,18 +49,13 @@ static VariableId *trace_inputs(const Program *program, const Graph *graph) {
 static int32_t add_site(Program *program, const Node *check, VariableId input, Rows rows) {
     IndexSite site = {
         .input = input == NONE ? "" : program->variables.items[input].name,
-        .location = "",
+        .location = origin_location(program->arena, check->origin),
         .limit = check->attributes[0],
         .row_size = rows.kind == ROWS_TRACED ? rows.stride : 0,
     };
     if (input != NONE && program->variables.items[input].role == ROLE_BATCH &&
         program->settings.batch == 1) {
         site.row_size = type_elements(check->type);
-    }
-    if (check->origin) {
-        const Origin *origin = origin_in_model(check->origin);
-        site.location =
-            arena_format(program->arena, "%s:%d", origin->source->name, origin_line(origin));
     }
     PUSH(program->arena, program->sites, site);
     return program->sites.count;

@@ -71,6 +71,7 @@ Gemm describe_gemm(const Fusion *fusion, NodeId product) {
         .left = describe_operand(fusion, node->operands[0]),
         .right = describe_operand(fusion, node->operands[1]),
         .accumulates = fusion->accumulates[product],
+        .origin = node->origin,
     };
     Home home = fusion->goes_into[product];
     gemm.result = (Matrix){.buffer = home == NONE ? home_of(fusion, product) : home,

@@ -169,6 +169,7 @@ static Call make_call(Planner *planner, const Group *group) {
         .rows = s.extents[LOOP_ROW],
         .arguments = NEW(arena, Argument, s.bindings.count),
         .work = estimate_work(&s),
+        .origin = s.kernel->origin,
     };
     for (int i = 0; i < s.bindings.count; i++) {
         Binding binding = s.bindings.items[i];

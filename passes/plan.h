@@ -21,9 +21,10 @@ typedef struct {
 typedef struct {
     KernelId kernel;
     int64_t rows;
-    Argument *arguments; // One for each slot.
-    int64_t bytes;       // Read and written, counting each element once.
-    int64_t work;        // A rough count of scalar operations.
+    Argument *arguments;  // One for each slot.
+    int64_t bytes;        // Read and written, counting each element once.
+    int64_t work;         // A rough count of scalar operations.
+    const Origin *origin; // May be NULL.
 } Call;
 
 // A matrix, or a batch of them, inside a buffer. All four numbers count elements.
@@ -40,6 +41,7 @@ typedef struct {
     Matrix left, right, result; // The result is dense and not transposed.
     bool accumulates;
     int64_t bytes;
+    const Origin *origin; // May be NULL.
 } Gemm;
 
 // Work that may run in any order or all at once. Its calls are one launch, so that the update costs

@@ -306,6 +306,44 @@ AMPC_API ampc_status ampc_set_note(ampc_trainer *trainer, const char *name, cons
 AMPC_API ampc_status ampc_get_note(const ampc_trainer *trainer, const char *name,
                                    const char **text);
 
+/* Profiling, which changes no result but makes every step slower */
+
+typedef struct ampc_profile {
+    size_t size;
+    size_t launch_count;
+    int64_t simulated; /* Not 0 on ampc's simulator of a GPU, where times mean nothing. */
+} ampc_profile;
+
+/* clang-format off */
+#define AMPC_PROFILE_INIT {sizeof(ampc_profile), 0, 0}
+/* clang-format on */
+
+/* Times every launch from now on, starting from zero. A GPU then runs no graphs, and the host waits
+ * for each micro-batch. */
+AMPC_API ampc_status ampc_start_profile(ampc_trainer *trainer, ampc_profile *profile);
+/* The times can still be read. */
+AMPC_API ampc_status ampc_stop_profile(ampc_trainer *trainer);
+
+/* One place in the step at which a kernel or a library's product runs. */
+typedef struct ampc_launch {
+    size_t size;
+    const char *name;     /* The kernel's, as in "row_12", or "gemm" for cuBLASLt. */
+    const char *location; /* "FILE:LINE" in the model, or "". */
+    const char *shape;    /* "ROWS x COLUMNS", or for a product "M x N x K". */
+    int64_t bytes;        /* That one call reads and writes, counting each element once. */
+    int64_t flops;        /* Of the matrix products in one call. */
+    int64_t calls;        /* While profiling. */
+    double seconds;       /* Of those calls together. */
+} ampc_launch;
+
+/* clang-format off */
+#define AMPC_LAUNCH_INIT {sizeof(ampc_launch), NULL, NULL, NULL, 0, 0, 0, 0}
+/* clang-format on */
+
+/* Describes launch `index` of ampc_profile.launch_count. */
+AMPC_API ampc_status ampc_get_launch(const ampc_trainer *trainer, size_t index,
+                                     ampc_launch *launch);
+
 /* Device memory
  *
  * These do what their namesakes do, but `data` is memory on the trainer's GPU, and the host neither

@@ -288,6 +288,29 @@ ampc_status ampc_get_position(ampc_trainer *trainer, ampc_position *position) {
     return AMPC_OK;
 }
 
+ampc_status ampc_start_profile(ampc_trainer *trainer, ampc_profile *profile) {
+    ampc_profile own = AMPC_PROFILE_INIT;
+    if (!SIZED(profile) || !CALL(trainer_start_profile, trainer, &own)) {
+        return last.status;
+    }
+    copy_members(profile, &own);
+    return AMPC_OK;
+}
+
+ampc_status ampc_stop_profile(ampc_trainer *trainer) {
+    return status_of(CALL(trainer_stop_profile, trainer));
+}
+
+ampc_status ampc_get_launch(const ampc_trainer *trainer, size_t index, ampc_launch *launch) {
+    ampc_launch own = AMPC_LAUNCH_INIT;
+    if (!GIVEN(trainer) || !SIZED(launch) ||
+        !trainer_describe_launch(trainer, index, &own, &last)) {
+        return last.status;
+    }
+    copy_members(launch, &own);
+    return AMPC_OK;
+}
+
 ampc_status ampc_set_note(ampc_trainer *trainer, const char *name, const char *text) {
     return status_of(GIVEN(trainer) && GIVEN(name) && trainer_set_note(trainer, name, text, &last));
 }

@@ -27,6 +27,11 @@ typedef struct {
     void *stream; // Then, the caller's CUDA stream that uses it.
 } CallerMemory;
 
+typedef struct {
+    int64_t calls;
+    double seconds;
+} LaunchTime;
+
 typedef struct Device Device;
 
 typedef struct {
@@ -46,6 +51,9 @@ typedef struct {
     bool (*send_batch)(Device *device, Span part, bool is_last, Failure *failure);
     // LIST_FIRST and LIST_NEXT can have LIST_CLOSE follow them.
     bool (*run)(Device *device, ListKind list, bool then_close, Failure *failure);
+    // Makes each `run` add to `times`, one for each of the target's launches, before it returns.
+    // NULL ends that. This one function may allocate.
+    bool (*time_launches)(Device *device, LaunchTime *times, Failure *failure);
 
     // These three are NULL where the device has no memory but the host's.
     bool (*check_memory)(Device *device, const CallerMemory *memory, Failure *failure);
@@ -71,6 +79,7 @@ struct Device {
     const TargetView *target;
     char name[16]; // "cpu" or "cuda:N"
     char description[256];
+    bool is_simulated;
 };
 
 typedef struct {

@@ -238,6 +238,11 @@ static bool is_valid_launch(const TargetView *target, const StepLaunch *launch) 
            is_count(launch->units) && launch->work >= 0 && (!on_cuda || fits_grid);
 }
 
+static bool is_valid_cost(const StepFile *file, const StepCost *cost) {
+    return is_string(file, cost->location) && is_string(file, cost->shape) && cost->bytes >= 0 &&
+           cost->flops >= 0;
+}
+
 static bool is_valid_kernel(const StepFile *file, const TargetView *target,
                             const StepKernel *kernel) {
     return is_string(file, kernel->name) &&
@@ -270,7 +275,8 @@ static bool check_target(const StepFile *file, size_t index, Error *error) {
         }
     }
     for (size_t i = 0; i < target->launches.count; i++) {
-        if (!is_valid_launch(target, &target->launches.items[i])) {
+        const StepLaunch *launch = &target->launches.items[i];
+        if (!is_valid_launch(target, launch) || !is_valid_cost(file, &launch->cost)) {
             return DAMAGED(error, "launch %zu of target %zu is malformed", i, index);
         }
     }

@@ -13,7 +13,7 @@
 #define STEP_MAGIC "ampcstep"
 
 enum {
-    STEP_VERSION = 1
+    STEP_VERSION = 2
 };
 
 typedef struct {
@@ -142,6 +142,14 @@ typedef enum {
     LAUNCH_GEMM,
 } LaunchKind;
 
+// What a profile says of a launch. Running it needs none of this.
+typedef struct {
+    StepString location; // "FILE:LINE", or "".
+    StepString shape;    // Its extents, as in "128 x 512", or "".
+    int64_t bytes;       // Read and written, counting each element once.
+    int64_t flops;       // Of its matrix products.
+} StepCost;
+
 typedef struct {
     uint32_t kind;
     uint32_t index; // Among the target's kernels, or among its GEMMs.
@@ -151,6 +159,7 @@ typedef struct {
                             // and including the last one without this mark.
     int64_t units;          // CUDA: blocks. CPU: pieces of work.
     int64_t work;           // CPU: a rough count of the scalar operations in all its units.
+    StepCost cost;
 } StepLaunch;
 
 // One 64-bit parameter of a kernel.

@@ -213,6 +213,7 @@ void trainer_close(ampc_trainer *trainer) {
     free(trainer->windows.metrics);
     free(trainer->evaluation.results);
     free(trainer->evaluation.metrics);
+    free(trainer->launch_times);
     free(trainer->bytes);
     free(trainer);
 }

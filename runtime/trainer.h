@@ -53,7 +53,8 @@ struct ampc_trainer {
     Evaluation evaluation;
     Error warning; // Of the last loading of weights.
     AdapterBase adapter_base;
-    struct json_t *notes; // By their keys in a checkpoint; or NULL.
+    struct json_t *notes;     // By their keys in a checkpoint; or NULL.
+    LaunchTime *launch_times; // For each launch; NULL before the first profile.
     FloatMode callers_mode;
     Failure fatal; // Has a status once the device has failed.
 };
@@ -122,6 +123,13 @@ bool trainer_read_scalar(ampc_trainer *trainer, const char *name, double *value,
 bool trainer_get_position(ampc_trainer *trainer, ampc_position *position, Failure *failure);
 bool trainer_save(ampc_trainer *trainer, const char *path, Failure *failure);
 bool trainer_resume(ampc_trainer *trainer, const char *path, Failure *failure);
+
+// profile.c
+
+bool trainer_start_profile(ampc_trainer *trainer, ampc_profile *profile, Failure *failure);
+bool trainer_stop_profile(ampc_trainer *trainer, Failure *failure);
+bool trainer_describe_launch(const ampc_trainer *trainer, size_t index, ampc_launch *launch,
+                             Failure *failure);
 
 // weights.c
 

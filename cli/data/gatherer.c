@@ -1,6 +1,6 @@
 #include "cli/data/gatherer.h"
 
-#include "cli/clock.h"
+#include "base/clock.h"
 
 #include <assert.h>
 #include <pthread.h>

@@ -87,6 +87,12 @@ static bool cpu_run(Device *device, ListKind list, bool then_close, Failure *fai
     return true;
 }
 
+static bool cpu_time_launches(Device *device, LaunchTime *times, Failure *failure) {
+    (void)failure;
+    ((Cpu *)device)->resources.times = times;
+    return true;
+}
+
 static bool cpu_keep_report(Device *device, int slot, Failure *failure) {
     const Cpu *cpu = (Cpu *)device;
     return cpu_read(device, cpu->report, cpu->report_slots + slot * cpu->report.bytes, failure);
@@ -125,6 +131,7 @@ static const DeviceFunctions cpu_functions = {
     .stage_batch = cpu_stage_batch,
     .send_batch = cpu_send_batch,
     .run = cpu_run,
+    .time_launches = cpu_time_launches,
     .keep_report = cpu_keep_report,
     .fetch_report = cpu_fetch_report,
     .wait = succeed,

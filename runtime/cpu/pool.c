@@ -3,6 +3,7 @@
 // owner waits for chunks, never for threads: one that is asleep or has lost its core costs nothing.
 #include "runtime/cpu/pool.h"
 
+#include "base/clock.h"
 #include "runtime/cpu/processor.h"
 
 #include <pthread.h>
@@ -13,7 +14,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     // Two cache lines, because processors fetch them in pairs.
@@ -45,12 +45,6 @@ struct Pool {
     Thread threads[];
 };
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 typedef bool Condition(Thread *thread);
 
 static bool spin_until(Thread *thread, Condition *condition) {
@@ -66,7 +60,7 @@ static bool spin_until(Thread *thread, Condition *condition) {
         if (thread != &thread->pool->threads[0]) {
             sched_yield();
         }
-        int64_t now = nanoseconds();
+        int64_t now = clock_nanoseconds();
         deadline = deadline ? deadline : now + SPIN_NANOSECONDS;
         if (now >= deadline) {
             return false;

@@ -2,9 +2,11 @@
 // about equal work. A wave too small to pay for a second thread runs on the caller's.
 #include "runtime/cpu/schedule.h"
 
+#include "base/clock.h"
 #include "base/integer.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 enum {
@@ -18,11 +20,12 @@ typedef struct {
     const int64_t *arguments;
     int64_t units;
     double work;
+    _Atomic int64_t busy; // The nanoseconds that all threads have spent on it, in a timed wave.
 } Launch;
 
 // Where a chunk begins.
 typedef struct {
-    const Launch *launch;
+    Launch *launch;
     int64_t unit;
 } Cut;
 
@@ -44,26 +47,60 @@ struct Schedule {
     Waves lists[LIST_COUNT];
 };
 
+static void run_units(const CpuResources *resources, Cut from, int64_t end, int thread) {
+    void *scratch = resources->scratch + (size_t)thread * resources->scratch_stride;
+    int64_t start = resources->times ? clock_nanoseconds() : 0;
+    from.launch->kernel(from.launch->arguments, from.unit, end, scratch);
+    if (resources->times) {
+        from.launch->busy += clock_nanoseconds() - start;
+    }
+}
+
 static void run_chunks(const void *job, uint32_t begin, uint32_t end, int thread) {
     const Wave *wave = job;
-    void *scratch = wave->resources->scratch + (size_t)thread * wave->resources->scratch_stride;
     Cut at = wave->cuts[begin];
     Cut stop = wave->cuts[end];
     for (; at.launch < stop.launch; at = (Cut){at.launch + 1, 0}) {
-        at.launch->kernel(at.launch->arguments, at.unit, at.launch->units, scratch);
+        run_units(wave->resources, at, at.launch->units, thread);
     }
     if (at.unit < stop.unit) {
-        at.launch->kernel(at.launch->arguments, at.unit, stop.unit, scratch);
+        run_units(wave->resources, at, stop.unit, thread);
+    }
+}
+
+static void run_wave(const Wave *wave) {
+    if (wave->threads == 1) {
+        run_chunks(wave, 0, wave->chunks, 0);
+    } else {
+        pool_run(wave->resources->pool, run_chunks, wave, wave->chunks, wave->threads);
+    }
+}
+
+// The launches run side by side as they always do, and share the wave's time as they kept its
+// threads busy.
+static void time_wave(const Schedule *schedule, const Wave *wave) {
+    double start = clock_seconds();
+    run_wave(wave);
+    double seconds = clock_seconds() - start;
+    Launch *end = wave->cuts[wave->chunks].launch;
+    int64_t busy = 1;
+    for (const Launch *launch = wave->cuts->launch; launch < end; launch++) {
+        busy += launch->busy;
+    }
+    for (Launch *launch = wave->cuts->launch; launch < end; launch++) {
+        LaunchTime *time = &wave->resources->times[launch - schedule->launches];
+        time->calls++;
+        time->seconds += seconds * (double)atomic_exchange(&launch->busy, 0) / (double)busy;
     }
 }
 
 void schedule_run(const Schedule *schedule, ListKind list) {
     for (size_t i = 0; i < schedule->lists[list].count; i++) {
         const Wave *wave = &schedule->lists[list].waves[i];
-        if (wave->threads == 1) {
-            run_chunks(wave, 0, wave->chunks, 0);
+        if (wave->resources->times) {
+            time_wave(schedule, wave);
         } else {
-            pool_run(wave->resources->pool, run_chunks, wave, wave->chunks, wave->threads);
+            run_wave(wave);
         }
     }
 }
@@ -78,7 +115,7 @@ static void add_cut(Wave *wave, Cut cut) {
     }
 }
 
-static bool divide_wave(Wave *wave, const Launch *first, const Launch *last) {
+static bool divide_wave(Wave *wave, Launch *first, Launch *last) {
     double work = 0;
     for (const Launch *launch = first; launch <= last; launch++) {
         work += launch->work;
@@ -90,7 +127,7 @@ static bool divide_wave(Wave *wave, const Launch *first, const Launch *last) {
         return false;
     }
     wave->cuts[0] = (Cut){first, 0};
-    const Launch *launch = first;
+    Launch *launch = first;
     double before = 0;
     for (int i = 1; i < chunks; i++) {
         double wanted = work * i / chunks;

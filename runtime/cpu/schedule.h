@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/cpu/pool.h"
-#include "runtime/step_file.h"
+#include "runtime/device.h"
 
 // Where the code and the data are. All of it outlives the schedule.
 typedef struct {
@@ -11,6 +11,7 @@ typedef struct {
     char *scratch; // For each thread of the pool.
     size_t scratch_stride;
     Pool *pool;
+    LaunchTime *times; // For each launch, while they are timed; else NULL.
 } CpuResources;
 
 typedef struct Schedule Schedule;

@@ -119,6 +119,12 @@ static bool cuda_run(Device *device, ListKind list, bool then_close, Failure *fa
     return lists_run(&((CudaDevice *)device)->lists, list, then_close, failure);
 }
 
+static bool cuda_time_launches(Device *device, LaunchTime *times, Failure *failure) {
+    CudaDevice *self = (CudaDevice *)device;
+    device->is_simulated = cuda_is_simulated(&self->gpu.cuda);
+    return lists_time(&self->lists, times, failure);
+}
+
 static bool cuda_keep_report(Device *device, int slot, Failure *failure) {
     CudaDevice *self = (CudaDevice *)device;
     return ring_copy(&self->reports, slot, 0, self->report, cudaMemcpyDeviceToHost, failure);
@@ -180,6 +186,7 @@ static const DeviceFunctions cuda_functions = {
     .exchange = cuda_exchange,
     .copy = cuda_copy,
     .run = cuda_run,
+    .time_launches = cuda_time_launches,
     .keep_report = cuda_keep_report,
     .fetch_report = cuda_fetch_report,
     .wait = cuda_wait,

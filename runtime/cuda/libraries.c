@@ -76,6 +76,10 @@ void cuda_unload(Cuda *cuda) {
     }
 }
 
+bool cuda_is_simulated(const Cuda *cuda) {
+    return dlsym(cuda->cudart, "gpusim_counters");
+}
+
 static ampc_status status_for(const Cuda *cuda, bool lacks_memory) {
     return lacks_memory && !cuda->is_stepping ? AMPC_OUT_OF_MEMORY : AMPC_DEVICE_FAILED;
 }

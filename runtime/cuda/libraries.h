@@ -11,6 +11,7 @@
     X(cudaDriverGetVersion)      \
     X(cudaEventCreateWithFlags)  \
     X(cudaEventDestroy)          \
+    X(cudaEventElapsedTime)      \
     X(cudaEventQuery)            \
     X(cudaEventRecord)           \
     X(cudaEventSynchronize)      \
@@ -75,6 +76,8 @@ typedef struct {
 bool cuda_load_cudart(Cuda *cuda, Failure *failure);
 bool cuda_load_cublas(Cuda *cuda, Failure *failure);
 void cuda_unload(Cuda *cuda);
+// Whether cudart is that of ampc's simulator.
+bool cuda_is_simulated(const Cuda *cuda);
 
 // These return whether the call succeeded, and otherwise give the library's own words.
 bool cuda_check(const Cuda *cuda, cudaError_t result, const char *call, Failure *failure);

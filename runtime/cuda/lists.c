@@ -16,20 +16,62 @@ static bool launch_one(const Lists *lists, const StepLaunch *launch, Failure *fa
                      lists->gpu->stream);
 }
 
+static bool mark(const Lists *lists, size_t position, Failure *failure) {
+    return !lists->times || CUDA_CALL(&lists->gpu->cuda, failure, cudaEventRecord,
+                                      lists->marks[position], lists->gpu->stream);
+}
+
+static bool add_times(const Lists *lists, size_t first, size_t end, Failure *failure) {
+    const Cuda *cuda = &lists->gpu->cuda;
+    if (!CUDA_CALL(cuda, failure, cudaEventSynchronize, lists->marks[end])) {
+        return false;
+    }
+    for (size_t i = first; i < end; i++) {
+        float milliseconds;
+        if (!CUDA_CALL(cuda, failure, cudaEventElapsedTime, &milliseconds, lists->marks[i],
+                       lists->marks[i + 1])) {
+            return false;
+        }
+        lists->times[i].calls++;
+        lists->times[i].seconds += 1e-3 * milliseconds;
+    }
+    return true;
+}
+
 static bool launch_list(const Lists *lists, ListKind list, Failure *failure) {
     const TargetView *target = lists->gpu->target;
     const StepList *range = &target->header->lists[list];
-    for (size_t i = 0; i < range->count; i++) {
-        if (!launch_one(lists, &target->launches.items[range->first + i], failure)) {
+    size_t end = (size_t)range->first + range->count;
+    for (size_t i = range->first; i < end; i++) {
+        if (!mark(lists, i, failure) || !launch_one(lists, &target->launches.items[i], failure)) {
             return false;
         }
     }
+    return mark(lists, end, failure) &&
+           (!lists->times || add_times(lists, range->first, end, failure));
+}
+
+bool lists_time(Lists *lists, LaunchTime *times, Failure *failure) {
+    size_t wanted = times ? lists->gpu->target->launches.count + 1 : 0;
+    if (wanted && !lists->marks) {
+        lists->marks = calloc(wanted, sizeof(cudaEvent_t));
+        if (!lists->marks) {
+            return OUT_OF_MEMORY(failure);
+        }
+    }
+    for (; lists->mark_count < wanted; lists->mark_count++) {
+        if (!CUDA_CALL(&lists->gpu->cuda, failure, cudaEventCreateWithFlags,
+                       &lists->marks[lists->mark_count], cudaEventDefault)) {
+            return false;
+        }
+    }
+    lists->times = times;
     return true;
 }
 
 bool lists_run(const Lists *lists, ListKind list, bool then_close, Failure *failure) {
     cudaGraphExec_t graph = lists->graphs[list][then_close];
-    if (graph) {
+    if (graph && !lists->times) {
         return CUDA_CALL(&lists->gpu->cuda, failure, cudaGraphLaunch, graph, lists->gpu->stream);
     }
     return launch_list(lists, list, failure) &&
@@ -164,6 +206,10 @@ void lists_destroy(Lists *lists) {
             }
         }
     }
+    for (size_t i = 0; i < lists->mark_count; i++) {
+        lists->gpu->cuda.cudaEventDestroy(lists->marks[i]);
+    }
+    free(lists->marks);
     gemms_destroy(&lists->gemms);
     if (lists->library) {
         lists->gpu->cuda.cudaLibraryUnload(lists->library);

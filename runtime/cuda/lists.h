@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/gemms.h"
+#include "runtime/device.h"
 
 enum {
     JIT_OPTIONS = 2
@@ -20,6 +21,9 @@ typedef struct {
     void **parameters; // The address of each argument.
     Gemms gemms;
     cudaGraphExec_t graphs[LIST_COUNT][2]; // Without and with LIST_CLOSE; NULL for plain launches.
+    LaunchTime *times;                     // For each launch, while they are timed; else NULL.
+    cudaEvent_t *marks;                    // Before each launch, and after the last.
+    size_t mark_count;
 } Lists;
 
 // Overwrites parts of the block. Call lists_destroy after a failure too.
@@ -27,3 +31,5 @@ bool lists_create(Lists *lists, Gpu *gpu, Failure *failure);
 // Nothing may be running.
 void lists_destroy(Lists *lists);
 bool lists_run(const Lists *lists, ListKind list, bool then_close, Failure *failure);
+// As the device's time_launches.
+bool lists_time(Lists *lists, LaunchTime *times, Failure *failure);

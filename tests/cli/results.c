@@ -107,6 +107,30 @@ Test(results, bench_times_applied_windows) {
                  number_at(result, "unfused/launches/micro"));
 }
 
+Test(results, a_profile_counts_the_work_of_each_line) {
+    write_text("model.ir", "const batch = 8\ninput x : f32[batch, 32]\nforward {\n"
+                           " y = linear@fc(x, 16)\n loss = mean(y * y)\n}\n"
+                           "optimizer (p, g, lr) {\n return p - lr * g\n}\n"
+                           "train {\n lr = 0.01\n accumulate = 3\n}\n");
+    json_t *result = parse_json(run(0, "ampc bench model.ir --profile --json --device cpu").out);
+    cr_expect_gt(number_at(result, "ceilings/gflops"), 0);
+    cr_expect_gt(number_at(result, "ceilings/gbytes_per_second"), 0);
+    double flops = 0;
+    double before = number_at(result, "ms_per_window");
+    json_t *kernels = json_at(result, "kernels");
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        json_t *kernel = json_array_get(kernels, i);
+        cr_expect_leq(number_at(kernel, "ms"), before);
+        before = number_at(kernel, "ms");
+        flops += number_at(kernel, "flops");
+        if (number_at(kernel, "flops") > 0) {
+            expect_text(json_string_value(json_at(kernel, "location")), "model.ir:4");
+        }
+    }
+    // The layer and the gradient of its weight, in each micro-batch.
+    expect_number(flops, 3 * 2 * (2 * 8 * 16 * 32));
+}
+
 Test(results, bench_owns_up_to_skipped_windows) {
     write_text("empty.ir", "const batch = 2\ninput x : f32[batch]\nparam w = zeros([1])\n"
                            "forward {\n loss = w * x, x > 2\n}\n"

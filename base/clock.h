@@ -1,0 +1,15 @@
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+// These count from some fixed moment.
+static inline int64_t clock_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static inline double clock_seconds(void) {
+    return 1e-9 * (double)clock_nanoseconds();
+}

@@ -33,7 +33,8 @@ enum {
     ROLE_COUNT = ROLE_EMA + 1
 };
 
-// A list may be empty.
+// A list may be empty. A window closes by FIRST or NEXT, or else if it is flushed by SUM; then
+// COMBINE; then CLOSE. One rank has no need of SUM and COMBINE.
 #define LISTS(X)                                                                                  \
     X(INITIALISE, "initialise") /* first values; the controls are set, and `refresh` follows */   \
     X(DERIVE, "derive")         /* after loading weights: first values that read other tensors */ \
@@ -44,7 +45,9 @@ enum {
     X(EVALUATE, "evaluate") /* adds to the results, and writes the outputs */                     \
     X(INFER, "infer")       /* writes the outputs, and of the results only a bad index */         \
     X(EVALUATE_EMA, "evaluate_ema") /* these two read the moving averages, where there are any */ \
-    X(INFER_EMA, "infer_ema")
+    X(INFER_EMA, "infer_ema")                                                                     \
+    X(SUM, "sum")         /* the buckets that a closing micro-batch would have sent */            \
+    X(COMBINE, "combine") /* makes the ranks agree on the rest of what a window has changed */
 
 typedef enum {
 #define X(id, name) LIST_##id,
@@ -53,8 +56,15 @@ typedef enum {
 } ListKind;
 
 enum {
-    LIST_COUNT = LIST_INFER_EMA + 1
+    LIST_COUNT = LIST_COMBINE + 1
 };
+
+typedef enum {
+    COLLECTIVE_SUM,
+    COLLECTIVE_MAX,
+    COLLECTIVE_REDUCE,    // A sum that only the root gets.
+    COLLECTIVE_BROADCAST, // From the root.
+} CollectiveKind;
 
 typedef enum {
     OUTCOME_APPLIED,
@@ -78,6 +88,9 @@ typedef enum {
 #define VARIABLE_SEED "ampc.seed"               // i64
 #define VARIABLE_TOTAL_STEPS "ampc.total_steps" // i32
 #define VARIABLE_LR_FACTOR "ampc.lr_factor"     // f32
+// i32 controls, which a program has only where it reads them.
+#define VARIABLE_RANK "ampc.rank"
+#define VARIABLE_RANKS "ampc.ranks"
 // + NAME: a bool control, 0 at first, which the host sets when it loads that tensor from a file.
 // Only tensors whose first value reads another have one.
 #define LOADED_PREFIX "ampc.loaded."

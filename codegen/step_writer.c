@@ -94,6 +94,7 @@ static void add_program(Writer *writer, const Plan *plan) {
         .precision = program->settings.precision,
         .trains = program_trains(program),
         .fused = plan->options.fuse,
+        .ranks = 1,
         .needs_full_rows = add_string(writer, program->needs_full_rows),
     };
     ADD_ITEMS(writer, SECTION_PROGRAM, &record, 1);

@@ -74,6 +74,9 @@ static bool belongs_to(const Program *program, const Node *effect, ListKind list
                (strstr(variable->name, RESULT_PREFIX "fault.") == variable->name && !reads);
     case LIST_NEXT:
         return program->settings.accumulate > 1;
+    case LIST_SUM:
+    case LIST_COMBINE:
+        return false;
     case LIST_FIRST:
     case LIST_CLOSE:
     case LIST_EVALUATE:

@@ -16,6 +16,9 @@ Span variable_span(const StepVariable *variable) {
 
 static void measure_roles(Layout *layout, const StepFile *file) {
     for (size_t i = 0; i < file->variables.count; i++) {
+        if (step_is_shared_out(file, &file->variables.items[i])) {
+            continue;
+        }
         Span own = variable_span(&file->variables.items[i]);
         Span *all = &layout->roles[file->variables.items[i].role];
         Span others = all->bytes ? *all : own;
@@ -50,7 +53,7 @@ static bool check_variables(const Layout *layout, const StepFile *file, Failure 
         const StepVariable *variable = &file->variables.items[i];
         Span own = variable_span(variable);
         bool fits = fits_role(file, variable);
-        for (int j = 0; j < COUNT_OF(exclusive); j++) {
+        for (int j = 0; j < COUNT_OF(exclusive) && !step_is_shared_out(file, variable); j++) {
             Span span = layout->roles[exclusive[j]];
             fits &= variable->role == exclusive[j] || own.offset >= span.offset + span.bytes ||
                     span.offset >= own.offset + own.bytes;

@@ -133,6 +133,7 @@ static bool find_sections(StepFile *file) {
     FIND_ARRAY(file->variables, file, SECTION_VARIABLES, 0, &whole);
     FIND_ARRAY(file->sites, file, SECTION_SITES, 0, &whole);
     FIND_ARRAY(file->loras, file, SECTION_LORAS, 0, &whole);
+    FIND_ARRAY(file->shares, file, SECTION_SHARES, 0, &whole);
     for (size_t i = 0;; i++) {
         SectionBytes header = find_section(file, SECTION_TARGET, i);
         if (header.count != sizeof(StepTarget) || i == MAX_TARGETS) {
@@ -147,6 +148,8 @@ static bool find_sections(StepFile *file) {
         FIND_ARRAY(target->launches, file, SECTION_LAUNCHES, i, &whole);
         FIND_ARRAY(target->arguments, file, SECTION_ARGUMENTS, i, &whole);
         FIND_ARRAY(target->gemms, file, SECTION_GEMMS, i, &whole);
+        FIND_ARRAY(target->collectives, file, SECTION_COLLECTIVES, i, &whole);
+        FIND_ARRAY(target->rank_lists, file, SECTION_RANK_LISTS, i, &whole);
     }
 }
 
@@ -175,20 +178,38 @@ static bool is_valid_program(const StepFile *file) {
     const StepProgram *program = file->program;
     return is_count(program->batch) && program->batch <= INT32_MAX && program->accumulate >= 1 &&
            program->precision < DTYPE_COUNT && program->trains <= 1 && program->fused <= 1 &&
-           is_string(file, program->needs_full_rows);
+           is_string(file, program->needs_full_rows) && program->ranks <= INT32_MAX;
 }
 
-static bool is_valid_variable(const StepFile *file, const StepVariable *variable) {
-    if (!is_string(file, variable->name) || variable->role >= ROLE_COUNT ||
-        !type_is_valid(variable->type) || variable->offset % dtype_size(variable->type.dtype)) {
-        return false;
-    }
+static bool is_in_every_block(const StepFile *file, int64_t offset, int64_t count, DType dtype) {
     for (size_t i = 0; i < file->target_count; i++) {
-        if (!is_in_block(&file->targets[i], variable->offset, type_bytes(variable->type))) {
+        if (!is_in_block(&file->targets[i], offset, count * dtype_size(dtype))) {
             return false;
         }
     }
-    return true;
+    return offset % dtype_size(dtype) == 0;
+}
+
+bool step_is_shared_out(const StepFile *file, const StepVariable *variable) {
+    return file->program->ranks > 1 && variable->role == ROLE_OPTIMIZER;
+}
+
+static bool is_valid_variable(const StepFile *file, const StepVariable *variable) {
+    return is_string(file, variable->name) && variable->role < ROLE_COUNT &&
+           type_is_valid(variable->type) &&
+           is_in_every_block(file, variable->offset,
+                             step_is_shared_out(file, variable) ? 0 : type_elements(variable->type),
+                             variable->type.dtype);
+}
+
+static bool is_valid_share(const StepFile *file, const StepShare *share) {
+    if (share->variable >= file->variables.count || share->rank >= file->program->ranks) {
+        return false;
+    }
+    const StepVariable *variable = &file->variables.items[share->variable];
+    return step_is_shared_out(file, variable) && share->start >= 0 && is_count(share->count) &&
+           share->start <= type_elements(variable->type) - share->count &&
+           is_in_every_block(file, share->offset, share->count, variable->type.dtype);
 }
 
 static bool is_valid_site(const StepFile *file, const StepSite *site) {
@@ -224,6 +245,18 @@ static bool is_valid_gemm(const TargetView *target, const StepGemm *gemm) {
            !gemm->result.transposed;
 }
 
+static bool is_valid_collective(const StepFile *file, const TargetView *target,
+                                const StepCollective *collective) {
+    DType dtype = (DType)collective->dtype;
+    bool adds =
+        dtype == DTYPE_I32 || dtype == DTYPE_I64 || dtype == DTYPE_F32 || dtype == DTYPE_F64;
+    return collective->kind <= COLLECTIVE_BROADCAST &&
+           (collective->kind == COLLECTIVE_BROADCAST ? dtype == DTYPE_U8 : adds) &&
+           collective->root < max_of(file->program->ranks, 1) && collective->is_bucket <= 1 &&
+           is_count(collective->count) && collective->offset % dtype_size(dtype) == 0 &&
+           is_in_block(target, collective->offset, collective->count * dtype_size(dtype));
+}
+
 static bool is_valid_launch(const TargetView *target, const StepLaunch *launch) {
     bool on_cuda = target->header->kind == TARGET_CUDA;
     if (!is_range(launch->first_argument, launch->argument_count, target->arguments.count)) {
@@ -231,6 +264,9 @@ static bool is_valid_launch(const TargetView *target, const StepLaunch *launch) 
     }
     if (launch->kind == LAUNCH_GEMM) {
         return on_cuda && launch->index < target->gemms.count;
+    }
+    if (launch->kind == LAUNCH_COLLECTIVE) {
+        return launch->index < target->collectives.count;
     }
     bool fits_grid =
         launch->units <= INT32_MAX && launch->threads >= 1 && launch->threads <= MAX_BLOCK_THREADS;
@@ -249,15 +285,26 @@ static bool is_valid_kernel(const StepFile *file, const TargetView *target,
            (target->header->kind == TARGET_CUDA || kernel->code_offset < target->code.count);
 }
 
+const StepList *step_lists(const TargetView *target, int rank) {
+    return rank && target->rank_lists.count
+               ? &target->rank_lists.items[(size_t)(rank - 1) * LIST_COUNT]
+               : target->header->lists;
+}
+
+static bool has_valid_lists(const StepFile *file, const TargetView *target) {
+    int64_t ranks = max_of(file->program->ranks, 1);
+    bool valid = (int64_t)target->rank_lists.count == (ranks - 1) * LIST_COUNT;
+    for (int64_t i = 0; valid && i < ranks * LIST_COUNT; i++) {
+        StepList range = step_lists(target, (int)(i / LIST_COUNT))[i % LIST_COUNT];
+        valid = is_range(range.first, range.count, target->launches.count);
+    }
+    return valid;
+}
+
 static bool is_valid_target(const StepFile *file, const TargetView *target) {
     const StepTarget *header = target->header;
-    for (int list = 0; list < LIST_COUNT; list++) {
-        const StepList *range = &header->lists[list];
-        if (!is_range(range->first, range->count, target->launches.count)) {
-            return false;
-        }
-    }
-    return header->kind <= TARGET_CUDA && is_string(file, header->name) &&
+    return has_valid_lists(file, target) && header->kind <= TARGET_CUDA &&
+           is_string(file, header->name) &&
            (header->kind == TARGET_CPU || ends_with_nul(target->code)) &&
            header->scratch_bytes <= MAX_SCRATCH_BYTES && header->memory_bytes > 0 &&
            header->memory_bytes <= MAX_MEMORY_BYTES &&
@@ -278,6 +325,11 @@ static bool check_target(const StepFile *file, size_t index, Error *error) {
         const StepLaunch *launch = &target->launches.items[i];
         if (!is_valid_launch(target, launch) || !is_valid_cost(file, &launch->cost)) {
             return DAMAGED(error, "launch %zu of target %zu is malformed", i, index);
+        }
+    }
+    for (size_t i = 0; i < target->collectives.count; i++) {
+        if (!is_valid_collective(file, target, &target->collectives.items[i])) {
+            return DAMAGED(error, "collective %zu of target %zu is malformed", i, index);
         }
     }
     for (size_t i = 0; i < target->arguments.count; i++) {
@@ -310,6 +362,11 @@ bool step_parse_plan(StepFile *file, Error *error) {
     for (size_t i = 0; i < file->variables.count; i++) {
         if (!is_valid_variable(file, &file->variables.items[i])) {
             return DAMAGED(error, "variable %zu is malformed", i);
+        }
+    }
+    for (size_t i = 0; i < file->shares.count; i++) {
+        if (!is_valid_share(file, &file->shares.items[i])) {
+            return DAMAGED(error, "share %zu is malformed", i);
         }
     }
     for (size_t i = 0; i < file->loras.count; i++) {

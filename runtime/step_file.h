@@ -30,6 +30,8 @@ typedef struct {
     SECTION_OF(StepLaunch) launches;
     SECTION_OF(StepArgument) arguments;
     SECTION_OF(StepGemm) gemms;
+    SECTION_OF(StepCollective) collectives;
+    SECTION_OF(StepList) rank_lists;
 } TargetView;
 
 typedef struct {
@@ -42,6 +44,7 @@ typedef struct {
     SECTION_OF(StepVariable) variables;
     SECTION_OF(StepSite) sites;
     SECTION_OF(StepLora) loras;
+    SECTION_OF(StepShare) shares;
     TargetView targets[MAX_TARGETS];
     size_t target_count;
 } StepFile;
@@ -70,6 +73,11 @@ const StepVariable *step_find_variable(const StepFile *file, const char *prefix,
                                        const char *suffix);
 // The rest of a variable's name after the prefix, or NULL where it begins otherwise.
 const char *step_name_after(const StepFile *file, const StepVariable *variable, const char *prefix);
+
+// The LIST_COUNT lists of a rank that the step can run on.
+const StepList *step_lists(const TargetView *target, int rank);
+// Whether it lies in shares instead of at its offset.
+bool step_is_shared_out(const StepFile *file, const StepVariable *variable);
 
 // From the first element of a batch of matrices to the end of the last; INT64_MAX where the strides
 // make no sense.

@@ -13,7 +13,7 @@
 #define STEP_MAGIC "ampcstep"
 
 enum {
-    STEP_VERSION = 2
+    STEP_VERSION = 3
 };
 
 typedef struct {
@@ -38,7 +38,11 @@ typedef enum {
     SECTION_GEMMS,     // StepGemm[]
     SECTION_TABLES,    // Constant bytes, to be copied to StepTarget.tables_offset.
     // These come once, and only where they have items.
-    SECTION_LORAS, // StepLora[]
+    SECTION_LORAS,  // StepLora[]
+    SECTION_SHARES, // StepShare[]
+    // And these for each target, likewise.
+    SECTION_COLLECTIVES, // StepCollective[]
+    SECTION_RANK_LISTS,  // StepList[LIST_COUNT] for each rank after the first, of a sharded step.
 } SectionTag;
 
 typedef struct {
@@ -68,6 +72,8 @@ typedef struct {
     uint32_t trains;            // 0 for an inference program.
     uint32_t fused;             // 0 asks for plain launches instead of CUDA Graphs.
     StepString needs_full_rows; // Why a micro-batch may not be short, or "".
+    uint32_t ranks; // The only number that it runs on, or 0 for any. Above 1, it is sharded.
+    uint32_t unused;
 } StepProgram;
 
 // Every target keeps a variable at the same offset of its one block of memory.
@@ -79,6 +85,15 @@ typedef struct {
     Type type;
     int64_t offset;
 } StepVariable;
+
+// The elements of a variable that one rank keeps. In a sharded step each optimizer state lies in
+// its shares, and not at its own offset. A rank has at most one share of a variable, and the shares
+// of a variable are either disjoint or all whole. They are sorted by variable, and then by rank.
+typedef struct {
+    uint32_t variable, rank;
+    int64_t start, count;
+    int64_t offset; // In that rank's block.
+} StepShare;
 
 // A place where an index is checked, as FAULT_SITE numbers them.
 typedef struct {
@@ -124,7 +139,7 @@ typedef struct {
     uint32_t cpuid[CPUID_WORDS]; // CPU: the bits that must be set.
     int64_t memory_bytes;        // With the tables. The block is aligned to 256 bytes.
     int64_t tables_offset;
-    StepList lists[LIST_COUNT];
+    StepList lists[LIST_COUNT]; // Of every rank; in a sharded step, of the first.
 } StepTarget;
 
 typedef struct {
@@ -140,6 +155,7 @@ typedef void CpuKernel(const int64_t *arguments, int64_t begin, int64_t end, voi
 typedef enum {
     LAUNCH_KERNEL,
     LAUNCH_GEMM,
+    LAUNCH_COLLECTIVE,
 } LaunchKind;
 
 // What a profile says of a launch. Running it needs none of this.
@@ -152,13 +168,14 @@ typedef struct {
 
 typedef struct {
     uint32_t kind;
-    uint32_t index; // Among the target's kernels, or among its GEMMs.
+    uint32_t index; // Among the target's kernels, GEMMs or collectives.
     uint32_t first_argument, argument_count;
-    uint32_t threads;       // CUDA: in a block.
-    uint32_t with_previous; // CPU: it may run at the same time as the launches before it, back to
-                            // and including the last one without this mark.
-    int64_t units;          // CUDA: blocks. CPU: pieces of work.
-    int64_t work;           // CPU: a rough count of the scalar operations in all its units.
+    uint32_t threads; // CUDA: in a block.
+    // It may run at the same time as the launches before it, back to and including the last one
+    // without this mark. They are all CPU kernels, or all collectives.
+    uint32_t with_previous;
+    int64_t units; // CUDA: blocks. CPU: pieces of work.
+    int64_t work;  // CPU: a rough count of the scalar operations in all its units.
     StepCost cost;
 } StepLaunch;
 
@@ -167,6 +184,21 @@ typedef struct {
     int64_t is_address; // Whether `value` is an offset into the block, to be passed as an address.
     int64_t value;
 } StepArgument;
+
+// Works in place, on the same elements of every rank's block, and so does nothing on one rank. All
+// ranks meet the same collectives in the same order and groups.
+//
+// A bucket holds accumulators. One in LIST_FIRST or LIST_NEXT runs only where that micro-batch
+// closes the window, and may run beside the rest of the list, which does not touch it. A rank with
+// 0 rows runs only a list's collectives, and zeroes the elements of each one that is no bucket
+// first.
+typedef struct {
+    uint32_t kind;  // A CollectiveKind.
+    uint32_t dtype; // A broadcast moves u8; any other i32, i64, f32 or f64.
+    uint32_t root;
+    uint32_t is_bucket;
+    int64_t offset, count;
+} StepCollective;
 
 typedef struct {
     uint32_t dtype;

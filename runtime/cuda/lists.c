@@ -109,6 +109,8 @@ static bool deserves_graph(const Gpu *gpu, ListKind list, bool then_close) {
     case LIST_INITIALISE:
     case LIST_DERIVE:
     case LIST_REFRESH:
+    case LIST_SUM:
+    case LIST_COMBINE:
         return false;
     case LIST_FIRST:
         return then_close == (accumulate == 1);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "runtime/failure.h"
-#include "runtime/step_file.h"
+#include "runtime/run.h"
 
 enum {
     // How many closed windows the host may be ahead of the device.
@@ -49,8 +49,7 @@ typedef struct {
     // until `send_batch` has sent the last part.
     bool (*stage_batch)(Device *device, char **staging, Failure *failure);
     bool (*send_batch)(Device *device, Span part, bool is_last, Failure *failure);
-    // LIST_FIRST and LIST_NEXT can have LIST_CLOSE follow them.
-    bool (*run)(Device *device, ListKind list, bool then_close, Failure *failure);
+    bool (*run)(Device *device, ListRun run, Failure *failure);
     // Makes each `run` add to `times`, one for each of the target's launches, before it returns.
     // NULL ends that. This one function may allocate.
     bool (*time_launches)(Device *device, LaunchTime *times, Failure *failure);
@@ -84,6 +83,7 @@ struct Device {
 
 typedef struct {
     const StepFile *file; // Outlives the device.
+    Ranks *ranks;         // Likewise.
     Span batch, report;
     int threads;    // CPU: 0 for as many as the process may use.
     int gpu;        // CUDA: its number, or CURRENT_GPU.

@@ -31,7 +31,7 @@ bool trainer_eval(ampc_trainer *trainer, size_t rows, unsigned wanted, Failure *
     }
     ListKind list = trainer_eval_list(trainer, wanted);
     if (!trainer_send_batch(trainer, rows, 1U << list, failure) ||
-        !DEVICE_CALL(trainer, run, list, false, failure)) {
+        !trainer_run(trainer, (ListRun){.list = list}, failure)) {
         return false;
     }
     Evaluation *evaluation = &trainer->evaluation;

@@ -221,9 +221,9 @@ static bool restore(Resumption *resumption, Failure *failure) {
     ampc_trainer *trainer = resumption->trainer;
     int64_t total_steps =
         trainer->total_steps ? trainer->total_steps : resumption->summary.total_steps;
-    if (!DEVICE_CALL(trainer, run, LIST_INITIALISE, false, failure) ||
+    if (!trainer_run(trainer, (ListRun){.list = LIST_INITIALISE}, failure) ||
         !write_tensors(resumption, false, failure) ||
-        !DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) ||
+        !trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) ||
         !write_tensors(resumption, true, failure) || !write_fault_site(resumption, failure) ||
         !trainer_set_total_steps(trainer, total_steps, failure) ||
         !DEVICE_CALL(trainer, wait, failure)) {

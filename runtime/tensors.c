@@ -102,6 +102,6 @@ bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const CallerM
            (is_widened(variable, memory)
                 ? copy_widened(trainer, variable, memory->data, true, failure)
                 : trainer_copy_in(trainer, variable->offset, memory, failure)) &&
-           DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) &&
+           trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
            (memory->on_device || DEVICE_CALL(trainer, wait, failure));
 }

@@ -98,6 +98,7 @@ static bool open_device(ampc_trainer *trainer, const ampc_options *options, Fail
     }
     DeviceRequest request = {
         .file = &trainer->file,
+        .ranks = &trainer->ranks,
         .batch = trainer->layout.roles[ROLE_BATCH],
         .report = trainer->layout.roles[ROLE_REPORT],
         .threads = (int)options->threads,
@@ -125,6 +126,11 @@ static bool open_device(ampc_trainer *trainer, const ampc_options *options, Fail
                  trainer->device->description, why_no_gpu.error.message);
     }
     return opened;
+}
+
+bool trainer_run(ampc_trainer *trainer, ListRun run, Failure *failure) {
+    trainer->ranks.runs++;
+    return DEVICE_CALL(trainer, run, run, failure);
 }
 
 static bool write_control(ampc_trainer *trainer, const StepVariable *control, const void *value,
@@ -164,8 +170,8 @@ static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failu
            write_control(trainer, trainer->layout.seed, &options->seed, failure) &&
            trainer_set_total_steps(trainer, options->total_steps, failure) &&
            trainer_set_lr_factor(trainer, 1, failure) &&
-           DEVICE_CALL(trainer, run, LIST_INITIALISE, false, failure) &&
-           DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) &&
+           trainer_run(trainer, (ListRun){.list = LIST_INITIALISE}, failure) &&
+           trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
            DEVICE_CALL(trainer, wait, failure);
 }
 
@@ -193,6 +199,7 @@ ampc_trainer *trainer_open(char *bytes, size_t size, const char *path, const amp
         return NULL;
     }
     trainer->bytes = bytes;
+    trainer->ranks = ONE_RANK;
     if (!set_up(trainer, size, path, options, failure)) {
         trainer_close(trainer);
         return NULL;

@@ -44,6 +44,7 @@ struct ampc_trainer {
     char *bytes;
     StepFile file;
     Layout layout;
+    Ranks ranks;
     Device *device;
     char description[1024];
     int64_t total_steps;
@@ -68,6 +69,7 @@ struct ampc_trainer {
 ampc_trainer *trainer_open(char *bytes, size_t size, const char *path, const ampc_options *options,
                            Failure *failure);
 void trainer_close(ampc_trainer *trainer);
+bool trainer_run(ampc_trainer *trainer, ListRun run, Failure *failure);
 bool trainer_set_total_steps(ampc_trainer *trainer, int64_t total_steps, Failure *failure);
 bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failure);
 

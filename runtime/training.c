@@ -87,7 +87,7 @@ bool trainer_train(ampc_trainer *trainer, size_t rows, Failure *failure) {
     bool closes = windows->micro_batches + 1 == trainer->file.program->accumulate;
     if (!check_trainable(trainer, failure) ||
         !trainer_send_batch(trainer, rows, TRAINING_LISTS, failure) ||
-        !DEVICE_CALL(trainer, run, list, closes, failure)) {
+        !trainer_run(trainer, (ListRun){list, .closes = closes}, failure)) {
         return false;
     }
     windows->micro_batches++;
@@ -99,7 +99,8 @@ bool trainer_flush(ampc_trainer *trainer, Failure *failure) {
         return check_not_stopped(trainer, failure);
     }
     return check_trainable(trainer, failure) &&
-           DEVICE_CALL(trainer, run, LIST_CLOSE, false, failure) && end_window(trainer, failure);
+           trainer_run(trainer, (ListRun){LIST_SUM, .closes = true}, failure) &&
+           end_window(trainer, failure);
 }
 
 bool trainer_wait(ampc_trainer *trainer, Failure *failure) {

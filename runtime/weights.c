@@ -26,8 +26,8 @@ static bool load_matches(ampc_trainer *trainer, const Match *matches, Failure *f
             load_tensor(trainer, trainer->layout.tensors[i].variable, &matches[i], piece, failure);
     }
     free(piece);
-    return loaded && DEVICE_CALL(trainer, run, LIST_DERIVE, false, failure) &&
-           DEVICE_CALL(trainer, run, LIST_REFRESH, false, failure) &&
+    return loaded && trainer_run(trainer, (ListRun){.list = LIST_DERIVE}, failure) &&
+           trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
            DEVICE_CALL(trainer, wait, failure);
 }
 

@@ -77,14 +77,8 @@ static bool cpu_send_batch(Device *device, Span part, bool is_last, Failure *fai
     return succeed(device, failure);
 }
 
-static bool cpu_run(Device *device, ListKind list, bool then_close, Failure *failure) {
-    (void)failure;
-    const Cpu *cpu = (Cpu *)device;
-    schedule_run(cpu->schedule, list);
-    if (then_close) {
-        schedule_run(cpu->schedule, LIST_CLOSE);
-    }
-    return true;
+static bool cpu_run(Device *device, ListRun run, Failure *failure) {
+    return schedule_run(((Cpu *)device)->schedule, run, failure);
 }
 
 static bool cpu_time_launches(Device *device, LaunchTime *times, Failure *failure) {
@@ -238,6 +232,7 @@ bool cpu_device_open(const DeviceRequest *request, Device **device, Failure *fai
         .device = {.functions = &cpu_functions, .name = "cpu"},
         .batch = request->batch,
         .report = request->report,
+        .resources.ranks = request->ranks,
     };
     if (!set_up(cpu, request, failure)) {
         cpu_close(&cpu->device);

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     // Less than this takes about as long as handing it to another core, with its data.
@@ -36,15 +37,14 @@ typedef struct {
     int threads;
 } Wave;
 
-typedef struct {
-    Wave *waves;
-    size_t count;
-} Waves;
-
 struct Schedule {
+    const TargetView *target;
+    const CpuResources *resources;
+    const StepList *lists;
     int64_t *arguments;
-    Launch *launches;
-    Waves lists[LIST_COUNT];
+    Launch *launches;            // For each launch that is a kernel.
+    StepCollective *collectives; // For each that is a collective.
+    Wave *waves[LIST_COUNT];     // For each launch of the list that begins a wave.
 };
 
 static void run_units(const CpuResources *resources, Cut from, int64_t end, int thread) {
@@ -94,15 +94,34 @@ static void time_wave(const Schedule *schedule, const Wave *wave) {
     }
 }
 
-void schedule_run(const Schedule *schedule, ListKind list) {
-    for (size_t i = 0; i < schedule->lists[list].count; i++) {
-        const Wave *wave = &schedule->lists[list].waves[i];
-        if (wave->resources->times) {
-            time_wave(schedule, wave);
+static Wave *wave_of(const Schedule *schedule, const LaunchGroup *group) {
+    return &schedule->waves[group->list][group->first - schedule->lists[group->list].first];
+}
+
+static bool run_collectives(const Schedule *schedule, const LaunchGroup *group, Failure *failure) {
+    char *block = schedule->resources->block;
+    const StepCollective *collectives = schedule->collectives + group->first;
+    for (uint32_t i = 0; group->zeroes_first && i < group->count; i++) {
+        memset(block + collectives[i].offset, 0,
+               (size_t)(collectives[i].count * dtype_size((DType)collectives[i].dtype)));
+    }
+    return ranks_exchange(schedule->resources->ranks, block, collectives, group->count, failure);
+}
+
+bool schedule_run(const Schedule *schedule, ListRun run, Failure *failure) {
+    RunWalk walk = run_walk(schedule->target, schedule->resources->ranks, run);
+    for (LaunchGroup group; run_next(&walk, &group);) {
+        if (group.are_collectives) {
+            if (!run_collectives(schedule, &group, failure)) {
+                return false;
+            }
+        } else if (schedule->resources->times) {
+            time_wave(schedule, wave_of(schedule, &group));
         } else {
-            run_wave(wave);
+            run_wave(wave_of(schedule, &group));
         }
     }
+    return true;
 }
 
 static void add_cut(Wave *wave, Cut cut) {
@@ -142,38 +161,38 @@ static bool divide_wave(Wave *wave, Launch *first, Launch *last) {
     return true;
 }
 
-static bool make_waves(Schedule *schedule, const TargetView *target, ListKind list,
-                       const CpuResources *resources) {
-    const StepList *range = &target->header->lists[list];
-    Waves *waves = &schedule->lists[list];
-    waves->waves = calloc((size_t)range->count + 1, sizeof *waves->waves);
-    if (!waves->waves) {
-        return false;
-    }
-    size_t end = (size_t)range->first + range->count;
-    for (size_t first = range->first, last = first; last < end; last++) {
-        if (last + 1 < end && target->launches.items[last + 1].with_previous) {
-            continue;
+static bool make_waves(Schedule *schedule, ListKind list) {
+    schedule->waves[list] = calloc((size_t)schedule->lists[list].count + 1, sizeof(Wave));
+    bool made = schedule->waves[list];
+    RunWalk walk = run_walk(schedule->target, schedule->resources->ranks, (ListRun){.list = list});
+    for (LaunchGroup group; made && run_next(&walk, &group);) {
+        if (!group.are_collectives) {
+            Launch *first = &schedule->launches[group.first];
+            Wave *wave = wave_of(schedule, &group);
+            wave->resources = schedule->resources;
+            made = divide_wave(wave, first, first + group.count - 1);
         }
-        Wave *wave = &waves->waves[waves->count++];
-        wave->resources = resources;
-        if (!divide_wave(wave, &schedule->launches[first], &schedule->launches[last])) {
-            return false;
-        }
-        first = last + 1;
     }
-    return true;
+    return made;
 }
 
 static bool resolve_launches(Schedule *schedule, const TargetView *target,
                              const CpuResources *resources) {
+    schedule->target = target;
+    schedule->resources = resources;
+    schedule->lists = step_lists(target, resources->ranks->rank);
     schedule->arguments = step_resolve_arguments(target, resources->block);
     schedule->launches = calloc(target->launches.count + 1, sizeof *schedule->launches);
-    if (!schedule->arguments || !schedule->launches) {
+    schedule->collectives = calloc(target->launches.count + 1, sizeof *schedule->collectives);
+    if (!schedule->arguments || !schedule->launches || !schedule->collectives) {
         return false;
     }
     for (size_t i = 0; i < target->launches.count; i++) {
         const StepLaunch *stored = &target->launches.items[i];
+        if (stored->kind == LAUNCH_COLLECTIVE) {
+            schedule->collectives[i] = target->collectives.items[stored->index];
+            continue;
+        }
         const char *entry = resources->code + target->kernels.items[stored->index].code_offset;
         schedule->launches[i] = (Launch){
             .kernel = (CpuKernel *)entry,
@@ -189,7 +208,7 @@ Schedule *schedule_create(const TargetView *target, const CpuResources *resource
     Schedule *schedule = calloc(1, sizeof *schedule);
     bool made = schedule && resolve_launches(schedule, target, resources);
     for (int list = 0; made && list < LIST_COUNT; list++) {
-        made = make_waves(schedule, target, (ListKind)list, resources);
+        made = make_waves(schedule, (ListKind)list);
     }
     if (!made) {
         schedule_destroy(schedule);
@@ -203,12 +222,13 @@ void schedule_destroy(Schedule *schedule) {
         return;
     }
     for (int list = 0; list < LIST_COUNT; list++) {
-        for (size_t i = 0; i < schedule->lists[list].count; i++) {
-            free(schedule->lists[list].waves[i].cuts);
+        for (size_t i = 0; schedule->waves[list] && i < schedule->lists[list].count; i++) {
+            free(schedule->waves[list][i].cuts);
         }
-        free(schedule->lists[list].waves);
+        free(schedule->waves[list]);
     }
     free(schedule->launches);
+    free(schedule->collectives);
     free(schedule->arguments);
     free(schedule);
 }

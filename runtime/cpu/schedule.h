@@ -11,6 +11,7 @@ typedef struct {
     char *scratch; // For each thread of the pool.
     size_t scratch_stride;
     Pool *pool;
+    Ranks *ranks;
     LaunchTime *times; // For each launch, while they are timed; else NULL.
 } CpuResources;
 
@@ -20,4 +21,4 @@ typedef struct Schedule Schedule;
 Schedule *schedule_create(const TargetView *target, const CpuResources *resources);
 // NULL is allowed.
 void schedule_destroy(Schedule *schedule);
-void schedule_run(const Schedule *schedule, ListKind list);
+bool schedule_run(const Schedule *schedule, ListRun run, Failure *failure);

@@ -115,8 +115,8 @@ static bool cuda_copy(Device *device, Span from, int64_t to, Failure *failure) {
                      gpu->stream);
 }
 
-static bool cuda_run(Device *device, ListKind list, bool then_close, Failure *failure) {
-    return lists_run(&((CudaDevice *)device)->lists, list, then_close, failure);
+static bool cuda_run(Device *device, ListRun run, Failure *failure) {
+    return lists_run(&((CudaDevice *)device)->lists, run, failure);
 }
 
 static bool cuda_time_launches(Device *device, LaunchTime *times, Failure *failure) {
@@ -247,7 +247,10 @@ bool cuda_device_open(const DeviceRequest *request, Device **device, Failure *fa
     }
     *self = (CudaDevice){
         .device = {.functions = &cuda_functions},
-        .gpu = {.number = request->gpu, .avoid = request->avoid, .file = request->file},
+        .gpu = {.number = request->gpu,
+                .avoid = request->avoid,
+                .file = request->file,
+                .ranks = request->ranks},
         .batch = request->batch,
         .report = request->report,
     };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/libraries.h"
-#include "runtime/step_file.h"
+#include "runtime/run.h"
 
 typedef struct {
     Cuda cuda;
@@ -10,6 +10,7 @@ typedef struct {
     int capability; // As in 75.
     uint64_t avoid; // As in ampc_options.
     const StepFile *file;
+    Ranks *ranks;
     const TargetView *target;
     cudaStream_t stream;
     char *block;

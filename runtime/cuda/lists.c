@@ -38,17 +38,29 @@ static bool add_times(const Lists *lists, size_t first, size_t end, Failure *fai
     return true;
 }
 
-static bool launch_list(const Lists *lists, ListKind list, Failure *failure) {
-    const TargetView *target = lists->gpu->target;
-    const StepList *range = &target->header->lists[list];
-    size_t end = (size_t)range->first + range->count;
-    for (size_t i = range->first; i < end; i++) {
-        if (!mark(lists, i, failure) || !launch_one(lists, &target->launches.items[i], failure)) {
+static bool launch_group(const Lists *lists, const LaunchGroup *group, Failure *failure) {
+    if (group->are_collectives) {
+        return FAIL_AS(failure, AMPC_NO_DEVICE, "the CUDA device runs on one rank only");
+    }
+    const StepLaunch *launches = lists->gpu->target->launches.items;
+    size_t end = (size_t)group->first + group->count;
+    for (size_t i = group->first; i < end; i++) {
+        if (!mark(lists, i, failure) || !launch_one(lists, &launches[i], failure)) {
             return false;
         }
     }
     return mark(lists, end, failure) &&
-           (!lists->times || add_times(lists, range->first, end, failure));
+           (!lists->times || add_times(lists, group->first, end, failure));
+}
+
+static bool launch_all(const Lists *lists, ListRun run, Failure *failure) {
+    RunWalk walk = run_walk(lists->gpu->target, lists->gpu->ranks, run);
+    for (LaunchGroup group; run_next(&walk, &group);) {
+        if (!launch_group(lists, &group, failure)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 bool lists_time(Lists *lists, LaunchTime *times, Failure *failure) {
@@ -69,13 +81,10 @@ bool lists_time(Lists *lists, LaunchTime *times, Failure *failure) {
     return true;
 }
 
-bool lists_run(const Lists *lists, ListKind list, bool then_close, Failure *failure) {
-    cudaGraphExec_t graph = lists->graphs[list][then_close];
-    if (graph && !lists->times) {
-        return CUDA_CALL(&lists->gpu->cuda, failure, cudaGraphLaunch, graph, lists->gpu->stream);
-    }
-    return launch_list(lists, list, failure) &&
-           (!then_close || launch_list(lists, LIST_CLOSE, failure));
+bool lists_run(const Lists *lists, ListRun run, Failure *failure) {
+    cudaGraphExec_t graph = run.idle || lists->times ? NULL : lists->graphs[run.list][run.closes];
+    return graph ? CUDA_CALL(&lists->gpu->cuda, failure, cudaGraphLaunch, graph, lists->gpu->stream)
+                 : launch_all(lists, run, failure);
 }
 
 static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failure) {
@@ -86,7 +95,7 @@ static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failu
                    cudaStreamCaptureModeThreadLocal)) {
         return false;
     }
-    bool recorded = lists_run(lists, list, then_close, failure);
+    bool recorded = launch_all(lists, (ListRun){list, .closes = then_close}, failure);
     // A capture must end even after a failure, or the stream stays unusable.
     cudaGraph_t graph = NULL;
     cudaError_t ended = cuda->cudaStreamEndCapture(stream, &graph);
@@ -100,7 +109,7 @@ static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failu
 
 // Whether stepping can come to run this, and it holds any work.
 static bool deserves_graph(const Gpu *gpu, ListKind list, bool then_close) {
-    const StepList *ranges = gpu->target->header->lists;
+    const StepList *ranges = step_lists(gpu->target, gpu->ranks->rank);
     int64_t accumulate = gpu->file->program->accumulate;
     if (ranges[list].count == 0 && (!then_close || ranges[LIST_CLOSE].count == 0)) {
         return false;
@@ -109,15 +118,15 @@ static bool deserves_graph(const Gpu *gpu, ListKind list, bool then_close) {
     case LIST_INITIALISE:
     case LIST_DERIVE:
     case LIST_REFRESH:
-    case LIST_SUM:
+    case LIST_CLOSE:
     case LIST_COMBINE:
         return false;
     case LIST_FIRST:
         return then_close == (accumulate == 1);
     case LIST_NEXT:
         return accumulate > (then_close ? 1 : 2);
-    case LIST_CLOSE:
-        return !then_close && accumulate > 1;
+    case LIST_SUM:
+        return then_close && accumulate > 1;
     case LIST_EVALUATE:
     case LIST_INFER:
     case LIST_EVALUATE_EMA:

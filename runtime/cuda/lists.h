@@ -30,6 +30,6 @@ typedef struct {
 bool lists_create(Lists *lists, Gpu *gpu, Failure *failure);
 // Nothing may be running.
 void lists_destroy(Lists *lists);
-bool lists_run(const Lists *lists, ListKind list, bool then_close, Failure *failure);
+bool lists_run(const Lists *lists, ListRun run, Failure *failure);
 // As the device's time_launches.
 bool lists_time(Lists *lists, LaunchTime *times, Failure *failure);

@@ -1,0 +1,37 @@
+// The processes that train together, and how they talk on the host.
+//
+// Every collective here begins with a meeting, at which each rank says what it came for, or that it
+// has failed. So a rank that fails need not know where the others are: whichever collective they
+// come to next returns its status and its message, and no rank is left waiting.
+//
+// On one rank every call succeeds at once, and MPI is never loaded.
+#pragma once
+
+#include "runtime/failure.h"
+#include "runtime/step_format.h"
+
+typedef struct Peers Peers;
+
+typedef struct {
+    int rank, count;
+    int local_rank, local_count; // Among the ranks on this machine.
+    // The runs of a device so far, which tell whether one waits for a run that a peer never began.
+    int64_t runs;
+    Peers *peers; // NULL on one rank.
+} Ranks;
+
+#define ONE_RANK ((Ranks){.count = 1, .local_count = 1})
+
+// Never waits. Fails where a peer has failed, and so may never do its part of what this rank's
+// device is waiting for. The device must then give that work up.
+bool ranks_poll(Ranks *ranks, Failure *failure);
+
+// Collectives
+
+// Fails on all ranks if it did not succeed on one, with the failure of the first such rank. It may
+// follow a collective that has failed already, and then does nothing.
+bool ranks_agree(Ranks *ranks, bool succeeded, Failure *failure);
+bool ranks_broadcast(Ranks *ranks, void *data, size_t bytes, int root, Failure *failure);
+// Runs collectives side by side, on the memory at `block`. A sum has the same bits on all ranks.
+bool ranks_exchange(Ranks *ranks, void *block, const StepCollective *collectives, size_t count,
+                    Failure *failure);

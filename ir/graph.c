@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include "ir/attention.h"
+
 NodeId graph_find(const Graph *graph, Op op) {
     for (NodeId id = 0; id < graph->count; id++) {
         if (graph->items[id].op == op) {
@@ -19,6 +21,9 @@ bool node_passes_gradient(const Graph *graph, const Node *node, int position) {
     }
     if (node->op == OP_RECALL) {
         return position == 0;
+    }
+    if (op_is_attention(node->op)) {
+        return node->op == OP_ATTENTION && position != OPERAND_KEPT;
     }
     return node->op != OP_DETACH && op_info(node->op)->form != FORM_PROTOCOL;
 }

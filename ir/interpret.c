@@ -1,6 +1,7 @@
 #include "ir/interpret.h"
 
 #include "ir/evaluate.h"
+#include "ir/interpret_attention.h"
 #include "ir/random.h"
 
 #include <assert.h>
@@ -10,6 +11,7 @@
 // One node, about to be run.
 typedef struct {
     const Interpreter *interpreter;
+    const Graph *graph;
     const Node *node;
     const Tensor *values;
     Tensor *result;
@@ -224,6 +226,12 @@ static void run_matmul(const Step *step) {
     round_result(step);
 }
 
+static void run_attention(const Step *step) {
+    fill(step->result, (Scalar){0});
+    interpret_attention(step->graph, step->node, step->values, step->result);
+    round_result(step);
+}
+
 static void run_store(const Step *step) {
     if (step->node->operand_count == 1 || scalar_operand(step, 1).integer) {
         copy(variable(step), operand(step, 0));
@@ -355,6 +363,9 @@ static void run_step(const Step *step) {
     case OP_MATMUL:
         run_matmul(step);
         break;
+    CASE_ATTENTION:
+        run_attention(step);
+        break;
     case OP_GATHER:
         pull(step, indexed_place);
         break;
@@ -449,7 +460,7 @@ void interpreter_run(Interpreter *interpreter, Region region) {
     const Graph *graph = &interpreter->program->regions[region];
     Tensor *values = interpreter->values[region];
     for (NodeId id = 0; id < graph->count; id++) {
-        run_step(&(Step){interpreter, &graph->items[id], values, &values[id]});
+        run_step(&(Step){interpreter, graph, &graph->items[id], values, &values[id]});
     }
 }
 

@@ -100,6 +100,16 @@ enum {
        and the result has the operands' type or f32. `bits` is 0 where autocast is to choose the \
        operands' type, and else their width. */ \
     X(MATMUL,         "matmul",         STRUCTURED, 2, 2, "bits") \
+    /* (q[count, time, heads, width], k[count, keys, groups, width], v[count, keys, groups, _], \
+       bias, kept): softmax(q k' / sqrt(width) + bias) times `kept`, times v, laid out as q is. The \
+       last two are f32[count, heads, time, keys]; autocast chooses the type of the others. */ \
+    X(ATTENTION,      "attention",      STRUCTURED, 5, 5, "causal") \
+    /* Of the same operands, f32[count, heads, time, 2]: each row's log-sum-exp, as its largest \
+       score and the rest. Both are 0 where every score is -inf. */ \
+    X(ATTENTION_NORM, "attention_norm", STRUCTURED, 5, 5, "causal") \
+    /* (the same five, norm, g, sum(g * attention) over the last axis): the gradient of operand \
+       `of`, which is not `kept`. */ \
+    X(ATTENTION_GRADIENT, "attention_gradient", STRUCTURED, 8, 8, "causal of") \
     /* (table, index: i32[n]): the table with `axis` of size n. An index out of range acts as 0. */ \
     X(GATHER,         "gather",         STRUCTURED, 2, 2, "axis") \
     /* (values: f32, index: i32[n]): undoes a gather, adding to zeros in the order of the index. */ \
@@ -193,6 +203,10 @@ Op op_combiner(Op reduction);
     case OP_OBJECTIVE:   \
     case OP_CONTRIBUTE:  \
     case OP_GRADIENT
+#define CASE_ATTENTION      \
+    case OP_ATTENTION:      \
+    case OP_ATTENTION_NORM: \
+    case OP_ATTENTION_GRADIENT
 #define CASE_PROTOCOL       \
     case OP_SEED:           \
     case OP_SCALE:          \
@@ -248,6 +262,7 @@ Op op_combiner(Op reduction);
     case OP_MAX:             \
     case OP_MIN:             \
     case OP_MATMUL:          \
+    CASE_ATTENTION:          \
     case OP_GATHER:          \
     case OP_SCATTER_ADD:     \
     case OP_RECALL:          \

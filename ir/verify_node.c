@@ -2,6 +2,7 @@
 #include "ir/verify_parts.h"
 
 #include "base/integer.h"
+#include "ir/attention.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -276,6 +277,35 @@ static bool check_matmul(const Check *check) {
             REFUSE(check, "of %s needs bits=%" PRId64, dtype_name(left.dtype), width));
 }
 
+static bool check_attention_gradient(const Check *check, AttentionSizes sizes) {
+    Type output = operand(check, OPERAND_Q);
+    output.sizes[3] = sizes.value_width;
+    return attribute_within(check, "of", ATTRIBUTE_OF, OPERAND_Q, OPERAND_BIAS) &&
+           takes(check, OPERAND_NORM, TYPE(DTYPE_F32, sizes.count, sizes.heads, sizes.time, 2)) &&
+           takes(check, OPERAND_INCOMING, output) &&
+           takes(check, OPERAND_DELTA, TYPE(DTYPE_F32, sizes.count, sizes.time, sizes.heads, 1));
+}
+
+static bool check_attention(const Check *check) {
+    DType dtype = operand(check, OPERAND_Q).dtype;
+    if (operand(check, OPERAND_Q).rank != 4 || operand(check, OPERAND_V).rank != 4) {
+        return REFUSE(check, "needs q, k and v of rank 4");
+    }
+    AttentionSizes sizes = attention_sizes(check->graph, check->node);
+    if (sizes.heads % sizes.groups) {
+        return REFUSE(check, "needs the %" PRId64 " heads of v to divide the %" PRId64 " of q",
+                      sizes.groups, sizes.heads);
+    }
+    Type keys = TYPE(dtype, sizes.count, sizes.keys, sizes.groups, sizes.width);
+    Type values = TYPE(dtype, sizes.count, sizes.keys, sizes.groups, sizes.value_width);
+    return works_in(check, dtype, F16 | BF16 | F32) && takes(check, OPERAND_K, keys) &&
+           takes(check, OPERAND_V, values) && takes(check, OPERAND_BIAS, attention_square(sizes)) &&
+           takes(check, OPERAND_KEPT, attention_square(sizes)) &&
+           attribute_within(check, "causal", ATTRIBUTE_CAUSAL, 0, 1) &&
+           (check->node->op != OP_ATTENTION_GRADIENT || check_attention_gradient(check, sizes)) &&
+           gives(check, attention_result(check->graph, check->node));
+}
+
 // `picked` is the side that has an element for each index.
 static bool check_lookup(const Check *check, Type picked) {
     return resizes_one_axis(check) &&
@@ -360,6 +390,8 @@ static bool check_types(const Check *check) {
                check_broadcast(check, node->type, operand(check, 0));
     case OP_MATMUL:
         return check_matmul(check);
+    CASE_ATTENTION:
+        return check_attention(check);
     case OP_GATHER:
         return check_lookup(check, node->type);
     case OP_SCATTER_ADD:

@@ -1,10 +1,23 @@
 // Makes each product of `forward` round its operands and its result to the program's precision, by
 // casts that autodiff then carries over to the gradients. Everything else stays in f32.
+#include "ir/attention.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
+static NodeId cast_attention(Rewrite *r, DType precision) {
+    for (int i = OPERAND_Q; i <= OPERAND_V; i++) {
+        r->operands.items[i] = build_cast(&r->builder, r->node.operands[i], precision);
+    }
+    Node node = r->node;
+    node.type.dtype = precision;
+    return build_cast(&r->builder, build_node(&r->builder, node), r->node.type.dtype);
+}
+
 static void cast_products(Program *program, Region region, DType precision) {
     for (Rewrite r = rewrite_begin(program, &program->regions[region]); rewrite_next(&r);) {
+        if (r.node.op == OP_ATTENTION) {
+            rewrite_replace(&r, cast_attention(&r, precision));
+        }
         if (r.node.op != OP_MATMUL || r.node.attributes[0] != 0) {
             continue;
         }

@@ -6,6 +6,7 @@
 // of the groups that it must follow, and a level rises only while nothing follows the group, so no
 // cycle can arise. Groups of one level are independent, and make a wave.
 #include "base/integer.h"
+#include "passes/plan_attention.h"
 #include "passes/scalarise.h"
 
 enum {
@@ -124,6 +125,11 @@ static void find_reads(Fuser *fuser, Candidate *candidate) {
         }
         candidate->is_serial |= value.kind == VALUE_SERIAL_REDUCE;
     }
+    for (int i = 0; domain.kind == KERNEL_ATTENTION && i < s.bindings.count; i++) {
+        if (s.bindings.items[i].reads) {
+            PUSH(fuser->arena, candidate->reads, (Read){.home = s.bindings.items[i].home});
+        }
+    }
     arena_release(fuser->scratch);
 }
 
@@ -155,7 +161,8 @@ static Candidate examine(Fuser *fuser, NodeId id) {
     } else {
         find_reads(fuser, &candidate);
     }
-    if (node->op != OP_STORE && fuser->gates[id] != NONE && candidate.domain.points > 1) {
+    if (node->op != OP_STORE && fuser->gates[id] != NONE && candidate.domain.points > 1 &&
+        !op_is_attention(node->op)) {
         add_read(fuser, &candidate, fuser->gates[id]);
     }
     for (int i = 0; i < candidate.reads.count; i++) {
@@ -262,7 +269,23 @@ static GroupId find_sibling(const Fuser *fuser, const Candidate *candidate) {
     return NONE;
 }
 
+// The ops of one attention read the same tensors, so joining never raises the group's level.
+static GroupId find_attention(const Fuser *fuser, const Candidate *candidate) {
+    Readers readers = fuser->readers[candidate->reads.items[0].home];
+    for (int i = readers.count - 1; i >= 0; i--) {
+        GroupId id = readers.items[i].group;
+        NodeId member = fuser->groups.all[id].members.items[0];
+        if (attention_shares_kernel(fuser->fusion, member, candidate->id)) {
+            return id;
+        }
+    }
+    return NONE;
+}
+
 static GroupId find_group(const Fuser *fuser, const Candidate *candidate) {
+    if (candidate->domain.kind == KERNEL_ATTENTION) {
+        return find_attention(fuser, candidate);
+    }
     if (!fuser->fusion->options.fuse) {
         // Even so, an op may write its result straight to a variable.
         const Node *node = &fuser->fusion->graph.items[candidate->id];

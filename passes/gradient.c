@@ -3,6 +3,7 @@
 #include "passes/gradient.h"
 
 #include "base/integer.h"
+#include "ir/attention.h"
 
 #include <assert.h>
 #include <math.h>
@@ -185,6 +186,33 @@ static NodeId of_matmul(const Site *site) {
                                : build_matmul(builder, other, g, DTYPE_F32);
 }
 
+// The simplifier merges the norms and the sums of one attention's gradients.
+static NodeId of_attention(const Site *site) {
+    Builder *builder = site->builder;
+    NodeId operands[OPERAND_DELTA + 1];
+    for (int i = 0; i < ATTENTION_OPERANDS; i++) {
+        operands[i] = site->node.operands[i];
+    }
+    Node node = site->node;
+    node.op = OP_ATTENTION_NORM;
+    node.type = attention_result(builder->graph, &node);
+    operands[OPERAND_NORM] = build_node(builder, node);
+    operands[OPERAND_INCOMING] = site->g;
+
+    NodeId g = build_widened(builder, site->g);
+    NodeId terms = build_binary(builder, OP_MULTIPLY, g, build_widened(builder, site->y));
+    Type rows = site->node.type;
+    rows.sizes[rows.rank - 1] = 1;
+    operands[OPERAND_DELTA] = build_reduce(builder, OP_SUM, terms, rows);
+
+    node.op = OP_ATTENTION_GRADIENT;
+    node.type = type_of(builder, site->x);
+    node.operands = operands;
+    node.operand_count = COUNT_OF(operands);
+    node.attributes[ATTRIBUTE_OF] = site->position;
+    return build_node(builder, node);
+}
+
 static NodeId of_gather(const Site *site) {
     NodeId g = build_cast(site->builder, site->g, DTYPE_F32);
     Type type = type_with(type_of(site->builder, site->x), DTYPE_F32);
@@ -258,6 +286,8 @@ static NodeId apply_rule(const Site *site) {
         return of_reduced_extreme(site);
     case OP_MATMUL:
         return of_matmul(site);
+    case OP_ATTENTION:
+        return of_attention(site);
     case OP_GATHER:
         return of_gather(site);
     case OP_SCATTER_ADD:
@@ -272,6 +302,8 @@ static NodeId apply_rule(const Site *site) {
     case OP_OR:
     case OP_NOT:
     case OP_DETACH:
+    case OP_ATTENTION_NORM:
+    case OP_ATTENTION_GRADIENT:
     case OP_LOAD:
     case OP_STORE:
     CASE_MARKERS:

@@ -1,5 +1,6 @@
 // Hand-written gradients. The expander left each as nodes that depend on an `incoming`; they are
 // copied here with the real gradient in its place.
+#include "ir/attention.h"
 #include "passes/gradient.h"
 
 static bool is_zero(const Builder *builder, NodeId id) {
@@ -17,6 +18,10 @@ static bool is_linear(const Builder *builder, const Node *node, const bool *vari
     }
     if (node->op == OP_MULTIPLY || node->op == OP_MATMUL) {
         return varies[0] != varies[1];
+    }
+    if (node->op == OP_ATTENTION) {
+        return !(varies[OPERAND_Q] || varies[OPERAND_K] || varies[OPERAND_BIAS] ||
+                 varies[OPERAND_KEPT]);
     }
     if (node->op == OP_DIVIDE || node->op == OP_GATHER || node->op == OP_SCATTER_ADD) {
         return !varies[1];

@@ -1,6 +1,7 @@
 // For each launch list: specialise its region, choose what is stored, fuse that into groups, write
 // each group out as a kernel, and place the buffers.
 #include "base/integer.h"
+#include "passes/plan_attention.h"
 #include "passes/scalarise.h"
 
 #include <stdlib.h>
@@ -84,7 +85,7 @@ static void add_member(const Planner *planner, Scalariser *s, NodeId id) {
     ValueId value = scalarise_member(s, id);
     if (node->op == OP_SCATTER_ADD) {
         s->kernel->scatter.slot = written_slot(s, home, node->type);
-    } else if (planner->groups.escapes[id]) {
+    } else if (planner->groups.escapes[id] && !op_is_attention(node->op)) {
         add_write(s, home, node->type, value, NONE);
     }
 }
@@ -145,6 +146,7 @@ static KernelId intern_kernel(const Planner *planner, const Scalariser *draft, c
 static int64_t estimate_work(const Scalariser *s) {
     const Kernel *kernel = s->kernel;
     int64_t each = kernel->kind == KERNEL_PRODUCT ? kernel->product.k : 0;
+    each += kernel->kind == KERNEL_ATTENTION ? attention_depth(&kernel->attention) : 0;
     for (ValueId id = 0; id < kernel->values.count; id++) {
         const Value *value = &kernel->values.items[id];
         int64_t cost = is_function(value) ? 16 : 1;
@@ -231,8 +233,9 @@ static void plan_list(Plan *plan, ListKind list) {
     program.arena = arena_child(program.arena);
     program.scratch = arena_child(program.arena);
     Planner planner = {.plan = plan, .list = list};
-    planner.fusion = (Fusion){
-        .program = &program, .options = plan->options, .graph = specialise(&program, list)};
+    planner.fusion = (Fusion){.program = &program,
+                              .options = plan->options,
+                              .graph = specialise(&program, plan->options, list)};
     choose_storage(&planner.fusion);
     planner.groups = fuse(&planner.fusion);
     planner.buffers = new_id_map(program.arena, planner.fusion.graph.count);

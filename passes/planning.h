@@ -6,7 +6,7 @@
 // specialise.c: the graph that a list runs. It has only primitives, its loads all see the values
 // from before the list, and it stores each variable at most once, from a node that is no load.
 // It sweeps the scratch memory, which therefore must not be the one that holds the regions.
-Graph specialise(Program *program, ListKind list);
+Graph specialise(Program *program, PlanOptions options, ListKind list);
 
 // reductions.c: leaves each reduction as one of axis 1 of [outer, length, inner], and splits long
 // ones.

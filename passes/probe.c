@@ -4,6 +4,7 @@
 #include "passes/probe.h"
 
 #include "base/integer.h"
+#include "ir/attention.h"
 #include "passes/rewrite.h"
 
 #include <math.h>
@@ -132,6 +133,12 @@ static NodeId likelier(const Graph *graph, NodeId a, NodeId b) {
     return (NodeId)min_of(a, b);
 }
 
+// Whether the cause is a -inf in an attention's bias, which does no harm there.
+static bool is_mask(const Graph *graph, const Node *node, int position, NodeId cause) {
+    return op_is_attention(node->op) && position == OPERAND_BIAS && cause != NONE &&
+           graph->items[cause].op == OP_CONSTANT && graph->items[cause].constant.real == -INFINITY;
+}
+
 static NodeId find_cause(const Probe *probe, const double *readings) {
     const Graph *graph = &probe->graph;
     NodeId *causes = new_id_map(probe->program->arena, graph->count);
@@ -140,7 +147,10 @@ static NodeId find_cause(const Probe *probe, const double *readings) {
         const Node *node = &graph->items[id];
         NodeId inherited = NONE;
         for (int i = 0; i < node->operand_count; i++) {
-            inherited = likelier(graph, inherited, causes[node->operands[i]]);
+            NodeId cause = causes[node->operands[i]];
+            if (!is_mask(graph, node, i, cause)) {
+                inherited = likelier(graph, inherited, cause);
+            }
         }
         if (is_symptom(probe, node)) {
             found = likelier(graph, found, inherited);

@@ -1,5 +1,7 @@
 #include "passes/rows.h"
 
+#include "ir/attention.h"
+
 #include <string.h>
 
 // The rows inside one axis, which may hold more, as in [batch * time]: they are `step` apart.
@@ -32,6 +34,13 @@ static Place move_place(const Node *node, int position, Type from, Place place) 
     }
     if (node->op == OP_MATMUL) {
         return place.axis == (position == 0 ? rank - 1 : rank - 2) ? lost : place;
+    }
+    if (node->op == OP_ATTENTION) {
+        int axis = attention_continuing_axis(position, place.axis);
+        // A head of k or v may serve several of the result's.
+        return axis == NONE
+                   ? lost
+                   : (Place){axis, place.step * node->type.sizes[axis] / from.sizes[place.axis]};
     }
     if (node->op == OP_GATHER && position == 1) {
         return (Place){(int)node->attributes[ATTRIBUTE_AXIS], place.step};

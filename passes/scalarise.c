@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "passes/layout.h"
+#include "passes/plan_attention.h"
 
 #include <assert.h>
 
@@ -312,6 +313,7 @@ static ValueId compute(Scalariser *s, Element element) {
     case OP_MAX:
     case OP_MIN:
     case OP_MATMUL:
+    CASE_ATTENTION:
     case OP_SCATTER_ADD:
     case OP_LOAD:
     case OP_STORE:
@@ -359,6 +361,11 @@ Group member_domain(const Graph *graph, NodeId id) {
     if (node->op == OP_MATMUL) {
         domain.kind = KERNEL_PRODUCT;
         domain.columns = type.sizes[type.rank - 1];
+    } else if (op_is_attention(node->op)) {
+        Type square = attention_square(attention_sizes(graph, node));
+        domain.kind = KERNEL_ATTENTION;
+        domain.columns = square.sizes[square.rank - 1];
+        domain.points = type_elements(square);
     } else if (node->op == OP_SCATTER_ADD) {
         int axis = (int)node->attributes[ATTRIBUTE_AXIS];
         int64_t lines = domain.points / type.sizes[axis];
@@ -455,6 +462,8 @@ ValueId scalarise_member(Scalariser *s, NodeId id) {
     ValueId value = NONE;
     if (node->op == OP_SCATTER_ADD) {
         scatter(s, id);
+    } else if (op_is_attention(node->op)) {
+        scalarise_attention(s, id);
     } else if (node->op == OP_MATMUL) {
         value = multiply(s, node);
     } else if (op_info(node->op)->form == FORM_REDUCTION) {

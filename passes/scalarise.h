@@ -38,7 +38,7 @@ int32_t scalariser_slot(Scalariser *scalariser, Home home, Type type);
 // The element at `position` of any node.
 ValueId scalarise(Scalariser *scalariser, NodeId id, IndexId position);
 // Makes the kernel compute a stored node: at each point, or in each row if it is that much smaller.
-// Later uses of the node must be at that very place. A scatter has no value, and gives NONE.
+// Later uses of the node must be at that very place. A scatter or an attention gives NONE.
 ValueId scalarise_member(Scalariser *scalariser, NodeId id);
 
 // The points that computing a stored node runs over, and the kind and columns that it demands;

@@ -4,6 +4,7 @@
 // accumulators.
 #include "base/integer.h"
 #include "passes/passes.h"
+#include "passes/plan_attention.h"
 #include "passes/planning.h"
 #include "passes/rewrite.h"
 
@@ -226,7 +227,7 @@ static void read_averages(Program *program, Graph *graph) {
     }
 }
 
-Graph specialise(Program *program, ListKind list) {
+Graph specialise(Program *program, PlanOptions options, ListKind list) {
     static const Region regions[LIST_COUNT] = {
         [LIST_INITIALISE] = REGION_INIT,   [LIST_DERIVE] = REGION_INIT,
         [LIST_REFRESH] = REGION_INIT,      [LIST_FIRST] = REGION_MICRO,
@@ -266,6 +267,7 @@ Graph specialise(Program *program, ListKind list) {
             build_store(&r.builder, id, pending[id].value, pending[id].condition);
         }
     }
+    lower_attention(program, options, &graph);
     static void (*const steps[])(Program *, Graph *) = {shape_reductions, simplify_graph,
                                                         isolate_stores};
     for (int i = 0; i < COUNT_OF(steps); i++) {

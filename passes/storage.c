@@ -3,6 +3,7 @@
 // uses never reaches memory, so storing too much costs little; see fuse.c.
 #include "base/integer.h"
 #include "passes/layout.h"
+#include "passes/plan_attention.h"
 #include "passes/planning.h"
 
 enum {
@@ -66,6 +67,17 @@ static void store_factor(Fusion *fusion, NodeId operand) {
         base = operand;
     }
     store(fusion, base);
+}
+
+static void store_attention(Fusion *fusion, NodeId id) {
+    const Node *node = &fusion->graph.items[id];
+    for (int i = 0; i < node->operand_count; i++) {
+        NodeId source = attention_source(fusion, node, i);
+        if (source != NONE) {
+            store(fusion, source);
+        }
+    }
+    store(fusion, id);
 }
 
 // Lets the library write a product straight to a variable that nothing else reads, or add it there.
@@ -139,6 +151,8 @@ static void store_by_need(Fusion *fusion) {
             store_factor(fusion, node->operands[0]);
             store_factor(fusion, node->operands[1]);
             store(fusion, id);
+        } else if (op_is_attention(node->op)) {
+            store_attention(fusion, id);
         } else if (node->op == OP_CONCAT) {
             stack_scalars(fusion, id);
         } else if (node->op == OP_SCATTER_ADD || op_info(node->op)->form == FORM_REDUCTION) {

@@ -1,4 +1,5 @@
 // The built-in functions that combine or pick elements: reductions, products and lookups.
+#include "ir/attention.h"
 #include "ir/language/expander.h"
 
 // Which axes `none`, an axis or a list of axes names, as bits.
@@ -100,6 +101,21 @@ static Value matmul(Expander *expander, const Value *arguments) {
     return tensor_value(build_reshape(builder, build_cast(builder, product, DTYPE_F32), type));
 }
 
+// The library has checked the shapes, which are those of the op.
+static Value attend(Expander *expander, const Value *arguments) {
+    static const char *const names[] = {"'q'", "'k'", "'v'", "'bias'", "'kept'"};
+    NodeId operands[ATTENTION_OPERANDS];
+    for (int i = 0; i < ATTENTION_OPERANDS; i++) {
+        operands[i] = convert_value(expander, arguments[i], DTYPE_F32, names[i]);
+    }
+    Node node = {.op = OP_ATTENTION, .operand_count = ATTENTION_OPERANDS, .operands = operands};
+    node.attributes[ATTRIBUTE_CAUSAL] =
+        expect_bool(expander, arguments[ATTENTION_OPERANDS], "'causal'");
+    Builder *builder = builder_of(expander);
+    node.type = checked_type(expander, attention_result(builder->graph, &node));
+    return tensor_value(build_node(builder, node));
+}
+
 static NodeId checked_index(Expander *expander, Value index, int64_t limit) {
     DType dtype = numeric_type(expander, index, "an index").dtype;
     if (dtype != DTYPE_I32 && dtype != DTYPE_U8) {
@@ -153,6 +169,7 @@ const Builtin product_builtins[] = {
     {"max(x, axis=none, keep=false)", reduce, OP_MAX},
     {"min(x, axis=none, keep=false)", reduce, OP_MIN},
     {"matmul(a, b, precision=none)", matmul, 0},
+    {"_attention(q, k, v, bias, kept, causal)", attend, 0},
     {"take(table, index, axis=0)", take, 0},
     {"check_index(i, n)", check_index, 0},
     {0},

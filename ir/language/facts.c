@@ -2,6 +2,7 @@
 //
 // Rows are followed as a stride through the elements rather than as an axis, since a reshape keeps
 // the one and not the other. Whether short micro-batches are safe is for mask_rows to decide.
+#include "ir/attention.h"
 #include "ir/language/expander.h"
 
 // The axis along which the row changes.
@@ -36,6 +37,9 @@ static int continuing_axis(const Node *node, int position, int axis) {
     }
     if (node->op == OP_MATMUL) {
         return axis == node->type.rank - 1 - position ? NONE : axis;
+    }
+    if (node->op == OP_ATTENTION) {
+        return attention_continuing_axis(position, axis);
     }
     if (node->op == OP_GATHER) {
         int gathered = (int)node->attributes[ATTRIBUTE_AXIS];

@@ -197,6 +197,20 @@ static const Case blocks[] = {
     {"lora", "lora(p@x([3, 10]), 7, 2, 4)"},
 };
 
+// But for the last, which trains its bias, a target may take these whole.
+static const Case attentions[] = {
+    {"projected", "x = p@x([2, 19, 48]) + p@b([48]) / 4\n"
+                  "x = permute(reshape(x, [2, 19, 3, 2, 8]), [2, 0, 3, 1, 4])\n"
+                  "attention(x[0], x[1], x[2], causal=true)"},
+    {"grouped", "k = p@k([1, 2, 37, 5])\n"
+                "attention(p@q([1, 4, 21, 5]), k, p@v([1, 2, 37, 19]), dropout=0.25)"},
+    {"masked", "mask = where(arange(9)[:, none] % 4 + arange(7) % 2 > 1, arange(7) / 4, -inf)\n"
+               "k = detach(p@k([3, 1, 7, 16]))\n"
+               "attention(p@q([3, 1, 9, 16]), k, p@v([3, 1, 7, 16]), causal=true, bias=mask)"},
+    {"biased", "k = p@k([1, 1, 6, 4])\n"
+               "attention(p@q([1, 2, 3, 4]), k, k, bias=p@b([2, 1, 6]), dropout=0.5)"},
+};
+
 static const Case optimizers[] = {
     {"sgd", "p@a([3, 17]) ** 2", "sgd(p, g, lr * warmup_linear(step + 1, 2, 9))"},
     {"nesterov", "p@a([10]) ** 2", "sgd(p, g, lr, momentum=0.9, nesterov=true, weight_decay=0.1)"},
@@ -249,6 +263,10 @@ const Group groups[] = {
     {"functions", CASES(functions), IN_F32, .inference = true, .top = awkward},
     {"layers", CASES(layers), IN_F32, .settings = "recompute = [\"*\"]\n"},
     {"blocks", CASES(blocks), IN_F32},
+    {"attention_f32", CASES(attentions), IN_F32},
+    // A target may round the scores, the weights and their gradients, and the interpreter does not.
+    {"attention_f16", CASES(attentions), .precision = DTYPE_F16, .tolerance = 0x1p-7,
+     .settings = "loss_scale = 8\nrecompute = [\"*\"]\n"},
     {"optimizers", CASES(optimizers), IN_F32},
     {"by_max_norm", CASES(clipped), IN_F32, .treatment = "clip = by_norm(1, order=inf)\n"},
     {"by_value", CASES(clipped), IN_F32, .treatment = "clip = by_value(1)\n"},

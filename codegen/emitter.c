@@ -313,11 +313,13 @@ static void emit_scatter(Emitter *emitter) {
     LLVMBuilderRef builder = emitter->unit->builder;
     LLVMValueRef outer = emit_quotient(emitter, emitter->point.at[LOOP_ROW], scatter->parts);
     LLVMValueRef part = emit_remainder(emitter, emitter->point.at[LOOP_ROW], scatter->parts);
-    CountedLoop clearing = loop_begin(emitter, part, emit_number(emitter, scatter->size),
-                                      scatter->parts, NOTHING_CARRIED);
-    LLVMValueRef zero = LLVMConstNull(register_type(emitter->unit, DTYPE_F32, 1));
-    span_store(emitter, scatter_span(emitter, outer, clearing.counter), zero);
-    loop_end(emitter, &clearing);
+    if (!scatter->accumulates) {
+        CountedLoop clearing = loop_begin(emitter, part, emit_number(emitter, scatter->size),
+                                          scatter->parts, NOTHING_CARRIED);
+        LLVMValueRef zero = LLVMConstNull(register_type(emitter->unit, DTYPE_F32, 1));
+        span_store(emitter, scatter_span(emitter, outer, clearing.counter), zero);
+        loop_end(emitter, &clearing);
+    }
 
     emit_invariants(emitter);
     CountedLoop adding = loop_begin(emitter, emit_number(emitter, 0),

@@ -267,6 +267,7 @@ static void add_gemm(Target *target, Unit *unit, const Gemm *gemm) {
         .n = gemm->n,
         .k = gemm->k,
         .accumulates = gemm->accumulates,
+        .bias = gemm->bias == NONE ? NO_BIAS : target->plan->buffers.items[gemm->bias].offset,
         .left = place_matrix(target->plan, &gemm->left),
         .right = place_matrix(target->plan, &gemm->right),
         .result = place_matrix(target->plan, &gemm->result),

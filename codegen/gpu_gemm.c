@@ -41,6 +41,18 @@ static LLVMValueRef load_single(const GemmKernel *kernel, int first, DType dtype
     return cast(unit, value, dtype, DTYPE_F32);
 }
 
+static void add_bias(const GemmKernel *kernel, DType dtype, Element at, LLVMValueRef *sum) {
+    Unit *unit = kernel->unit;
+    LLVMValueRef bias = kernel->parameters[GEMM_BIAS];
+    LLVMTypeRef type = register_type(unit, dtype, 1);
+    Branch branch = branch_begin(kernel->emitter, LLVMBuildIsNotNull(unit->builder, bias, ""),
+                                 (Carried){sum, 1});
+    LLVMValueRef address = LLVMBuildGEP2(unit->builder, type, bias, &at.column, 1, "");
+    LLVMValueRef value = LLVMBuildLoad2(unit->builder, type, address, "");
+    *sum = binary(unit, LLVMFAdd, *sum, cast(unit, value, dtype, DTYPE_F32));
+    branch_end(kernel->emitter, &branch);
+}
+
 static void emit_element(const GemmKernel *kernel, const StepGemm *gemm, Element at) {
     Unit *unit = kernel->unit;
     Emitter *emitter = kernel->emitter;
@@ -60,6 +72,7 @@ static void emit_element(const GemmKernel *kernel, const StepGemm *gemm, Element
     Branch branch = branch_begin(emitter, accumulates, (Carried){&sum, 1});
     sum = binary(unit, LLVMFAdd, sum, load_single(kernel, GEMM_RESULT, dtype, at));
     branch_end(emitter, &branch);
+    add_bias(kernel, dtype, at, &sum);
     LLVMBuildStore(unit->builder, cast(unit, sum, DTYPE_F32, dtype),
                    address_of(kernel, GEMM_RESULT, dtype, at));
 }
@@ -92,7 +105,8 @@ static void emit_elements(const GemmKernel *kernel, const StepGemm *gemm) {
 static void emit_kernel(Arena *arena, Unit *unit, const StepGemm *gemm, const char *name) {
     LLVMTypeRef types[GEMM_PARAMETERS];
     for (int i = 0; i < GEMM_PARAMETERS; i++) {
-        bool is_address = i >= GEMM_LEFT && (i - GEMM_LEFT) % MATRIX_PARAMETERS == MATRIX_ADDRESS;
+        bool is_address = i == GEMM_BIAS ||
+                          (i >= GEMM_LEFT && (i - GEMM_LEFT) % MATRIX_PARAMETERS == MATRIX_ADDRESS);
         types[i] = is_address ? LLVMPointerTypeInContext(unit->context, GLOBAL_SPACE)
                               : register_type(unit, DTYPE_I64, 1);
     }

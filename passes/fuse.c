@@ -158,12 +158,18 @@ static Candidate examine(Fuser *fuser, NodeId id) {
         Gemm gemm = describe_gemm(fusion, id);
         PUSH(fuser->arena, candidate.reads, (Read){.home = gemm.left.buffer});
         PUSH(fuser->arena, candidate.reads, (Read){.home = gemm.right.buffer});
+        if (gemm.bias != NONE) {
+            PUSH(fuser->arena, candidate.reads, (Read){.home = gemm.bias});
+        }
     } else {
         find_reads(fuser, &candidate);
     }
     if (node->op != OP_STORE && fuser->gates[id] != NONE && candidate.domain.points > 1 &&
         !op_is_attention(node->op)) {
         add_read(fuser, &candidate, fuser->gates[id]);
+    }
+    if (fusion->goes_into[id] != NONE && fuser->makers[fusion->goes_into[id]] != NONE) {
+        PUSH(fuser->arena, candidate.follows, fuser->makers[fusion->goes_into[id]]);
     }
     for (int i = 0; i < candidate.reads.count; i++) {
         GroupId maker = fuser->makers[candidate.reads.items[i].home];
@@ -344,6 +350,10 @@ static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
     }
     if (fuser->fusion->stored[candidate->id]) {
         fuser->makers[home_of(fuser->fusion, candidate->id)] = id;
+    }
+    // Nothing reads such a variable, but its next term must wait for this one.
+    if (fuser->fusion->goes_into[candidate->id] != NONE) {
+        fuser->makers[fuser->fusion->goes_into[candidate->id]] = id;
     }
 }
 

@@ -1,4 +1,5 @@
 // Describes products to a GEMM library, which reads its operands by strides instead of index maps.
+#include "base/padding.h"
 #include "passes/layout.h"
 #include "passes/planning.h"
 
@@ -29,8 +30,16 @@ static bool as_matrix(const Indices *indices, IndexId position, Type shape, Matr
            batch_stride >= (lines - 1) * leading + length;
 }
 
-bool find_strides(const Fusion *fusion, NodeId operand, Matrix *matrix, NodeId *base) {
+static bool is_aligned(Matrix matrix, Type shape) {
+    int64_t length = shape.sizes[matrix.transposed ? 1 : 2];
+    return (matrix.start | matrix.leading | matrix.batch_stride | length) % PRODUCT_MULTIPLE == 0;
+}
+
+// Where a copy is needed it is of the deepest view that will do and is no larger. The products of a
+// layer differ in the views above that, and so they share it.
+NodeId find_strides(const Fusion *fusion, NodeId product, NodeId operand, Matrix *matrix) {
     const Node *nodes = fusion->graph.items;
+    bool aligns = fusion->options.fuse && is_worth_aligning(&fusion->graph, &nodes[product]);
     Indices indices = {.arena = fusion->program->arena};
     Type shape = as_batch(nodes[operand].type);
     IndexId position = index_loop(&indices, LOOP_SERIAL, shape.sizes[0]);
@@ -38,23 +47,28 @@ bool find_strides(const Fusion *fusion, NodeId operand, Matrix *matrix, NodeId *
     IndexId column = index_loop(&indices, LOOP_COLUMN, shape.sizes[2]);
     position = index_multiply_add(&indices, position, shape.sizes[1], row);
     position = index_multiply_add(&indices, position, shape.sizes[2], column);
-    for (*base = operand; op_is_view(nodes[*base].op); *base = nodes[*base].operands[0]) {
-        if (fusion->stored[*base] && as_matrix(&indices, position, shape, matrix)) {
-            return true;
+    as_matrix(&indices, position, shape, matrix);
+    NodeId best = skip_reshapes(&fusion->graph, operand);
+    for (NodeId id = operand;; id = nodes[id].operands[0]) {
+        bool is_free = fusion->stored[id] || !op_is_view(nodes[id].op);
+        Matrix here;
+        if ((is_free || type_elements(nodes[id].type) <= type_elements(shape)) &&
+            as_matrix(&indices, position, shape, &here) && (!aligns || is_aligned(here, shape))) {
+            *matrix = here;
+            best = id;
         }
-        Type from = nodes[nodes[*base].operands[0]].type;
-        position = view_position(&indices, &nodes[*base], from, position);
+        if ((is_free && best == id) || !op_is_view(nodes[id].op)) {
+            return best;
+        }
+        position = view_position(&indices, &nodes[id], nodes[nodes[id].operands[0]].type, position);
     }
-    return as_matrix(&indices, position, shape, matrix);
 }
 
-static Matrix describe_operand(const Fusion *fusion, NodeId operand) {
+static Matrix describe_operand(const Fusion *fusion, NodeId product, NodeId operand) {
     Matrix matrix;
-    NodeId base;
-    bool found = find_strides(fusion, operand, &matrix, &base);
+    NodeId base = find_strides(fusion, product, operand, &matrix);
     matrix.buffer = home_of(fusion, base);
-    assert(found && matrix.buffer != NONE);
-    (void)found;
+    assert(matrix.buffer != NONE);
     return matrix;
 }
 
@@ -68,8 +82,9 @@ Gemm describe_gemm(const Fusion *fusion, NodeId product) {
         .m = result.sizes[1],
         .n = result.sizes[2],
         .k = left.sizes[left.rank - 1],
-        .left = describe_operand(fusion, node->operands[0]),
-        .right = describe_operand(fusion, node->operands[1]),
+        .left = describe_operand(fusion, product, node->operands[0]),
+        .right = describe_operand(fusion, product, node->operands[1]),
+        .bias = NONE,
         .accumulates = fusion->accumulates[product],
         .origin = node->origin,
     };
@@ -79,5 +94,9 @@ Gemm describe_gemm(const Fusion *fusion, NodeId product) {
                            .leading = gemm.n,
                            .batch_stride = gemm.m * gemm.n};
     gemm.bytes = type_bytes(left) + type_bytes(right) + type_bytes(result) * (1 + gemm.accumulates);
+    if (node->operand_count == 3) {
+        gemm.bias = home_of(fusion, skip_reshapes(&fusion->graph, node->operands[2]));
+        gemm.bytes += gemm.n * dtype_size(result.dtype);
+    }
     return gemm;
 }

@@ -121,10 +121,10 @@ static void print_structure(const Kernel *kernel, Text *text) {
     }
     if (kernel->kind == KERNEL_SCATTER) {
         Scatter scatter = kernel->scatter;
-        text_print(text,
-                   "  s%d at v%d += v%d: size %" PRId64 ", parts %" PRId64 ", count %" PRId64 "\n",
-                   scatter.slot, scatter.target, scatter.value, scatter.size, scatter.parts,
-                   scatter.count);
+        text_print(
+            text, "  s%d at v%d += v%d: size %" PRId64 ", parts %" PRId64 ", count %" PRId64 "%s\n",
+            scatter.slot, scatter.target, scatter.value, scatter.size, scatter.parts, scatter.count,
+            scatter.accumulates ? ", onto its old value" : "");
     }
 }
 

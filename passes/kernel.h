@@ -76,13 +76,14 @@ typedef struct {
 
 // Deterministic, since each output element has one owner. The output is f32[outer, size, columns],
 // and the kernel has outer * parts rows. The point (o * parts + p, column) owns the elements
-// [o, t, column] with t % parts == p. It zeroes them; then, for LOOP_SERIAL in 0..count, it adds
-// `value` to element t = `target` if that is its own.
+// [o, t, column] with t % parts == p. It zeroes them unless it `accumulates`; then, for
+// LOOP_SERIAL in 0..count, it adds `value` to element t = `target` if that is its own.
 typedef struct {
     int32_t slot;
     int64_t size, parts, count;
     ValueId target; // An i32 in 0..size that does not depend on the column.
     ValueId value;
+    bool accumulates;
 } Scatter;
 
 typedef enum {

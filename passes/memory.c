@@ -2,7 +2,7 @@
 // report in one copy and the update sweeps flat runs of memory. After them, the temporaries of each
 // list share one area, in which a buffer lives from the wave that writes it to the last that reads
 // it.
-#include "base/integer.h"
+#include "base/padding.h"
 #include "passes/planning.h"
 
 #include <string.h>
@@ -22,8 +22,9 @@ int64_t buffer_alignment(int64_t bytes) {
 void place_variables(Plan *plan) {
     const Program *program = plan->program;
     for (VariableId id = 0; id < program->variables.count; id++) {
+        const Variable *variable = &program->variables.items[id];
         PUSH(program->arena, plan->buffers,
-             (Buffer){.bytes = type_bytes(program->variables.items[id].type)});
+             (Buffer){.bytes = type_bytes(variable_room(variable->role, variable->type))});
     }
     for (int role = 0; role < ROLE_COUNT; role++) {
         for (VariableId id = 0; id < program->variables.count; id++) {
@@ -51,6 +52,9 @@ static Ids wave_buffers(Arena *arena, const Plan *plan, const Wave *wave) {
         PUSH(arena, buffers, wave->gemms.items[i].left.buffer);
         PUSH(arena, buffers, wave->gemms.items[i].right.buffer);
         PUSH(arena, buffers, wave->gemms.items[i].result.buffer);
+        if (wave->gemms.items[i].bias != NONE) {
+            PUSH(arena, buffers, wave->gemms.items[i].bias);
+        }
     }
     return buffers;
 }

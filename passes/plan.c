@@ -84,7 +84,9 @@ static void add_member(const Planner *planner, Scalariser *s, NodeId id) {
     }
     ValueId value = scalarise_member(s, id);
     if (node->op == OP_SCATTER_ADD) {
-        s->kernel->scatter.slot = written_slot(s, home, node->type);
+        VariableId variable = planner->fusion.goes_into[id];
+        s->kernel->scatter.slot = written_slot(s, variable == NONE ? home : variable, node->type);
+        s->kernel->scatter.accumulates = planner->fusion.accumulates[id];
     } else if (planner->groups.escapes[id] && !op_is_attention(node->op)) {
         add_write(s, home, node->type, value, NONE);
     }
@@ -162,6 +164,16 @@ static int64_t estimate_work(const Scalariser *s) {
                                                                         : MAX_ELEMENTS;
 }
 
+static int64_t count_moved(const Scalariser *s, int32_t slot) {
+    Binding binding = s->bindings.items[slot];
+    const Scatter *scatter = &s->kernel->scatter;
+    if (scatter->accumulates && scatter->slot == slot) {
+        return 2 * binding.elements / scatter->size * min_of(scatter->count, scatter->size);
+    }
+    return min_of(binding.reads, binding.elements) +
+           s->kernel->slots.items[slot].written * binding.elements;
+}
+
 static Call make_call(Planner *planner, const Group *group) {
     Arena *arena = planner->plan->program->arena;
     Arena scratch = {.exhausted = arena->exhausted};
@@ -181,9 +193,7 @@ static Call make_call(Planner *planner, const Group *group) {
             call.arguments[i].buffer = binding.reads ? buffer_to_read(planner, binding.home)
                                                      : buffer_of(planner, binding.home);
             call.arguments[i].number = start_of(planner, binding.home) * dtype_size(slot.dtype);
-            int64_t moved =
-                min_of(binding.reads, binding.elements) + slot.written * binding.elements;
-            call.bytes += moved * dtype_size(slot.dtype);
+            call.bytes += count_moved(&s, i) * dtype_size(slot.dtype);
         }
     }
     arena_release(&scratch);
@@ -198,6 +208,7 @@ static Gemm make_gemm(Planner *planner, NodeId product) {
     gemm.left.buffer = buffer_to_read(planner, gemm.left.buffer);
     gemm.right.buffer = buffer_to_read(planner, gemm.right.buffer);
     gemm.result.buffer = buffer_of(planner, gemm.result.buffer);
+    gemm.bias = gemm.bias == NONE ? NONE : buffer_to_read(planner, gemm.bias);
     return gemm;
 }
 

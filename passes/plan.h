@@ -35,10 +35,11 @@ typedef struct {
     int64_t start, leading, batch_stride;
 } Matrix;
 
-// result = left * right, or result += left * right, by the target's library.
+// result = left * right + bias, or result += left * right, by the target's library.
 typedef struct {
     int64_t batch, m, n, k;
     Matrix left, right, result; // The result is dense and not transposed.
+    BufferId bias; // NONE, or n elements of the result's type that are added to each of its rows.
     bool accumulates;
     int64_t bytes;
     const Origin *origin; // May be NULL.

@@ -56,7 +56,11 @@ static void print_gemm(const Printer *printer, const Gemm *gemm) {
                dtype_name(gemm->left.dtype), gemm->batch, gemm->m, gemm->n, gemm->k);
     print_matrix(printer, gemm->result, gemm->accumulates ? " += " : " = ");
     print_matrix(printer, gemm->left, " * ");
-    print_matrix(printer, gemm->right, "\n");
+    print_matrix(printer, gemm->right, gemm->bias == NONE ? "" : " + ");
+    if (gemm->bias != NONE) {
+        print_buffer(printer, gemm->bias);
+    }
+    text_print(printer->text, "\n");
 }
 
 static void print_list(const Printer *printer, const char *name, const LaunchList *list) {

@@ -8,11 +8,20 @@
 // It sweeps the scratch memory, which therefore must not be the one that holds the regions.
 Graph specialise(Program *program, PlanOptions options, ListKind list);
 
+// These two prepare products for a library, and leave their graph to be simplified.
+// bias.c: a product may have a third operand, a vector of its own type that it adds to each row.
+void absorb_biases(Program *program, Graph *graph);
+// padding.c: a load may have the type of its variable's room.
+void pad_products(Program *program, Graph *graph);
+// Whether a product is one that padding aligns.
+bool is_worth_aligning(const Graph *graph, const Node *product);
+
 // reductions.c: leaves each reduction as one of axis 1 of [outer, length, inner], and splits long
 // ones.
 void shape_reductions(Program *program, Graph *graph);
 // A divisor of `length` that makes a good row of at most `most` elements.
 int64_t choose_chunk(int64_t length, int64_t most);
+double neutral_element(Op reduction);
 
 // Where a value is kept: a variable, or after the variables a node of the graph.
 typedef int32_t Home;
@@ -31,23 +40,29 @@ typedef struct {
     PlanOptions options;
     Graph graph;
     bool *stored;          // By node: whether it is computed once, rather than inside each user.
-    bool *absorbed;        // By node: whether a library product does its work.
-    VariableId *goes_into; // By product: the variable that the library writes it to, or NONE.
-    bool *accumulates;     // By product: whether the library adds it to that variable.
+    bool *absorbed;        // By node: whether a product or a scatter does its work.
+    VariableId *goes_into; // By product or scatter: the variable that it is written to, or NONE.
+    bool *accumulates;     // By product or scatter: whether it is added to that variable.
     Stacking *stackings;   // By node.
 } Fusion;
 
 // storage.c: decides which nodes are stored.
 void choose_storage(Fusion *fusion);
 NodeId skip_reshapes(const Graph *graph, NodeId id);
+// The operands whose elements a node reads, which a `recall`'s gate is not.
+int count_read(const Node *node);
 bool is_stack(const Fusion *fusion, NodeId id);
 // Of a load or a stored node; NONE for any other.
 Home home_of(const Fusion *fusion, NodeId id);
 
-// gemm.c: whether the library can read a product's operand where it lies, as strides of a node that
-// is stored or is no view. If so `base` is that node, and the matrix's buffer is left to the
-// caller.
-bool find_strides(const Fusion *fusion, NodeId operand, Matrix *matrix, NodeId *base);
+// direct.c: lets the terms of a store write its variable themselves, if they can. `uses` counts
+// those of each node, and `reads` those of each variable.
+bool absorb_store(Fusion *fusion, NodeId id, const int32_t *uses, const int32_t *reads);
+
+// gemm.c: the node to store so that the library can read a product's operand as strides of it: the
+// tensor that the operand is a view of, or else a view on the way. The matrix's buffer is left to
+// the caller.
+NodeId find_strides(const Fusion *fusion, NodeId product, NodeId operand, Matrix *matrix);
 // Its buffers are Homes.
 Gemm describe_gemm(const Fusion *fusion, NodeId product);
 

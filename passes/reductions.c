@@ -27,11 +27,11 @@ int64_t choose_chunk(int64_t length, int64_t most) {
     return length;
 }
 
-static double neutral_element(Op op) {
-    if (op == OP_SUM) {
+double neutral_element(Op reduction) {
+    if (reduction == OP_SUM) {
         return 0;
     }
-    return op == OP_MAX ? -INFINITY : INFINITY;
+    return reduction == OP_MAX ? -INFINITY : INFINITY;
 }
 
 static NodeId reduce_middle(Builder *builder, Op op, NodeId x, int64_t outer, int64_t inner) {

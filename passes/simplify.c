@@ -132,6 +132,14 @@ static bool holds_every_value(DType wide, DType narrow) {
            (narrow <= DTYPE_U8 || wide == DTYPE_I64 || (narrow == DTYPE_I32 && wide == DTYPE_F64));
 }
 
+// Whether the node is a view of a tensor that was cast from this type.
+static bool was_cast_from(const Simplifier *simplifier, Node node, DType dtype) {
+    while (op_is_view(node.op)) {
+        node = operand(simplifier, &node, 0);
+    }
+    return node.op == OP_CAST && operand(simplifier, &node, 0).type.dtype == dtype;
+}
+
 static NodeId simplify_cast(Simplifier *simplifier, Node node) {
     Node x = operand(simplifier, &node, 0);
     DType to = node.type.dtype;
@@ -146,8 +154,9 @@ static NodeId simplify_cast(Simplifier *simplifier, Node node) {
         x.type.dtype = to;
         return intern(simplifier, x);
     }
-    // Rounding before moving lets all views of a value share one 16-bit tensor.
-    if (x.op == OP_RESHAPE || x.op == OP_PERMUTE || x.op == OP_EXPAND || x.op == OP_UNFOLD) {
+    // Rounding before moving lets all views of a value share one 16-bit tensor. Before a slice
+    // it would round more elements, unless it only undoes a cast.
+    if (op_is_view(x.op) && (x.op != OP_SLICE || was_cast_from(simplifier, x, to))) {
         node.type = operand(simplifier, &x, 0).type;
         simplifier->sole_user = false;
         return add_like(simplifier, x, add_like(simplifier, node, x.operands[0], to), to);
@@ -186,7 +195,7 @@ static NodeId simplify_permute(Simplifier *simplifier, Node node) {
                    (Node){.op = OP_RESHAPE, .type = node.type, OPERANDS(node.operands[0])});
     }
     // (A B)' = B' A', so that a weight's gradient comes out laid like the weight.
-    if (x.op != OP_MATMUL || unmoved != rank - 2 || !simplifier->sole_user) {
+    if (x.op != OP_MATMUL || x.operand_count > 2 || unmoved != rank - 2 || !simplifier->sole_user) {
         return NONE;
     }
     simplifier->sole_user = false;

@@ -227,6 +227,15 @@ static void read_averages(Program *program, Graph *graph) {
     }
 }
 
+static void prepare_products(Program *program, Graph *graph) {
+    static void (*const steps[])(Program *, Graph *) = {absorb_biases, simplify_graph,
+                                                        pad_products};
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        program_sweep(program, graph, 1);
+        steps[i](program, graph);
+    }
+}
+
 Graph specialise(Program *program, PlanOptions options, ListKind list) {
     static const Region regions[LIST_COUNT] = {
         [LIST_INITIALISE] = REGION_INIT,   [LIST_DERIVE] = REGION_INIT,
@@ -268,6 +277,9 @@ Graph specialise(Program *program, PlanOptions options, ListKind list) {
         }
     }
     lower_attention(program, options, &graph);
+    if (options.library_gemms && options.fuse) {
+        prepare_products(program, &graph);
+    }
     static void (*const steps[])(Program *, Graph *) = {shape_reductions, simplify_graph,
                                                         isolate_stores};
     for (int i = 0; i < COUNT_OF(steps); i++) {

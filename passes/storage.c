@@ -56,17 +56,16 @@ static bool is_worth_copying(const Fusion *fusion, NodeId operand, NodeId base) 
 }
 
 // A product reads each element of its operands many times, so they are kept, in their 16 bits.
-static void store_factor(Fusion *fusion, NodeId operand) {
-    NodeId base = operand;
-    if (!fusion->options.library_gemms) {
-        while (op_is_view(fusion->graph.items[base].op) && !fusion->stored[base]) {
-            base = fusion->graph.items[base].operands[0];
-        }
-        base = is_worth_copying(fusion, operand, base) ? operand : base;
-    } else if (!find_strides(fusion, operand, &(Matrix){0}, &base)) {
-        base = operand;
+static void store_factor(Fusion *fusion, NodeId product, NodeId operand) {
+    if (fusion->options.library_gemms) {
+        store(fusion, find_strides(fusion, product, operand, &(Matrix){0}));
+        return;
     }
-    store(fusion, base);
+    NodeId base = operand;
+    while (op_is_view(fusion->graph.items[base].op) && !fusion->stored[base]) {
+        base = fusion->graph.items[base].operands[0];
+    }
+    store(fusion, is_worth_copying(fusion, operand, base) ? operand : base);
 }
 
 static void store_attention(Fusion *fusion, NodeId id) {
@@ -78,31 +77,6 @@ static void store_attention(Fusion *fusion, NodeId id) {
         }
     }
     store(fusion, id);
-}
-
-// Lets the library write a product straight to a variable that nothing else reads, or add it there.
-static bool absorb_store(Fusion *fusion, NodeId id, const int32_t *uses, const int32_t *reads) {
-    const Node *nodes = fusion->graph.items;
-    VariableId variable = nodes[id].variable;
-    NodeId sum = NONE;
-    NodeId value = nodes[id].operands[0];
-    if (nodes[value].op == OP_ADD && uses[value] == 1 && nodes[value].type.dtype == DTYPE_F32 &&
-        home_of(fusion, nodes[value].operands[0]) == variable) {
-        sum = value;
-        value = nodes[sum].operands[1];
-    }
-    while (nodes[value].op == OP_RESHAPE && uses[value] == 1) {
-        value = nodes[value].operands[0];
-    }
-    if (nodes[id].operand_count > 1 || nodes[value].op != OP_MATMUL || uses[value] > 1 ||
-        reads[variable] != (sum != NONE) ||
-        type_elements(nodes[value].type) != type_elements(nodes[nodes[id].operands[0]].type)) {
-        return false;
-    }
-    fusion->goes_into[value] = variable;
-    fusion->accumulates[value] = sum != NONE;
-    fusion->absorbed[id] = fusion->absorbed[sum == NONE ? id : sum] = true;
-    return true;
 }
 
 bool is_stack(const Fusion *fusion, NodeId id) {
@@ -148,8 +122,11 @@ static void store_by_need(Fusion *fusion) {
             store(fusion, node->operands[0]);
             store(fusion, node->operands[node->operand_count - 1]);
         } else if (node->op == OP_MATMUL) {
-            store_factor(fusion, node->operands[0]);
-            store_factor(fusion, node->operands[1]);
+            store_factor(fusion, id, node->operands[0]);
+            store_factor(fusion, id, node->operands[1]);
+            if (node->operand_count == 3) {
+                store(fusion, node->operands[2]);
+            }
             store(fusion, id);
         } else if (op_is_attention(node->op)) {
             store_attention(fusion, id);
@@ -165,8 +142,7 @@ static bool is_free(const Node *node) {
     return op_is_view(node->op) || node->op == OP_RECALL;
 }
 
-// The operands whose elements it reads, which a `recall`'s gate is not.
-static int count_read(const Node *node) {
+int count_read(const Node *node) {
     return node->op == OP_RECALL ? 1 : node->operand_count;
 }
 

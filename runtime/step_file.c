@@ -1,7 +1,7 @@
 // Finds the sections of a step.bin, and checks them so that no later use needs to.
 #include "runtime/step_file.h"
 
-#include "base/integer.h"
+#include "base/padding.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -195,11 +195,14 @@ bool step_is_shared_out(const StepFile *file, const StepVariable *variable) {
 }
 
 static bool is_valid_variable(const StepFile *file, const StepVariable *variable) {
-    return is_string(file, variable->name) && variable->role < ROLE_COUNT &&
-           type_is_valid(variable->type) &&
-           is_in_every_block(file, variable->offset,
-                             step_is_shared_out(file, variable) ? 0 : type_elements(variable->type),
-                             variable->type.dtype);
+    if (!is_string(file, variable->name) || variable->role >= ROLE_COUNT ||
+        !type_is_valid(variable->type)) {
+        return false;
+    }
+    Type room = variable_room((Role)variable->role, variable->type);
+    return is_in_every_block(file, variable->offset,
+                             step_is_shared_out(file, variable) ? 0 : type_elements(room),
+                             room.dtype);
 }
 
 static bool is_valid_share(const StepFile *file, const StepShare *share) {
@@ -237,12 +240,18 @@ static bool is_valid_matrix(const TargetView *target, const StepMatrix *matrix, 
            is_in_block(target, matrix->offset, step_matrix_bytes(matrix, batch, rows, columns));
 }
 
+static bool is_valid_bias(const TargetView *target, const StepGemm *gemm) {
+    StepMatrix row = step_bias(gemm);
+    return gemm->bias == NO_BIAS ||
+           (!gemm->accumulates && is_valid_matrix(target, &row, 1, 1, gemm->n));
+}
+
 static bool is_valid_gemm(const TargetView *target, const StepGemm *gemm) {
     return is_count(gemm->batch) && is_count(gemm->m) && is_count(gemm->n) && is_count(gemm->k) &&
            is_valid_matrix(target, &gemm->left, gemm->batch, gemm->m, gemm->k) &&
            is_valid_matrix(target, &gemm->right, gemm->batch, gemm->k, gemm->n) &&
            is_valid_matrix(target, &gemm->result, gemm->batch, gemm->m, gemm->n) &&
-           !gemm->result.transposed;
+           !gemm->result.transposed && is_valid_bias(target, gemm);
 }
 
 static bool is_valid_collective(const StepFile *file, const TargetView *target,

@@ -13,7 +13,7 @@
 #define STEP_MAGIC "ampcstep"
 
 enum {
-    STEP_VERSION = 3
+    STEP_VERSION = 4
 };
 
 typedef struct {
@@ -76,7 +76,8 @@ typedef struct {
     uint32_t unused;
 } StepProgram;
 
-// Every target keeps a variable at the same offset of its one block of memory.
+// Every target keeps a variable at the same offset of its one block of memory, in the room that
+// base/padding.h gives it.
 typedef struct {
     StepString name;
     uint32_t role;
@@ -207,12 +208,22 @@ typedef struct {
     int64_t leading, batch_stride; // In elements.
 } StepMatrix;
 
-// result[m, n] = left[m, k] * right[k, n], summed in f32. The result is never transposed.
+enum {
+    NO_BIAS = -1
+};
+
+// result[m, n] = left[m, k] * right[k, n] + bias[n], summed in f32. The result is never transposed.
 typedef struct {
     int64_t batch, m, n, k;
-    int64_t accumulates; // Whether it adds to the result.
+    int64_t accumulates; // Whether it adds to the result. If so it has no bias.
+    int64_t bias;        // The offset in bytes of a vector of the result's type, or NO_BIAS.
     StepMatrix left, right, result;
 } StepGemm;
+
+// As a matrix of one row.
+static inline StepMatrix step_bias(const StepGemm *gemm) {
+    return (StepMatrix){.dtype = gemm->result.dtype, .offset = gemm->bias, .leading = gemm->n};
+}
 
 // A GEMM that cuBLASLt cannot do is left to the target's kernel of this name.
 typedef struct {
@@ -247,7 +258,8 @@ enum {
     GEMM_N = 2,
     GEMM_K = 3,
     GEMM_ACCUMULATES = 4,
-    GEMM_LEFT = 5,
+    GEMM_BIAS = 5, // An address, or 0.
+    GEMM_LEFT = 6,
     GEMM_RIGHT = GEMM_LEFT + MATRIX_PARAMETERS,
     GEMM_RESULT = GEMM_RIGHT + MATRIX_PARAMETERS,
     GEMM_PARAMETERS = GEMM_RESULT + MATRIX_PARAMETERS

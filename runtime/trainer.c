@@ -2,6 +2,7 @@
 #include "runtime/trainer.h"
 
 #include "base/integer.h"
+#include "base/padding.h"
 
 #include <ctype.h>
 #include <float.h>
@@ -156,6 +157,19 @@ bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failur
     return write_control(trainer, trainer->layout.lr_factor, &value, failure);
 }
 
+static bool zero_spare_rows(ampc_trainer *trainer, Failure *failure) {
+    for (size_t i = 0; i < trainer->file.variables.count; i++) {
+        const StepVariable *variable = &trainer->file.variables.items[i];
+        int64_t bytes = type_bytes(variable->type);
+        int64_t spare = type_bytes(variable_room((Role)variable->role, variable->type)) - bytes;
+        Span rows = {variable->offset + bytes, spare};
+        if (spare && !DEVICE_CALL(trainer, zero, rows, failure)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failure *failure) {
     // No list gives these a first value, or the host copies them with the gaps between them.
     static const Role zeroed[] = {ROLE_BATCH, ROLE_INPUT, ROLE_CONTROL, ROLE_REPORT, ROLE_RESULT};
@@ -166,7 +180,8 @@ static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failu
     }
     const TargetView *target = trainer->device->target;
     Span tables = {target->header->tables_offset, (int64_t)target->tables.count};
-    return DEVICE_CALL(trainer, write, tables, target->tables.items, failure) &&
+    return zero_spare_rows(trainer, failure) &&
+           DEVICE_CALL(trainer, write, tables, target->tables.items, failure) &&
            write_control(trainer, trainer->layout.seed, &options->seed, failure) &&
            trainer_set_total_steps(trainer, options->total_steps, failure) &&
            trainer_set_lr_factor(trainer, 1, failure) &&

@@ -1,5 +1,8 @@
 // cuBLASLt is column-major, and a row-major matrix is its own transpose in that order. So
 // result = left * right is given to it as D = A * B, with A the right and B the left.
+//
+// Where it has no kernel that adds a bias, the step's own kernel fills the result with the bias and
+// the library adds the product to that. Where it has none at all, the step's own does everything.
 #include "runtime/cuda/gemms.h"
 
 #include "base/integer.h"
@@ -15,12 +18,13 @@ enum {
 };
 
 typedef struct GemmPlan {
-    StepGemm key; // With each matrix's alignment in place of its offset.
+    StepGemm key; // With the alignment of each matrix and of the bias in place of its offset.
     cublasLtMatmulDesc_t product;
     cublasLtMatrixLayout_t a, b, d;
     cublasLtMatmulAlgo_t algorithm;
     bool has_algorithm;
-    cudaKernel_t kernel; // Where it has none.
+    bool adds_bias;      // Whether the algorithm does.
+    cudaKernel_t kernel; // For what the algorithm does not do.
 } GemmPlan;
 
 // The heuristic never sees the addresses, and assumes 256 bytes unless it is told less.
@@ -38,6 +42,9 @@ static StepGemm gemm_key(const Gpu *gpu, StepGemm gemm) {
     gemm.left = matrix_key(gpu, gemm.left, gemm.batch);
     gemm.right = matrix_key(gpu, gemm.right, gemm.batch);
     gemm.result = matrix_key(gpu, gemm.result, gemm.batch);
+    if (gemm.bias != NO_BIAS) {
+        gemm.bias = common_divisor((intptr_t)(gpu->block + gemm.bias), LARGEST_ALIGNMENT);
+    }
     return gemm;
 }
 
@@ -143,27 +150,63 @@ static bool fits_library(const StepGemm *gemm) {
     return largest <= INT32_MAX;
 }
 
-static bool seek_algorithm(const Gemms *gemms, GemmPlan *plan, Failure *failure) {
+static bool point_to_bias(const Gpu *gpu, const GemmPlan *plan, const StepGemm *gemm,
+                          Failure *failure) {
+    const void *bias = gpu->block + gemm->bias;
+    return CUBLAS_CALL(&gpu->cuda, failure, cublasLtMatmulDescSetAttribute, plan->product,
+                       CUBLASLT_MATMUL_DESC_BIAS_POINTER, (const void *)&bias, sizeof bias);
+}
+
+static bool set_epilogue(const Cuda *cuda, const GemmPlan *plan, uint32_t epilogue,
+                         Failure *failure) {
+    return CUBLAS_CALL(cuda, failure, cublasLtMatmulDescSetAttribute, plan->product,
+                       CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
+}
+
+// The heuristic looks at the address of a bias, so that is set first.
+static bool ask_with_bias(const Gemms *gemms, GemmPlan *plan, const StepGemm *gemm,
+                          cublasLtMatmulPreference_t preference, Failure *failure) {
     const Cuda *cuda = &gemms->gpu->cuda;
-    const StepGemm *key = &plan->key;
+    if (!set_epilogue(cuda, plan, CUBLASLT_EPILOGUE_BIAS, failure) ||
+        !point_to_bias(gemms->gpu, plan, gemm, failure) ||
+        !ask_heuristic(gemms, plan, preference, failure)) {
+        return false;
+    }
+    plan->adds_bias = plan->has_algorithm;
+    return plan->adds_bias || set_epilogue(cuda, plan, CUBLASLT_EPILOGUE_DEFAULT, failure);
+}
+
+static bool seek_algorithm(const Gemms *gemms, GemmPlan *plan, const StepGemm *gemm,
+                           Failure *failure) {
+    const Cuda *cuda = &gemms->gpu->cuda;
     cublasLtMatmulPreference_t preference;
     if (!describe_product(cuda, plan, failure) ||
         !CUBLAS_CALL(cuda, failure, cublasLtMatmulPreferenceCreate, &preference)) {
         return false;
     }
-    bool made = state_preferences(gemms, key, preference, failure) &&
-                ask_heuristic(gemms, plan, preference, failure);
+    bool made = state_preferences(gemms, &plan->key, preference, failure) &&
+                (gemm->bias == NO_BIAS || ask_with_bias(gemms, plan, gemm, preference, failure)) &&
+                (plan->has_algorithm || ask_heuristic(gemms, plan, preference, failure));
     cublasStatus_t destroyed = cuda->cublasLtMatmulPreferenceDestroy(preference);
     return made && cublas_check(cuda, destroyed, "cublasLtMatmulPreferenceDestroy", failure);
 }
 
-static bool make_plan(Gemms *gemms, GemmPlan *plan, Failure *failure) {
-    if (gemms->handle && fits_library(&plan->key) && !seek_algorithm(gemms, plan, failure)) {
+static bool lacks_bias(const GemmPlan *plan) {
+    return plan->key.bias != NO_BIAS && !plan->adds_bias;
+}
+
+static bool make_plan(Gemms *gemms, GemmPlan *plan, const StepGemm *gemm, Failure *failure) {
+    if (gemms->handle && fits_library(gemm) && !seek_algorithm(gemms, plan, gemm, failure)) {
         return false;
     }
     gemms->own_count += !plan->has_algorithm;
-    return plan->has_algorithm ||
-           own_gemm_find(gemms->gpu, gemms->kernels, &plan->key, &plan->kernel, failure);
+    return (plan->has_algorithm && !lacks_bias(plan)) ||
+           own_gemm_find(gemms->gpu, gemms->kernels, gemm, &plan->kernel, failure);
+}
+
+static bool fill_with_bias(const Gpu *gpu, const GemmPlan *plan, StepGemm gemm, Failure *failure) {
+    gemm.k = 0;
+    return own_gemm_launch(gpu, plan->kernel, &gemm, failure);
 }
 
 bool gemms_launch(const Gemms *gemms, size_t index, Failure *failure) {
@@ -173,8 +216,12 @@ bool gemms_launch(const Gemms *gemms, size_t index, Failure *failure) {
     if (!plan->has_algorithm) {
         return own_gemm_launch(gpu, plan->kernel, gemm, failure);
     }
+    if ((plan->adds_bias && !point_to_bias(gpu, plan, gemm, failure)) ||
+        (lacks_bias(plan) && !fill_with_bias(gpu, plan, *gemm, failure))) {
+        return false;
+    }
     const float alpha = 1;
-    const float beta = gemm->accumulates ? 1 : 0;
+    const float beta = gemm->accumulates || lacks_bias(plan) ? 1 : 0;
     char *result = gpu->block + gemm->result.offset;
     return CUBLAS_CALL(&gpu->cuda, failure, cublasLtMatmul, gemms->handle, plan->product, &alpha,
                        gpu->block + gemm->right.offset, plan->a, gpu->block + gemm->left.offset,
@@ -191,14 +238,17 @@ static bool zero_matrix(const Gpu *gpu, const StepMatrix *matrix, int64_t batch,
 static bool warm_up(const Gemms *gemms, size_t index, Failure *failure) {
     const Gpu *gpu = gemms->gpu;
     const StepGemm *gemm = &gpu->target->gemms.items[index];
-    return zero_matrix(gpu, &gemm->left, gemm->batch, gemm->m, gemm->k, failure) &&
+    StepMatrix bias = step_bias(gemm);
+    return (gemm->bias == NO_BIAS || zero_matrix(gpu, &bias, 1, 1, gemm->n, failure)) &&
+           zero_matrix(gpu, &gemm->left, gemm->batch, gemm->m, gemm->k, failure) &&
            zero_matrix(gpu, &gemm->right, gemm->batch, gemm->k, gemm->n, failure) &&
            zero_matrix(gpu, &gemm->result, gemm->batch, gemm->m, gemm->n, failure) &&
            gemms_launch(gemms, index, failure);
 }
 
 static bool prepare_gemm(Gemms *gemms, size_t index, Failure *failure) {
-    StepGemm key = gemm_key(gemms->gpu, gemms->gpu->target->gemms.items[index]);
+    const StepGemm *gemm = &gemms->gpu->target->gemms.items[index];
+    StepGemm key = gemm_key(gemms->gpu, *gemm);
     size_t plan = 0;
     while (plan < gemms->plan_count && memcmp(&gemms->plans[plan].key, &key, sizeof key) != 0) {
         plan++;
@@ -208,7 +258,7 @@ static bool prepare_gemm(Gemms *gemms, size_t index, Failure *failure) {
         return true;
     }
     gemms->plans[gemms->plan_count++].key = key;
-    if (!make_plan(gemms, &gemms->plans[plan], failure) ||
+    if (!make_plan(gemms, &gemms->plans[plan], gemm, failure) ||
         (gemms->plans[plan].has_algorithm && !warm_up(gemms, index, failure))) {
         error_context(&failure->error, "the %s product of %" PRId64 " x %" PRId64 " x %" PRId64,
                       dtype_name((DType)key.left.dtype), key.m, key.n, key.k);

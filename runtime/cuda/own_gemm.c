@@ -34,6 +34,7 @@ bool own_gemm_launch(const Gpu *gpu, cudaKernel_t kernel, const StepGemm *gemm, 
         [GEMM_N] = gemm->n,
         [GEMM_K] = gemm->k,
         [GEMM_ACCUMULATES] = gemm->accumulates != 0,
+        [GEMM_BIAS] = gemm->bias == NO_BIAS ? 0 : (intptr_t)(gpu->block + gemm->bias),
     };
     pass_matrix(gpu, &gemm->left, arguments + GEMM_LEFT);
     pass_matrix(gpu, &gemm->right, arguments + GEMM_RIGHT);

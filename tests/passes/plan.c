@@ -69,7 +69,7 @@ Test(plan, the_update_is_two_sweeps) {
 
 Test(plan, depth_adds_neither_update_launches_nor_layer_kernels) {
     Arena arena = {0};
-    const Plan *shallow = plan_create(lowered(&arena, residual, "layers=3"), for_gpu);
+    const Plan *shallow = plan_create(lowered(&arena, residual, "layers=4"), for_gpu);
     const Plan *deep = plan_create(lowered(&arena, residual, "layers=30"), for_gpu);
     CHECK_INTEGER(deep->lists[LIST_CLOSE].count, shallow->lists[LIST_CLOSE].count);
     CHECK_INTEGER(deep->kernels.count, shallow->kernels.count);
@@ -79,7 +79,7 @@ Test(plan, depth_adds_neither_update_launches_nor_layer_kernels) {
 Test(plan, a_norm_or_a_cross_entropy_with_its_gradient_is_one_kernel) {
     Arena arena = {0};
     const Plan *plan = plan_create(lowered(&arena, residual, NULL), for_gpu);
-    CHECK_INTEGER(count_calls(plan, LIST_NEXT, KERNEL_ROW, 100), 1);
+    CHECK_INTEGER(count_calls(plan, LIST_NEXT, KERNEL_ROW, 104), 1); // The 100 classes, padded.
     // Two forward, and one backward: the input needs no gradient.
     CHECK_INTEGER(count_calls(plan, LIST_NEXT, KERNEL_ROW, 256), 3);
     arena_release(&arena);
@@ -164,6 +164,7 @@ static void check_no_overlap(Arena *arena, const Plan *plan, const LaunchList *l
             note_use(lives, wave->gemms.items[i].left.buffer, at);
             note_use(lives, wave->gemms.items[i].right.buffer, at);
             note_use(lives, wave->gemms.items[i].result.buffer, at);
+            note_use(lives, wave->gemms.items[i].bias, at);
         }
     }
     for (VariableId id = 0; id < plan->program->variables.count; id++) {

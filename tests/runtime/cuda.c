@@ -239,6 +239,29 @@ Test(cuda, products_that_cublas_cannot_do_take_a_slower_form) {
     free(step.bytes);
 }
 
+Test(cuda, a_bias_that_cublas_cannot_add_is_written_first) {
+    Step step = model_compile(classifier_model, on_cuda);
+    ampc_report reports[2];
+    GpusimCounters counts[2];
+    for (int refused = 0; refused < 2; refused++) {
+        simulator_set("epilogue", "4"); // CUBLASLT_EPILOGUE_BIAS
+        simulator_set("heuristics", refused ? "empty" : "normal");
+        ampc_trainer *trainer = step_open(step, (Setup){"cuda", .avoid = AMPC_AVOID_GRAPHS});
+        GpusimCounters before = simulator_counters();
+        train_classifier(trainer, 3);
+        reports[refused] = next_report(trainer);
+        counts[refused] = simulator_counters();
+        counts[refused].kernel_launches -= before.kernel_launches;
+        counts[refused].matmul_launches -= before.matmul_launches;
+        ampc_close(trainer);
+    }
+    CHECK_INTEGER(counts[1].matmul_launches, counts[0].matmul_launches);
+    CHECK(counts[1].kernel_launches > counts[0].kernel_launches);
+    CHECK_NEAR(reports[1].loss, reports[0].loss, 1e-4);
+    CHECK_NEAR(reports[1].grad_norm, reports[0].grad_norm, 1e-4);
+    free(step.bytes);
+}
+
 Test(cuda, a_fault_on_the_gpu_stays_and_still_lets_it_close) {
     ampc_trainer *trainer = model_open(sum_model, on_cuda);
     CHECK_OK(train_on(trainer, 1));

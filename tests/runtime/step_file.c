@@ -87,6 +87,8 @@ Test(step_file, refuses_a_malformed_plan_under_a_right_checksum) {
         EDIT(cuda->gemms.items->left.leading, INT64_MAX),
         EDIT(cuda->gemms.items->right.dtype, DTYPE_I32),
         EDIT(cuda->gemms.items->result.offset, cuda->header->memory_bytes),
+        EDIT(cuda->gemms.items->bias, cuda->header->memory_bytes),
+        EDIT(cuda->gemms.items->accumulates, 1), // It has a bias.
     };
     Step edited = {malloc(step.size), step.size};
     for (int i = 0; i < COUNT_OF(edits); i++) {

@@ -1,0 +1,200 @@
+#!/usr/bin/env python3
+"""Times the workloads of this folder in ampc, PyTorch and JAX, by turns on the same cores.
+
+Run it with a Python that has the peers. It prints tables, and writes JSON and a chart. The exit
+status is 1 if a contender failed, or did other work than ampc. docs/performance.md has the method.
+"""
+
+import argparse
+import json
+import os
+import re
+import signal
+import statistics
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from comparison.ours import BENCH, Failure, Ours
+from comparison.peers import PEERS, NoDevice, Worker
+from comparison.report import OURS, Results, chart, tables
+from comparison.workloads import WORKLOADS
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def summarise(workload: Results, ceilings: Results) -> None:
+    contenders = workload["contenders"]
+    for entry in contenders.values():
+        times = entry["rounds_ms"]
+        entry.update(median_ms=statistics.median(times), min_ms=min(times), max_ms=max(times))
+    peers = [name for name in contenders if name in PEERS]
+    if not peers:
+        return
+    gflops, gbytes = (
+        max(c[k] or 0 for c in ceilings.values()) for k in ("gflops", "gbytes_per_second")
+    )
+    workload["ceiling_ms"] = 1e-6 * (workload["flops"] / gflops + workload["bytes"] / gbytes)
+    fastest = min(peers, key=lambda name: contenders[name]["median_ms"])
+    ours, theirs = contenders["fused"], contenders[fastest]
+    ratios = [a / b for a, b in zip(theirs["rounds_ms"], ours["rounds_ms"], strict=True)]
+    workload["ratio"] = {
+        "peer": fastest,
+        "of_medians": theirs["median_ms"] / ours["median_ms"],
+        "min": min(ratios),
+        "max": max(ratios),
+        "allowed": theirs["median_ms"] / workload["ceiling_ms"],
+    }
+
+
+class Comparison:
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder = args, folder
+        self.results: Results = {
+            "device": args.device,
+            "rounds": args.rounds,
+            "peer_precision": args.peer_precision,
+            "skipped": {},
+            "failures": [],
+            "ceilings": {},
+            "workloads": {},
+        }
+        for name in args.peers:
+            if missing := PEERS[name].missing():
+                self.skip(name, f"{sys.executable} lacks {', '.join(missing)}")
+
+    def skip(self, peer: str, reason: str) -> None:
+        say(f"SKIP  {PEERS[peer].title}: {reason}")
+        self.results["skipped"][peer] = reason
+
+    def fail(self, what: str, failure: Failure) -> None:
+        say(f"FAIL  {what}: {failure}")
+        self.results["failures"].append(f"{what}: {failure}")
+
+    def enter_peers(self, ours: Ours, contenders: Results, stack: ExitStack) -> dict[str, Worker]:
+        names = [name for name in self.args.peers if name not in self.results["skipped"]]
+        workers: dict[str, Worker] = {}
+        if not names:
+            return workers
+        job, records = ours.make_job(self.args.peer_precision)
+        if "ampc" not in self.results["ceilings"]:
+            self.results["ceilings"]["ampc"] = ours.bench("--profile")["ceilings"]
+        for name in names:
+            worker = Worker(name, job, self.args.cache or self.folder / "cache")
+            stack.callback(worker.close)
+            try:
+                entry = worker.start()
+                entry["apart"] = worker.check(ours.plan["trainable"], records)
+                library = PEERS[name].packages[0]
+                if library not in self.results["ceilings"]:
+                    self.results["ceilings"][library] = worker.ask("ceilings")
+                worker.ask("warm_up")
+                workers[name], contenders[name] = worker, entry | {"rounds_ms": []}
+            except NoDevice:
+                self.skip(name, f"it cannot use the device {self.args.device}")
+            except Failure as failure:
+                self.fail(f"{PEERS[name].title} on {ours.workload.source}", failure)
+        return workers
+
+    def time_ours(self, ours: Ours, contenders: Results) -> None:
+        timed = ours.bench()
+        self.results["machine"] = describe_machine(timed["device"])
+        for name in OURS:
+            contenders[name]["rounds_ms"].append(timed[name]["ms_per_window"])
+            for key in ("windows", "skipped"):
+                contenders[name][key] = contenders[name].get(key, 0) + timed[name][key]
+
+    def race(self, name: str) -> Results:
+        ours = Ours(self.args.ampc, WORKLOADS[name], self.args.device, self.folder)
+        contenders: Results = {
+            "fused": {"first_window_s": ours.seconds_to_first_window(), "rounds_ms": []},
+            "unfused": {
+                "first_window_s": ours.seconds_to_first_window("--no-fuse"),
+                "rounds_ms": [],
+            },
+        }
+        with ExitStack() as stack:
+            workers = self.enter_peers(ours, contenders, stack)
+            order: list[str | None] = [None, *workers]
+            for _ in range(self.args.rounds):
+                for peer in order:
+                    if peer:
+                        contenders[peer]["rounds_ms"].append(workers[peer].ask("turn"))
+                    else:
+                        self.time_ours(ours, contenders)
+                order = order[1:] + order[:1]
+        if skipped := contenders["fused"]["skipped"]:
+            say(f"note: ampc skipped {skipped} of {contenders['fused']['windows']} timed windows")
+        return {
+            "parameters": ours.plan["parameters"],
+            **ours.least_work(),
+            "contenders": contenders,
+        }
+
+    def run(self) -> Results:
+        for name in self.args.workloads:
+            say(f"timing {name}")
+            try:
+                self.results["workloads"][name] = self.race(name)
+            except Failure as failure:
+                self.fail(name, failure)
+        for workload in self.results["workloads"].values():
+            summarise(workload, self.results["ceilings"])
+        return self.results
+
+
+def describe_machine(device: str) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{model[1]}, {device}" if model and device.startswith("cpu") else device
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--ampc", type=Path, default=BENCH.parent / "build/ampc", help="default: build/ampc")
+    add("--workloads", nargs="+", choices=WORKLOADS, help="default: all, but gpt2 only on cuda")
+    add("--peers", nargs="*", choices=PEERS, help="default: all, but graphs only on cuda")
+    add("--rounds", type=int, default=5, help="default: 5")
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--peer-precision", choices=("f32", "f16", "bf16"), help="default: f32, and f16 on cuda")
+    add("--cache", type=Path, help="keep torch.compile's work here, which shortens its start")
+    add("-o", "--output", type=Path, default=Path("comparison"), help="gains .json and .svg")
+    args = parser.parse_args()
+    on_gpu = args.device == "cuda"
+
+    def suitable(table: dict[str, Any]) -> list[str]:
+        return [name for name, row in table.items() if on_gpu or not row.needs_gpu]
+
+    args.workloads = args.workloads or suitable(WORKLOADS)
+    args.peers = suitable(PEERS) if args.peers is None else list(dict.fromkeys(args.peers))
+    args.peer_precision = args.peer_precision or ("f16" if on_gpu else "f32")
+    args.ampc, args.cache = args.ampc.absolute(), args.cache and args.cache.absolute()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not args.ampc.is_file():
+        parser.error(f"there is no {args.ampc}; run scripts/build, or give --ampc")
+    if not os.access(args.output.parent, os.W_OK):
+        parser.error(f"cannot write to {args.output.parent}")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    # So that the workers are ended, and the files removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with tempfile.TemporaryDirectory() as folder:
+        results = Comparison(args, Path(folder)).run()
+    Path(f"{args.output}.json").write_text(json.dumps(results, indent=1) + "\n")
+    if results["workloads"]:
+        print(tables(results))
+        Path(f"{args.output}.svg").write_text(chart(results))
+        say(f"wrote {args.output}.json and {args.output}.svg")
+    return 1 if results["failures"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

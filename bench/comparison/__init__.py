@@ -1,0 +1,1 @@
+"""The parts of bench/compare.py. Only the peers' own modules need more than Python's library."""

@@ -149,7 +149,8 @@ class Comparison:
 
 def describe_machine(device: str) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{model[1]}, {device}" if model and device.startswith("cpu") else device
+    cores = len(os.sched_getaffinity(0))
+    return f"{model[1]}, {cores} cores" if model and device == "cpu" else device
 
 
 def parse_arguments() -> argparse.Namespace:

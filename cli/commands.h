@@ -16,6 +16,7 @@ ExitStatus run_train(Program *program, Error *error);
 ExitStatus run_eval(Program *program, Error *error);
 ExitStatus run_bench(Program *program, Error *error);
 ExitStatus run_inspect(Program *program, Error *error);
+ExitStatus run_plot(Arena *arena, const Options *options, Error *error);
 
 static inline ExitStatus status_of(bool succeeded) {
     return succeeded ? STATUS_OK : STATUS_FAILED;

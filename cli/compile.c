@@ -1,7 +1,7 @@
 // ampc MODEL.ir -o step.bin, and --emit.
-#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/depfile.h"
+#include "cli/outputs.h"
 
 #include <string.h>
 
@@ -11,6 +11,9 @@ static Emit emit_named(const char *name) {
     }
     if (strcmp(name, "ir") == 0) {
         return EMIT_IR;
+    }
+    if (strcmp(name, "dot") == 0) {
+        return EMIT_DOT;
     }
     return strcmp(name, "llvm") == 0 ? EMIT_LLVM : EMIT_PTX;
 }
@@ -24,9 +27,5 @@ ExitStatus run_compile(Program *program, Error *error) {
     if (options->depfile && !depfile_write(program, error)) {
         return STATUS_FAILED;
     }
-    if (options->output) {
-        return status_of(file_write(options->output, bytes.items, bytes.count, error));
-    }
-    fwrite(bytes.items, 1, bytes.count, stdout);
-    return STATUS_OK;
+    return status_of(write_result(options, bytes.items, bytes.count, error));
 }

@@ -1,5 +1,6 @@
 // The ampc command: parses the command line, runs one subcommand and reports how it ended.
 #include "cli/commands.h"
+#include "cli/generate.h"
 #include "cli/message.h"
 #include "cli/outputs.h"
 
@@ -20,6 +21,13 @@ static ExitStatus run(Arena *arena, const Options *options, Error *error) {
     if (options->version) {
         printf("ampc %s\n", ampc_version());
         return STATUS_OK;
+    }
+    if (options->generate) {
+        print_generated(options->generate);
+        return STATUS_OK;
+    }
+    if (options->command == COMMAND_PLOT) {
+        return run_plot(arena, options, error);
     }
     Program program;
     if (!check_outputs(arena, options, error) || !program_open(&program, arena, options, error)) {

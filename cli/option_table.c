@@ -9,16 +9,19 @@ enum {
     EVAL = 1 << COMMAND_EVAL,
     BENCH = 1 << COMMAND_BENCH,
     INSPECT = 1 << COMMAND_INSPECT,
-    ALL = (1 << COMMAND_COUNT) - 1
+    PLOT = 1 << COMMAND_PLOT,
+    ALL = (1 << COMMAND_COUNT) - 1,
+    COMPILING = ALL & ~PLOT
 };
 
 #define FIELD(name) offsetof(Options, name)
 
 const Option option_table[] = {
-    {"-o", "FILE", VALUE_OUTPUT, FIELD(output), COMPILE, "where to write the result"},
-    {"--emit", "ir|llvm|ptx", VALUE_CHOICE, FIELD(emit), COMPILE,
-     "print the lowered program, LLVM IR or PTX"},
-    {"--after", "PASS", VALUE_TEXT, FIELD(after), COMPILE, "with --emit ir: stop after this pass"},
+    {"-o", "FILE", VALUE_OUTPUT, FIELD(output), COMPILE | PLOT, "where to write the result"},
+    {"--emit", "ir|dot|llvm|ptx", VALUE_CHOICE, FIELD(emit), COMPILE,
+     "print the lowered program, its graph, LLVM IR or PTX"},
+    {"--after", "PASS", VALUE_TEXT, FIELD(after), COMPILE,
+     "with --emit ir or dot: stop after this pass"},
     {"--depfile", "FILE", VALUE_OUTPUT, FIELD(depfile), COMPILE,
      "with -o: list the files read, as a rule for Make"},
     {"--data", "DATA", VALUE_LIST, FIELD(data), TRAIN | EVAL,
@@ -63,15 +66,18 @@ const Option option_table[] = {
     {"--profile", NULL, VALUE_NONE, FIELD(profile), BENCH,
      "time each kernel instead, against the ceilings"},
     {"--json", NULL, VALUE_NONE, FIELD(json), EVAL | BENCH | INSPECT, "print the result as JSON"},
-    {"-D", "NAME=EXPR", VALUE_PAIRS, FIELD(defines), ALL,
+    {"-D", "NAME=EXPR", VALUE_PAIRS, FIELD(defines), COMPILING,
      "replace a const or a train setting; repeatable"},
-    {"--target", "cpu,cuda", VALUE_TARGET, FIELD(target), ALL, "compile for one of these, or both"},
-    {"--cpu", "NAME", VALUE_TEXT, FIELD(cpu), ALL,
+    {"--target", "cpu,cuda", VALUE_TARGET, FIELD(target), COMPILING,
+     "compile for one of these, or both"},
+    {"--cpu", "NAME", VALUE_TEXT, FIELD(cpu), COMPILING,
      "the CPU to compile for, as LLVM names it, or native"},
-    {"--no-fuse", NULL, VALUE_NONE, FIELD(no_fuse), ALL & ~BENCH,
+    {"--no-fuse", NULL, VALUE_NONE, FIELD(no_fuse), COMPILING & ~BENCH,
      "compile one kernel for each operation"},
-    {"--fit", "SIZE", VALUE_SIZE, FIELD(fit), ALL,
+    {"--fit", "SIZE", VALUE_SIZE, FIELD(fit), COMPILING,
      "trade batch for accumulate until it fits, as in 8G"},
+    {"--generate", "man|bash", VALUE_CHOICE, FIELD(generate), COMPILE,
+     "print the man page, or bash's completion"},
     {"--help", NULL, VALUE_NONE, FIELD(help), ALL, "print this text"},
     {"--version", NULL, VALUE_NONE, FIELD(version), ALL, "print the release"},
     {0},
@@ -83,7 +89,7 @@ const CommandText command_table[COMMAND_COUNT] = {
             .title = "ampc",
             .operand = "MODEL.ir",
             .usage = "MODEL.ir -o step.bin [OPTION]...\n"
-                     "       ampc MODEL.ir --emit ir|llvm|ptx [OPTION]...\n"
+                     "       ampc MODEL.ir --emit ir|dot|llvm|ptx [OPTION]...\n"
                      "       ampc COMMAND PROGRAM [OPTION]...",
             .description =
                 "Compiles a model into one mixed-precision training step, for any x86-64-v3 CPU\n"
@@ -133,6 +139,18 @@ const CommandText command_table[COMMAND_COUNT] = {
             .description =
                 "Describes a step.bin, a model, a checkpoint, a safetensors file or an IDX file.",
             .example = "ampc inspect step.bin --json",
+        },
+    [COMMAND_PLOT] =
+        {
+            .word = "plot",
+            .title = "ampc plot",
+            .operand = "LOG",
+            .summary = "draw a run's log as SVG",
+            .usage = "LOG -o run.svg",
+            .description =
+                "Draws the log of 'ampc train --log', which may still be growing: loss,\n"
+                "metrics, learning rate, gradient norm, loss scale and skipped windows.",
+            .example = "ampc plot run.jsonl -o run.svg",
         },
 };
 

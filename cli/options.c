@@ -208,8 +208,8 @@ static bool check_combination(const Options *options, Error *error) {
         return FAIL(error, "say what to make of %s: -o step.bin, or --emit", options->path);
     }
     const char *emit = options->emit ? options->emit : "";
-    if (options->after && strcmp(emit, "ir") != 0) {
-        return FAIL(error, "--after needs --emit ir");
+    if (options->after && !is_one_of(emit, "ir|dot")) {
+        return FAIL(error, "--after needs --emit ir or --emit dot");
     }
     if (options->depfile && !options->output) {
         return FAIL(error, "--depfile needs -o");
@@ -252,7 +252,7 @@ bool options_parse(Arena *arena, char **words, Options *options, Error *error) {
             return false;
         }
     }
-    return options->help || options->version ||
+    return options->help || options->version || options->generate ||
            (take_operand(&parser) && check_combination(options, error));
 }
 

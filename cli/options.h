@@ -10,17 +10,19 @@ typedef enum {
     COMMAND_EVAL,
     COMMAND_BENCH,
     COMMAND_INSPECT,
+    COMMAND_PLOT,
 } Command;
 
 enum {
-    COMMAND_COUNT = COMMAND_INSPECT + 1
+    COMMAND_COUNT = COMMAND_PLOT + 1
 };
 
 // An option that was not given is 0, NULL or empty. Strings point into argv.
 typedef struct {
     Command command;
-    const char *path; // The model, the step.bin or the file to inspect.
+    const char *path; // The model, the step.bin, the file to inspect or the log.
     bool help, version;
+    const char *generate;
 
     const char *output, *emit, *after, *depfile;
     Strings defines;

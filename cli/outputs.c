@@ -118,3 +118,11 @@ bool protect_input(const Options *options, const char *path, Error *error) {
     closedir(folder);
     return safe;
 }
+
+bool write_result(const Options *options, const void *data, size_t size, Error *error) {
+    if (options->output) {
+        return file_write(options->output, data, size, error);
+    }
+    fwrite(data, 1, size, stdout);
+    return true;
+}

@@ -10,6 +10,18 @@ install(FILES runtime/ampc.h TYPE INCLUDE)
 install(DIRECTORY models DESTINATION ${CMAKE_INSTALL_DATADIR}/ampc
   FILES_MATCHING REGEX "[.](ir|c|md)$|/CMakeLists[.]txt$" PATTERN build EXCLUDE)
 install(DIRECTORY docs/ TYPE DOC)
+install(DIRECTORY editors DESTINATION ${CMAKE_INSTALL_DATADIR}/ampc)
+
+# ampc writes these itself, so a build for another machine goes without.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT package/ampc.1 package/ampc.bash DEPENDS ampc_command
+    COMMAND ampc_command --generate man > package/ampc.1
+    COMMAND ampc_command --generate bash > package/ampc.bash)
+  add_custom_target(ampc_generated ALL DEPENDS package/ampc.1 package/ampc.bash)
+  install(FILES ${PROJECT_BINARY_DIR}/package/ampc.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES ${PROJECT_BINARY_DIR}/package/ampc.bash RENAME ampc
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+endif()
 
 install(EXPORT ampc NAMESPACE ampc:: FILE ampc-targets.cmake DESTINATION ${package_folder})
 set(models_folder ${CMAKE_INSTALL_DATADIR}/ampc/models)

@@ -6,6 +6,7 @@
 #include "codegen/backend.h"
 #include "codegen/step_writer.h"
 #include "ir/lowered.h"
+#include "passes/dot/dot.h"
 #include "passes/pipeline.h"
 
 #include <assert.h>
@@ -97,8 +98,12 @@ static bool wants(const Job *job, TargetKind kind) {
     return kind == TARGET_CPU ? job->recipe->for_cpu : job->recipe->for_cuda;
 }
 
+static PlanOptions options_for(const Job *job, TargetKind kind) {
+    return target_plan_options(kind, !job->recipe->no_fuse);
+}
+
 static Plan *plan_for(const Job *job, TargetKind kind) {
-    return plan_create(job->program, target_plan_options(kind, !job->recipe->no_fuse));
+    return plan_create(job->program, options_for(job, kind));
 }
 
 static bool print_plans(const Job *job, bool offsets, Error *error) {
@@ -115,6 +120,15 @@ static bool print_plans(const Job *job, bool offsets, Error *error) {
         plan_print(plan, offsets, job->output);
     }
     return true;
+}
+
+static bool draw(const Job *job, bool by_kernel, Error *error) {
+    if (!by_kernel) {
+        draw_program(job->program, job->output);
+        return true;
+    }
+    TargetKind kind = wants(job, TARGET_CPU) ? TARGET_CPU : TARGET_CUDA;
+    return draw_plan(job->program, options_for(job, kind), job->output, error);
 }
 
 // The kernels are dealt to several units, by their number alone, so that the bytes of a step.bin do
@@ -179,6 +193,9 @@ __attribute__((noinline)) static bool run(Job *job, Error *error) {
     if ((job->after && !find_pass(job->after, &last, error)) || !read_and_lower(job, last, error)) {
         return false;
     }
+    if (job->emit == EMIT_DOT) {
+        return draw(job, !job->after || last >= STAGE_COUNT, error);
+    }
     if (job->emit != EMIT_IR) {
         return generate_code(job, error);
     }
@@ -200,7 +217,7 @@ static bool run_within_memory(Job *job, jmp_buf *exhausted, Error *error) {
 bool compile(Arena *arena, Recipe *recipe, Emit emit, const char *after, Compilation *result,
              Error *error) {
     assert(recipe->for_cpu || recipe->for_cuda);
-    assert(!after || emit == EMIT_IR);
+    assert(!after || emit == EMIT_IR || emit == EMIT_DOT);
     *result = (Compilation){.bytes.arena = arena};
     Job job = {arena, recipe, emit, after, .output = &result->bytes};
     jmp_buf exhausted;

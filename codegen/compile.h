@@ -18,6 +18,7 @@ typedef struct {
 typedef enum {
     EMIT_STEP, // The bytes of step.bin.
     EMIT_IR,
+    EMIT_DOT,
     EMIT_LLVM,
     EMIT_PTX,
 } Emit;
@@ -27,7 +28,8 @@ typedef struct {
     Strings warnings; // Filled even if the compilation fails.
 } Compilation;
 
-// `after` is NULL or, for EMIT_IR, the name of a pass: a stage of the program, "fuse" or "memory".
+// `after` is NULL or, for EMIT_IR and EMIT_DOT, the name of a pass: a stage of the program, "fuse"
+// or "memory".
 bool compile(Arena *arena, Recipe *recipe, Emit emit, const char *after, Compilation *result,
              Error *error);
 

@@ -18,6 +18,7 @@ typedef struct {
     int64_t attributes[MAX_RANK]; // As the op table names them; the rest are 0.
     Scalar constant;              // Of `constant`.
     VariableId variable;          // Of an op that names one.
+    int32_t maker;                // The pass that made it, for drawings; see maker_stage.
     const char *label;            // Printed instead of the id, as in %ok; may be NULL or repeat.
     const Origin *origin;         // May be NULL where a pass made the node out of nothing.
 } Node;

@@ -7,6 +7,8 @@
 void lowered_print(const Program *program, Text *text);
 // In quotes and with escapes, where it needs them.
 void lowered_print_name(const char *name, Text *text);
+// After a space.
+void lowered_print_constant(Text *text, Scalar value, DType dtype);
 // Whether a file holds such text, rather than a model.
 bool lowered_recognise(const Source *source);
 // Gives each node its line as its origin. Returns NULL after an error. The result is not verified.

@@ -125,7 +125,7 @@ static const char **name_nodes(Arena *arena, const Graph *graph) {
     return names;
 }
 
-static void print_constant(Text *text, Scalar value, DType dtype) {
+void lowered_print_constant(Text *text, Scalar value, DType dtype) {
     if (dtype_is_real(dtype)) {
         text_print(text, " %s", real_to_text(value.real, dtype).text);
     } else if (dtype == DTYPE_BOOL) {
@@ -159,7 +159,7 @@ static void print_node(Text *text, const Program *program, const Node *node,
         print_reference(text, program, node->variable);
     }
     if (node->op == OP_CONSTANT) {
-        print_constant(text, node->constant, node->type.dtype);
+        lowered_print_constant(text, node->constant, node->type.dtype);
     }
     for (int i = 0; i < node->operand_count; i++) {
         const char *separator = i || op_names_variable(node->op) ? "," : "";

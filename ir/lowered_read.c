@@ -463,7 +463,7 @@ static bool read_details(Reader *reader, Node *node) {
 }
 
 static bool read_node(Reader *reader, Builder *builder) {
-    Node node = {.origin = origin_here(reader)};
+    Node node = {.origin = origin_here(reader), .maker = stage_as_maker(STAGE_EXPAND)};
     Word name = {NULL, reader->at};
     if (program_count_nodes(reader->program) == MAX_LOWERED_NODES) {
         return REFUSE(reader, reader->at, "the program has more than the limit of %d operations",

@@ -51,6 +51,15 @@ enum {
     STAGE_COUNT = STAGE_SIMPLIFY + 1
 };
 
+// A node's `maker` is 0 until the node is built.
+static inline int32_t stage_as_maker(Stage stage) {
+    return (int32_t)stage + 1;
+}
+
+static inline Stage maker_stage(int32_t maker) {
+    return (Stage)(maker - 1);
+}
+
 // The variables that one pass declares and another reads.
 #define TOTAL_LOSS_SUM TOTAL_PREFIX "loss" SUM_SUFFIX
 #define TOTAL_LOSS_WEIGHT TOTAL_PREFIX "loss" WEIGHT_SUFFIX

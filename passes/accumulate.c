@@ -68,6 +68,7 @@ static Ids lower_micro(Program *program, const VariableId *accumulators) {
     while (rewrite_next(&r)) {
         if (r.node.op == OP_CONTRIBUTE) {
             r.node.op = OP_ACCUMULATE;
+            r.node.maker = stage_as_maker(STAGE_ACCUMULATE);
             r.node.variable = accumulators[r.node.variable];
         } else if (r.node.op == OP_OBJECTIVE) {
             sum_objective(&r.builder, &r.node, ROLE_TOTAL);

@@ -1,6 +1,7 @@
 // For each launch list: specialise its region, choose what is stored, fuse that into groups, write
 // each group out as a kernel, and place the buffers.
 #include "base/integer.h"
+#include "passes/dot/dot.h"
 #include "passes/plan_attention.h"
 #include "passes/scalarise.h"
 
@@ -220,10 +221,15 @@ static void add_to_list(Planner *planner, const Group *group, bool starts_wave) 
         PUSH(arena, *list, (Wave){0});
     }
     Wave *wave = &list->items[list->count - 1];
+    KernelId kernel = NONE;
     if (group->kind == KERNEL_PRODUCT && plan->options.library_gemms) {
         PUSH(arena, wave->gemms, make_gemm(planner, group->members.items[0]));
     } else {
         PUSH(arena, wave->calls, make_call(planner, group));
+        kernel = wave->calls.items[wave->calls.count - 1].kernel;
+    }
+    if (plan->options.drawing) {
+        draw_launch(plan->options.drawing, planner->list, &planner->fusion, group, kernel);
     }
 }
 

@@ -54,10 +54,13 @@ typedef struct {
 
 typedef ARRAY(Wave) LaunchList;
 
+typedef struct PlanDrawing PlanDrawing;
+
 typedef struct {
     bool fuse;                       // Otherwise each op is a kernel, and each kernel a wave.
     bool library_gemms;              // Products become Gemms instead of kernels.
     TakesAttention *takes_attention; // Any other, or with NULL each, becomes primitives.
+    PlanDrawing *drawing;            // If not NULL, each launch is drawn in it.
 } PlanOptions;
 
 typedef struct {

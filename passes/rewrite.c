@@ -13,6 +13,12 @@ Rewrite rewrite_begin(Program *program, Graph *graph) {
     return rewrite;
 }
 
+// What these passes and the planner build stands for the current node, and adds nothing to the
+// step.
+static bool only_restates(Stage stage) {
+    return stage == STAGE_LAYOUT || stage == STAGE_SIMPLIFY;
+}
+
 bool rewrite_next(Rewrite *rewrite) {
     if (!rewrite->settled) {
         rewrite_keep(rewrite);
@@ -29,6 +35,7 @@ bool rewrite_next(Rewrite *rewrite) {
     node.operands = rewrite->operands.items;
     rewrite->node = node;
     rewrite->builder.origin = node.origin;
+    rewrite->builder.maker = only_restates(rewrite->builder.program->stage) ? node.maker : 0;
     rewrite->settled = false;
     return true;
 }

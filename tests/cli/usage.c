@@ -10,18 +10,64 @@ Test(usage, help_and_version) {
     expect_words(run(0, "ampc eval --help").out, "--outputs FILE|example:\n  ampc eval");
     expect_words(run(0, "ampc bench --help").out, "--json|example:\n  ampc bench");
     expect_words(run(0, "ampc inspect --help").out, "--json|example:\n  ampc inspect");
+    expect_words(run(0, "ampc plot --help").out, "-o FILE|example:\n  ampc plot");
     expect_no_word(run(0, "ampc eval --help").out, "--epochs");
 }
 
 Test(usage, the_manual_names_every_option) {
-    expect_text(run(0,
-                    "for command in '' train eval bench inspect; do ampc $command --help; done |"
-                    "awk '/^  -/ { print $1 }' | sort -u | tee options |"
-                    "while read -r flag; do grep -qe \"\\`$flag\" %s || echo $flag; done",
-                    SOURCE_DIR "/docs/cli.md")
-                    .out,
-                "");
+    expect_text(
+        run(0,
+            "for command in '' train eval bench inspect plot; do ampc $command --help; done |"
+            "awk '/^  -/ { print $1 }' | sort -u | tee options |"
+            "while read -r flag; do grep -qe \"\\`$flag\" %s || echo $flag; done",
+            SOURCE_DIR "/docs/cli.md")
+            .out,
+        "");
     expect_words(run(0, "cat options").out, "-D\n|--rename\n");
+}
+
+// Prints what bash offers for the last word.
+static const char *complete(const char *line) {
+    write_text("complete.sh", "source <(ampc --generate bash)\n"
+                              "COMP_WORDS=(\"$@\") COMP_CWORD=$(($# - 1))\n"
+                              "_ampc ampc \"${@: -1}\" \"${@: -2:1}\"\n"
+                              "echo \"${COMPREPLY[*]}\"\n");
+    return run(0, "bash complete.sh %s", line).out;
+}
+
+Test(usage, completion) {
+    expect_text(complete("ampc tr"), "train\n");
+    expect_text(complete("ampc mea"), "mean.ir\n");
+    expect_text(complete("ampc train mean.ir --ep"), "--epochs\n");
+    expect_text(complete("ampc plot --"), "--help --version\n");
+    expect_text(complete("ampc mean.ir --emit d"), "dot\n");
+    expect_text(complete("ampc eval mean.ir --device = c"), "cpu cuda\n");
+    expect_text(complete("ampc train mean.ir --data image = fi"), "five.safetensors\n");
+    expect_text(complete("ampc train mean.ir --epochs ''"), "\n");
+}
+
+Test(usage, man_page) {
+    expect_words(run(0, "ampc --generate man | tee ampc.1").out,
+                 ".SS ampc plot|.BI \\-\\-epochs \" N\"|.SH EXIT STATUS");
+    if (!*run(0, "command -v groff || true").out) {
+        cr_skip_test("groff was not found");
+    }
+    expect_text(run(0, "groff -man -Tutf8 -ww -z ampc.1").err, "");
+}
+
+// The grammar lists its words in groups such as (for|in|if). The language's stand in the tables of
+// the parser and of the built-in names, and where the parser asks for a word.
+Test(usage, the_editors_grammar_has_the_words_of_the_language) {
+    parse_json(run(0, "cat " SOURCE_DIR "/editors/ampc.tmLanguage.json | tee grammar").out);
+    const char *grammar =
+        run(0, "grep -oE '[(][a-z0-9_|]+[)]' grammar | grep -oE '[a-z0-9_]+' | sort -u").out;
+    const char *language =
+        run(0, "cd %s && grep -hoE '%s' parse*.c names.c syntax.h | cut -d '\"' -f 2 | sort -u",
+            SOURCE_DIR "/ir/language",
+            "(^    [{]|X[(](OR|AND), |(lexer_is|accept|expect)[a-z_]*[(][^\"]*)\"[a-z0-9_]+\"")
+            .out;
+    expect_words(language, "\nelse\n|\noptimizer\n|\nbf16\n");
+    expect_text(grammar, language);
 }
 
 Test(usage, mistakes) {

@@ -1,0 +1,226 @@
+// Draws a plan's kernels while they are planned, since a finished kernel no longer knows its nodes.
+// A kernel lists its members and what is inlined into them; an arrow is a temporary in memory.
+#include "passes/dot/dot.h"
+#include "passes/dot/style.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LINE_WIDTH = 44,
+    MOST_WORDS = 24,
+    INIT_COLUMNS = 2
+};
+
+struct PlanDrawing {
+    Drawing drawing;
+    int32_t region;   // The one being drawn, or NONE.
+    int32_t launches; // So far, in all regions.
+    int32_t *holders; // By node: the launch that computes and stores it, or NONE.
+    int32_t *seen_by; // By node: the last launch that came upon it.
+    Table scalar_arrows;
+};
+
+typedef struct {
+    const char *name;
+    int count;
+} Word;
+
+typedef ARRAY(Word) Tally;
+
+static void tally(Arena *arena, Tally *words, const char *name) {
+    for (int i = 0; i < words->count; i++) {
+        if (strcmp(words->items[i].name, name) == 0) {
+            words->items[i].count++;
+            return;
+        }
+    }
+    PUSH(arena, *words, (Word){name, 1});
+}
+
+// One list stands for each region. Of the micro-batches, the later ones show the accumulation.
+static int32_t region_shown_by(const Program *program, ListKind list) {
+    const ListKind lists[REGION_COUNT] = {
+        [REGION_INIT] = LIST_INITIALISE,
+        [REGION_MICRO] = program->settings.accumulate > 1 ? LIST_NEXT : LIST_FIRST,
+        [REGION_CLOSE] = LIST_CLOSE,
+        [REGION_EVAL] = LIST_EVALUATE,
+    };
+    for (int32_t region = 0; region < REGION_COUNT; region++) {
+        if (lists[region] == list) {
+            return region;
+        }
+    }
+    return NONE;
+}
+
+static int compare_ids(const void *a, const void *b) {
+    return *(const NodeId *)a - *(const NodeId *)b;
+}
+
+// One pale arrow stands for all the scalars that pass between two launches.
+static void draw_arrow(PlanDrawing *plan, int32_t from, Type type) {
+    Text *text = plan->drawing.text;
+    int32_t ends[] = {from, plan->launches};
+    if (type_elements(type) > 1) {
+        text_print(text, "    launch%d -> launch%d [label=\" %s\"]\n", ends[0], ends[1],
+                   type_name(type).text);
+    } else if (table_get(&plan->scalar_arrows, ends, sizeof ends) == NONE) {
+        table_set(text->arena, &plan->scalar_arrows, ends, sizeof ends, 1);
+        text_print(text, "    launch%d -> launch%d [color=\"#b6bdc5\"]\n", ends[0], ends[1]);
+    }
+}
+
+// Returns the nodes that the launch computes, in order, and draws an arrow for each other operand.
+static Ids gather_nodes(PlanDrawing *plan, const Graph *graph, const Group *group) {
+    Text *text = plan->drawing.text;
+    int32_t launch = plan->launches;
+    Ids nodes = {0};
+    for (int i = 0; i < group->members.count; i++) {
+        NodeId id = group->members.items[i];
+        plan->holders[id] = plan->seen_by[id] = launch;
+        PUSH(text->arena, nodes, id);
+    }
+    for (int at = 0; at < nodes.count; at++) {
+        const Node *node = &graph->items[nodes.items[at]];
+        for (int i = 0; i < node->operand_count; i++) {
+            NodeId id = node->operands[i];
+            if (plan->seen_by[id] == launch) {
+                continue;
+            }
+            plan->seen_by[id] = launch;
+            if (plan->holders[id] == NONE) {
+                PUSH(text->arena, nodes, id);
+            } else {
+                draw_arrow(plan, plan->holders[id], graph->items[id].type);
+            }
+        }
+    }
+    qsort(nodes.items, (size_t)nodes.count, sizeof *nodes.items, compare_ids);
+    return nodes;
+}
+
+static void draw_words(const Drawing *drawing, const Tally *words, const char *heading) {
+    Text *text = drawing->text;
+    size_t column = strlen(heading);
+    text_print(text, "%s", heading);
+    for (int i = 0; i < words->count && i < MOST_WORDS; i++) {
+        Word word = words->items[i];
+        column += strlen(word.name) + 2;
+        bool breaks = i > 0 && column > LINE_WIDTH;
+        column = breaks ? strlen(word.name) : column;
+        text_print(text, "%s%s",
+                   breaks ? ",<br/>"
+                   : i    ? ", "
+                          : "",
+                   drawing_escape(drawing, word.name));
+        if (word.count > 1 && !*heading) {
+            text_print(text, " &#xd7;%d", word.count);
+        }
+    }
+    if (words->count > MOST_WORDS) {
+        text_print(text, " and %d more", words->count - MOST_WORDS);
+    }
+}
+
+static void draw_variables(const Drawing *drawing, const Graph *graph, Ids nodes, Op op) {
+    Tally names = {0};
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = &graph->items[nodes.items[i]];
+        if (node->op == op) {
+            tally(drawing->text->arena, &names,
+                  drawing->program->variables.items[node->variable].name);
+        }
+    }
+    if (names.count) {
+        text_print(drawing->text, "      <tr><td align=\"left\" balign=\"left\">" FAINT_FONT);
+        draw_words(drawing, &names, op == OP_LOAD ? "reads " : "writes ");
+        text_print(drawing->text, "</font></td></tr>\n");
+    }
+}
+
+// Views are only index arithmetic, and are left out.
+static void draw_ops(Drawing *drawing, const Graph *graph, Ids nodes) {
+    Arena *arena = drawing->text->arena;
+    Tally ops[PART_COUNT] = {0};
+    Ids order = {0};
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = &graph->items[nodes.items[i]];
+        if (node->op != OP_CONSTANT && node->op != OP_DETACH && !op_names_variable(node->op) &&
+            !op_is_view(node->op)) {
+            Part part = part_of(node);
+            if (!ops[part].count) {
+                PUSH(arena, order, (int32_t)part);
+            }
+            tally(arena, &ops[part], op_info(node->op)->name);
+        }
+    }
+    for (int i = 0; i < order.count; i++) {
+        text_print(drawing->text, "      <tr><td align=\"left\" balign=\"left\" bgcolor=\"%s\">",
+                   drawing_colour(drawing, (Part)order.items[i]));
+        draw_words(drawing, &ops[order.items[i]], "");
+        text_print(drawing->text, "</td></tr>\n");
+    }
+}
+
+static void draw_heading(const Drawing *drawing, const Graph *graph, const Group *group,
+                         KernelId kernel) {
+    Text *text = drawing->text;
+    const char *place = drawing_place(drawing, graph->items[group->members.items[0]].origin);
+    text_print(text,
+               "      <tr><td align=\"left\" bgcolor=\"#3d4650\"><font color=\"#ffffff\">"
+               "%s on %" PRId64 " &#xd7; %" PRId64 "%s%s</font></td></tr>\n",
+               kernel == NONE ? "gemm" : arena_format(text->arena, "k%d", kernel),
+               group->points / group->columns, group->columns, place ? ", " : "",
+               place ? place : "");
+}
+
+static void leave_region(const PlanDrawing *plan) {
+    if (plan->region != NONE) {
+        text_print(plan->drawing.text, "  }\n");
+    }
+}
+
+void draw_launch(PlanDrawing *plan, ListKind list, const Fusion *fusion, const Group *group,
+                 KernelId kernel) {
+    Drawing *drawing = &plan->drawing;
+    const Graph *graph = &fusion->graph;
+    int32_t region = region_shown_by(drawing->program, list);
+    if (region == NONE) {
+        return;
+    }
+    if (region != plan->region) {
+        leave_region(plan);
+        drawing_open_region(drawing, (Region)region);
+        plan->region = region;
+        plan->holders = new_id_map(drawing->text->arena, graph->count);
+        plan->seen_by = new_id_map(drawing->text->arena, graph->count);
+    }
+    // First values hardly depend on one another, and would lie in one long row.
+    if (region == REGION_INIT && plan->launches >= INIT_COLUMNS) {
+        text_print(drawing->text, "    launch%d -> launch%d [style=invis]\n",
+                   plan->launches - INIT_COLUMNS, plan->launches);
+    }
+    Ids nodes = gather_nodes(plan, graph, group);
+    text_print(drawing->text,
+               "    launch%d [label=<<table cellborder=\"0\" cellspacing=\"0\" cellpadding=\"3\""
+               " bgcolor=\"#ffffff\">\n",
+               plan->launches++);
+    draw_heading(drawing, graph, group, kernel);
+    draw_variables(drawing, graph, nodes, OP_LOAD);
+    draw_ops(drawing, graph, nodes);
+    draw_variables(drawing, graph, nodes, OP_STORE);
+    text_print(drawing->text, "    </table>>]\n");
+}
+
+bool draw_plan(const Program *program, PlanOptions options, Text *text, Error *error) {
+    PlanDrawing plan = {.drawing = {.program = program, .text = text}, .region = NONE};
+    drawing_begin(&plan.drawing);
+    text_print(text, "  node [shape=plain]\n");
+    options.drawing = &plan;
+    bool planned = plan_check_size(plan_create(program, options), error);
+    leave_region(&plan);
+    drawing_end(&plan.drawing, options.library_gemms ? "kernels for cuda" : "kernels for cpu");
+    return planned;
+}

@@ -17,24 +17,26 @@ function(simulator_library name)
     C_VISIBILITY_PRESET default)
 endfunction()
 
-# Stands in for one of NVIDIA's, whose symbols have its soname as their version.
-function(stand_in name prefix sources)
+# Stands in for one of NVIDIA's. With VERSIONED, its symbols have its soname as their version.
+function(stand_in name major prefix sources)
+  set(version "")
+  if(VERSIONED IN_LIST ARGN)
+    set(version lib${name}.so.${major})
+  endif()
   file(GLOB files CONFIGURE_DEPENDS ${sources}/*.c)
   simulator_library(gpusim_${name} ${files})
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}.map)
-  file(CONFIGURE OUTPUT ${script} CONTENT
-    "lib${name}.so.${CUDAToolkit_VERSION_MAJOR} { global: ${prefix}*; local: *; };\n")
+  file(CONFIGURE OUTPUT ${script} CONTENT "${version} { global: ${prefix}*; local: *; };\n")
   target_link_options(gpusim_${name} PRIVATE LINKER:--version-script=${script})
   target_link_libraries(gpusim_${name} PRIVATE gpusim_core)
-  set_target_properties(gpusim_${name} PROPERTIES OUTPUT_NAME ${name}
-    SOVERSION ${CUDAToolkit_VERSION_MAJOR})
+  set_target_properties(gpusim_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${major})
 endfunction()
 
 file(GLOB core CONFIGURE_DEPENDS core/*.c ptx/*.c)
 simulator_library(gpusim_core ${core})
 set_target_properties(gpusim_core PROPERTIES OUTPUT_NAME gpusim)
-stand_in(cudart cuda cudart)
-stand_in(cublasLt cublasLt cublaslt)
+stand_in(cudart ${CUDAToolkit_VERSION_MAJOR} cuda cudart VERSIONED)
+stand_in(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublasLt cublaslt VERSIONED)
 target_compile_definitions(gpusim_cudart PRIVATE
   PTXAS="${CUDAToolkit_BIN_DIR}/ptxas" PTXAS_CACHE="${folder}/ptxas-cache")
 
@@ -54,3 +56,9 @@ target_link_libraries(gpusim PRIVATE ampc_base)
 target_compile_definitions(gpusim PRIVATE LIBRARY_FOLDER_SUFFIX="${folder_suffix}")
 set_target_properties(gpusim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(gpusim gpusim_cudart gpusim_cublasLt)
+
+if(NCCL_INCLUDE_DIR)
+  stand_in(nccl 2 nccl nccl)
+  target_include_directories(gpusim_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  add_dependencies(gpusim gpusim_nccl)
+endif()

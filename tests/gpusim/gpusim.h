@@ -28,22 +28,25 @@ enum {
     X(bank_conflicts)
 
 // All count from the start of the process.
-#define GPUSIM_COUNTERS(X)                                                      \
-    X(calls)             /* that return a status, and so can be made to fail */ \
-    X(injected_failures) /* calls that failed because an option said so */      \
-    X(violations)                                                               \
-    X(live_objects) /* allocations and handles that have not been released */   \
-    X(allocations)  /* of device or pinned memory */                            \
-    X(graph_launches)                                                           \
-    X(kernel_launches) /* outside graphs */                                     \
-    X(matmul_launches) /* outside graphs */                                     \
-    X(copies)          /* and memsets, outside graphs */                        \
-    X(synchronizes)    /* of a stream or the device */                          \
-    X(event_waits)     /* by the host */                                        \
-    X(kernels_run)     /* inside graphs or not */                               \
-    X(instructions)    /* counting each thread's */                             \
-    X(bytes_loaded)    /* by kernels, from global memory */                     \
-    X(bytes_stored)                                                             \
+#define GPUSIM_COUNTERS(X)                                                                \
+    X(calls)             /* that return a status, and so can be made to fail */           \
+    X(injected_failures) /* calls that failed because an option said so */                \
+    X(violations)                                                                         \
+    X(live_objects) /* allocations and handles that have not been released */             \
+    X(allocations)  /* of device or pinned memory */                                      \
+    X(graph_launches)                                                                     \
+    X(kernel_launches) /* outside graphs */                                               \
+    X(matmul_launches) /* outside graphs */                                               \
+    X(copies)          /* and memsets, outside graphs */                                  \
+    X(synchronizes)    /* of a stream or the device */                                    \
+    X(event_waits)     /* by the host */                                                  \
+    X(kernels_run)     /* inside graphs or not */                                         \
+    X(instructions)    /* counting each thread's */                                       \
+    X(bytes_loaded)    /* by kernels, from global memory */                               \
+    X(bytes_stored)                                                                       \
+    X(collectives) /* that have completed, inside graphs or not */                        \
+    X(collective_bytes)                                                                   \
+    X(overlaps) /* work that nothing orders after the last collective queued before it */ \
     GPUSIM_TRAFFIC(X)
 
 typedef struct {

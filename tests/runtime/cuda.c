@@ -141,8 +141,8 @@ Test(cuda, says_what_the_machine_lacks_and_auto_takes_the_cpu) {
         ampc_close(trainer);
         simulator_set(cases[i].option, cases[i].normal);
     }
-    CHECK_FAILS(step_try_open(step, (Setup){.device = "cuda:1"}, &trainer), AMPC_NO_DEVICE,
-                "there is no GPU 1");
+    CHECK_FAILS(step_try_open(step, (Setup){.device = "cuda:4"}, &trainer), AMPC_NO_DEVICE,
+                "there is no GPU 4");
     ampc_close(step_open(step, (Setup){.device = "cuda:0"}));
     free(step.bytes);
 }

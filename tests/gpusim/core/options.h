@@ -15,20 +15,21 @@
 #define VERDICT_VARIABLE "GPUSIM_VERDICT"
 
 // X(field, flag, first value, choices or NULL for a number, help)
-#define OPTIONS(X)                                                                         \
-    X(order, "order", 0, "lazy|eager|random", "when queued work runs")                     \
-    X(seed, "seed", 1, NULL, "of the order of work, blocks, warps and sums")               \
-    X(chip, "chip", 1, "sm_75|sm_80|sm_86|sm_90|sm_120", "the GPU's limits and features")  \
-    X(devices, "devices", 1, "0|1", "how many GPUs there are")                             \
-    X(driver, "driver", 0, NULL, "its version, as in 12080; 0 takes the toolkit's")        \
-    X(memory, "memory", INT64_C(16) << 30, NULL, "bytes of device memory")                 \
-    X(fail_call, "fail-call", 0, NULL, "the Nth call of each process fails")               \
-    X(fault_call, "fault-call", 0, NULL, "from the Nth call on, all give error 700")       \
-    X(heuristics, "heuristics", 0, "normal|empty|unsupported|greedy", "cuBLASLt's answer") \
-    X(epilogue, "epilogue", 0, NULL, "limits --heuristics to this epilogue; 0 is all")     \
-    X(load, "load", 0, "lazy|eager", "whether bad PTX fails at first use or at load")      \
-    X(ptxas, "ptxas", 0, "off|chip|all", "modules must pass ptxas for this chip, or all")  \
-    X(branches, "branches", INT64_C(1) << 27, NULL, "a warp that takes more has hung")     \
+#define OPTIONS(X)                                                                                 \
+    X(order, "order", 0, "lazy|eager|random", "when queued work runs")                             \
+    X(seed, "seed", 1, NULL, "of the order of work, blocks, warps and sums")                       \
+    X(chip, "chip", 1, "sm_75|sm_80|sm_86|sm_90|sm_120", "the GPU's limits and features")          \
+    X(devices, "devices", 4, NULL, "how many GPUs there are")                                      \
+    X(driver, "driver", 0, NULL, "its version, as in 12080; 0 takes the toolkit's")                \
+    X(memory, "memory", INT64_C(16) << 30, NULL, "bytes of device memory")                         \
+    X(fail_call, "fail-call", 0, NULL, "the Nth call of each process fails")                       \
+    X(fault_call, "fault-call", 0, NULL, "from the Nth call on, all give error 700")               \
+    X(heuristics, "heuristics", 0, "normal|empty|unsupported|greedy", "cuBLASLt's answer")         \
+    X(epilogue, "epilogue", 0, NULL, "limits --heuristics to this epilogue; 0 is all")             \
+    X(load, "load", 0, "lazy|eager", "whether bad PTX fails at first use or at load")              \
+    X(ptxas, "ptxas", 0, "off|chip|all", "modules must pass ptxas for this chip, or all")          \
+    X(branches, "branches", INT64_C(1) << 27, NULL, "a warp that takes more has hung")             \
+    X(patience, "patience", 120000, NULL, "milliseconds for which a rank may keep others waiting") \
     X(counters, "counters", 0, "off|on", "each process prints its counters at exit")
 
 // The choices above, in their order.

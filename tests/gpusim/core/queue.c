@@ -29,6 +29,7 @@ static Clock submitted, executed, host;
 static uint64_t serial;
 static int pending_count;
 static Task *running;
+static Clock last_collective; // The last work to be submitted that waits for other processes.
 
 void *work_create(size_t size, const char *name, void (*run)(const Work *, Observer *)) {
     Work *work = allocate_zeroed(1, size);
@@ -117,6 +118,12 @@ static void execute(int chain) {
     running = NULL;
 }
 
+static bool can_run(const Task *task, bool blocks) {
+    const Work *work = task->work;
+    return clock_covers(&executed, &task->after) &&
+           (!work->is_ready || simulator.fault || work->is_ready(work, blocks));
+}
+
 // A chain whose next task can run, or -1. Unless the order is random, that task lies before
 // `limit`, and is the newest such: the one that the program least expects to go first.
 static int choose_chain(const Clock *limit) {
@@ -125,8 +132,7 @@ static int choose_chain(const Clock *limit) {
     uint64_t best = 0;
     for (int i = 0; i < CHAINS; i++) {
         const Task *task = chains[i].pending;
-        if (task && (random || task->number <= limit->counts[i]) &&
-            clock_covers(&executed, &task->after)) {
+        if (task && (random || task->number <= limit->counts[i]) && can_run(task, false)) {
             uint64_t rank = random ? simulator_random() : task->serial;
             if (rank >= best) {
                 best = rank;
@@ -137,10 +143,40 @@ static int choose_chain(const Clock *limit) {
     return chosen;
 }
 
-static void run_until(const Clock *clock) {
-    while (!clock_covers(&executed, clock)) {
-        execute(choose_chain(clock));
+static bool step_towards(const Clock *limit) {
+    int chain = choose_chain(limit);
+    if (chain >= 0) {
+        execute(chain);
     }
+    return chain >= 0;
+}
+
+bool queue_step(void) {
+    return step_towards(&submitted);
+}
+
+// All that the host waits for is waiting for other processes, which may need our other work.
+static void stall(const Clock *limit) {
+    if (queue_step()) {
+        return;
+    }
+    for (int i = 0; i < CHAINS; i++) {
+        const Task *task = chains[i].pending;
+        if (task && task->number <= limit->counts[i] && can_run(task, true)) {
+            return;
+        }
+    }
+    simulator_pause();
+}
+
+// Returns whether it got there.
+static bool run_until(const Clock *clock) {
+    while (!clock_covers(&executed, clock)) {
+        if (!step_towards(clock)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 // The bytes of a host source, seen past any guard.
@@ -205,9 +241,7 @@ static int choose_free_chain(Clock *clock) {
 
 static bool should_run_early(void) {
     int64_t order = simulator.options.order;
-    return pending_count > MAX_PENDING ||
-           (pending_count &&
-            (order == ORDER_EAGER || (order == ORDER_RANDOM && simulator_random() % 3 == 0)));
+    return order == ORDER_EAGER || (order == ORDER_RANDOM && simulator_random() % 3 == 0);
 }
 
 void queue_submit(Work *work, Clock *clock) {
@@ -219,6 +253,10 @@ void queue_submit(Work *work, Clock *clock) {
     work->references++;
     clock->counts[index] = task->number;
     watch_host_memory(task);
+    simulator.counters.overlaps += !clock_covers(clock, &last_collective);
+    if (work->is_ready) {
+        last_collective = *clock;
+    }
 
     Chain *chain = &chains[index];
     *(chain->oldest ? &chain->newest->next : &chain->oldest) = task;
@@ -226,8 +264,10 @@ void queue_submit(Work *work, Clock *clock) {
     chain->unwaited = chain->unwaited ? chain->unwaited : task;
     chain->pending = chain->pending ? chain->pending : task;
     pending_count++;
-    while (should_run_early()) {
-        execute(choose_chain(&submitted));
+    while (pending_count > MAX_PENDING) {
+        stall(&submitted);
+    }
+    while (pending_count && should_run_early() && queue_step()) {
     }
 }
 
@@ -250,7 +290,9 @@ static void drop_settled_tasks(int index) {
 
 cudaError_t queue_wait(const Clock *clock) {
     clock = clock ? clock : &submitted;
-    run_until(clock);
+    while (!run_until(clock)) {
+        stall(clock);
+    }
     clock_join(&host, clock);
     for (int i = 0; i < CHAINS; i++) {
         Chain *chain = &chains[i];

@@ -23,6 +23,10 @@ typedef struct Work {
     Span host_source;      // Host memory that it reads, which must not change until a wait,
     Span host_destination; // and that it writes, which the host must not touch until then.
     int references;
+    int *graph_count; // Counts the graphs that hold it, unless it is NULL.
+    // For work that waits for other processes, or else NULL. `blocks` says that the host is in a
+    // call which cannot return before it has run.
+    bool (*is_ready)(const struct Work *work, bool blocks);
 } Work;
 
 // Returns `size` zeroed bytes, with one reference.
@@ -34,8 +38,11 @@ void clock_join(Clock *clock, const Clock *other);
 void queue_submit(Work *work, Clock *clock);
 // The host waits for a point; NULL is all work. Returns the device's fault, which is sticky now.
 cudaError_t queue_wait(const Clock *clock);
-// The same if the work is done. If not, it returns cudaErrorNotReady, and is done the next time.
+// The same if the work is done. If not, it returns cudaErrorNotReady, and is done the next time,
+// unless it waits for another process.
 cudaError_t queue_poll(const Clock *clock);
+// Runs one piece of work, if any can run.
+bool queue_step(void);
 
 // The name of the work that made a stamp, if nothing orders it before the running work, or NULL.
 const char *queue_rival(Stamp stamp);

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -105,6 +106,29 @@ cudaError_t simulator_admit(void) {
     return note_status(simulator.sticky);
 }
 
+int *current_device(void) {
+    static _Thread_local int device;
+    return &device;
+}
+
+cudaError_t use_current_device(void) {
+    if (simulator.counters.live_objects > 0 && simulator.device != *current_device()) {
+        return violation(cudaErrorInvalidDevice, "GPU %d is current, and the process uses GPU %d",
+                         *current_device(), simulator.device);
+    }
+    return cudaSuccess;
+}
+
+void simulator_pause(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+}
+
+double simulator_milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+}
+
 static void tell_launcher(void) {
     const char *path = getenv(VERDICT_VARIABLE);
     int file = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
@@ -145,6 +169,9 @@ void device_fault(cudaError_t status, const char *format, ...) {
 }
 
 void *handle_create(const char *kind, size_t size) {
+    if (simulator.counters.live_objects == 0) {
+        simulator.device = *current_device();
+    }
     void *handle = arena_allocate(&simulator.arena, 1, size);
     table_set(&simulator.arena, &handle_ids, &handle, sizeof handle, handles.count);
     PUSH(&simulator.arena, handles, (Handle){kind, simulator.call, true});

@@ -1,4 +1,4 @@
-// What both stand-in libraries share: options, counters, handles, and the verdict on the run.
+// What the stand-in libraries share: options, counters, handles, and the verdict on the run.
 //
 // Like the libraries it stands for, the simulator keeps its state in globals. One lock guards it
 // all, and simulated work runs on the thread of whichever call has to wait for it.
@@ -28,6 +28,7 @@ typedef struct {
     GpusimCounters counters;
     Arena arena;        // For what lives as long as the process.
     const char *call;   // The name of the call in progress.
+    int device;         // The GPU that all live objects are on.
     cudaError_t fault;  // What the device has met; it runs nothing after that.
     cudaError_t sticky; // The same, once the host has waited.
 } Simulator;
@@ -55,6 +56,14 @@ cudaError_t simulator_admit(void);
 // Notes the status, if it is an error, for cudaGetLastError, and returns it.
 cudaError_t note_status(cudaError_t status);
 cudaError_t take_last_error(bool clear);
+
+// This thread's, as cudaSetDevice leaves it.
+int *current_device(void);
+// For a call that works on the current GPU. A process uses one at a time.
+cudaError_t use_current_device(void);
+// Gives other processes a moment.
+void simulator_pause(void);
+double simulator_milliseconds(void);
 
 // The call in progress broke a rule: says so, fails the run, and returns `status` for the caller.
 __attribute__((format(printf, 2, 3))) cudaError_t violation(cudaError_t status, const char *format,

@@ -16,7 +16,7 @@ static cudaError_t refuse_legacy_stream(void) {
                      "the legacy stream was used, which non-blocking streams do not wait for");
 }
 
-cudaError_t stream_check(Stream *stream) {
+cudaError_t stream_check_handle(Stream *stream) {
     if ((uintptr_t)stream <= 2) { // NULL, cudaStreamLegacy or cudaStreamPerThread.
         return refuse_legacy_stream();
     }
@@ -26,17 +26,44 @@ cudaError_t stream_check(Stream *stream) {
     if (stream->capture && stream->capture->invalidated) {
         return violation(cudaErrorStreamCaptureInvalidated, "the stream's capture is invalidated");
     }
+    if (stream->is_owed_work) {
+        return violation(cudaErrorIllegalState,
+                         "NCCL has yet to queue its work in the stream: poll until it is done");
+    }
     return cudaSuccess;
+}
+
+cudaError_t stream_check(Stream *stream) {
+    cudaError_t status = stream_check_handle(stream);
+    return status != cudaSuccess ? status : use_current_device();
 }
 
 void stream_submit(Stream *stream, Work *work, int64_t *counter) {
     if (stream->capture) {
-        capture_add(stream, NONE, (Node){.work = work});
-        return;
+        Node node = {.work = work};
+        node_retain(node);
+        capture_add(stream, NONE, node);
+    } else {
+        ++*counter;
+        queue_submit(work, &stream->clock);
     }
-    ++*counter;
-    queue_submit(work, &stream->clock);
     work_release(work);
+}
+
+void node_retain(Node node) {
+    if (node.work) {
+        node.work->references++;
+        if (node.work->graph_count) {
+            ++*node.work->graph_count;
+        }
+    }
+}
+
+void node_release(Node node) {
+    if (node.work && node.work->graph_count) {
+        --*node.work->graph_count;
+    }
+    work_release(node.work);
 }
 
 void capture_begin(Stream *stream, enum cudaStreamCaptureMode mode) {

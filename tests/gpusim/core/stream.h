@@ -34,8 +34,9 @@ typedef struct {
 struct CUstream_st {
     Clock clock;
     bool blocking;
-    Capture *capture; // Or NULL.
-    int32_t node;     // The last one that it captured, or NONE.
+    bool is_owed_work; // By an NCCL call that is still in progress.
+    Capture *capture;  // Or NULL.
+    int32_t node;      // The last one that it captured, or NONE.
 };
 
 struct CUevent_st {
@@ -46,11 +47,17 @@ struct CUevent_st {
     int32_t node;
 };
 
-// Whether a stream is one that the program made, and can take work.
+// Whether a stream is one that the program made, and can be used.
+cudaError_t stream_check_handle(Stream *stream);
+// The same for a call that gives it work, which needs its GPU to be current.
 cudaError_t stream_check(Stream *stream);
 // Queues or captures work for a checked stream, and takes the reference. `counter` counts it if it
 // is queued.
 void stream_submit(Stream *stream, Work *work, int64_t *counter);
+
+// For each capture, graph or executable that holds the node.
+void node_retain(Node node);
+void node_release(Node node);
 
 void capture_begin(Stream *stream, enum cudaStreamCaptureMode mode);
 void capture_enlist(Capture *capture, Stream *stream);

@@ -82,23 +82,26 @@ cudaError_t cudaRuntimeGetVersion(int *runtimeVersion) {
 cudaError_t cudaGetDeviceCount(int *count) {
     ENTER();
     REQUIRE(count);
-    *count = 1;
+    *count = (int)simulator.options.devices;
     return cudaSuccess;
 }
 
 static cudaError_t check_device(int device) {
-    return note_status(device == 0 ? cudaSuccess : cudaErrorInvalidDevice);
+    bool exists = device >= 0 && device < simulator.options.devices;
+    return note_status(exists ? cudaSuccess : cudaErrorInvalidDevice);
 }
 
 cudaError_t cudaSetDevice(int device) {
     ENTER();
-    return check_device(device);
+    TRY(check_device(device));
+    *current_device() = device;
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int *device) {
     ENTER();
     REQUIRE(device);
-    *device = 0;
+    *device = *current_device();
     return cudaSuccess;
 }
 

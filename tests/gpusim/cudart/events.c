@@ -2,10 +2,9 @@
 #include "base/table.h"
 #include "tests/gpusim/cudart/call.h"
 
-#include <time.h>
-
 static cudaError_t create_stream(cudaStream_t *result, unsigned int flags) {
     REQUIRE(result && flags <= cudaStreamNonBlocking);
+    TRY(use_current_device());
     TRY(capture_forbid("a stream was created"));
     *result = handle_create(STREAM_KIND, sizeof(Stream));
     (*result)->blocking = flags != cudaStreamNonBlocking;
@@ -23,7 +22,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned int flags)
 }
 
 static cudaError_t check_not_capturing(Stream *stream) {
-    TRY(stream_check(stream));
+    TRY(stream_check_handle(stream));
     if (stream->capture) {
         return capture_violation(stream->capture, cudaErrorStreamCaptureUnsupported,
                                  "the stream is capturing");
@@ -55,6 +54,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
 
 static cudaError_t create_event(cudaEvent_t *result, unsigned int flags) {
     REQUIRE(result && flags <= (cudaEventBlockingSync | cudaEventDisableTiming));
+    TRY(use_current_device());
     TRY(capture_forbid("an event was created"));
     *result = handle_create(EVENT_KIND, sizeof(Event));
     (*result)->timed = !(flags & cudaEventDisableTiming);
@@ -87,10 +87,7 @@ typedef struct {
 // The time is the host's, and says nothing about a GPU.
 static void run_timestamp(const Work *work, Observer *observer) {
     (void)observer;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    ((const Timestamp *)work)->event->milliseconds =
-        (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+    ((const Timestamp *)work)->event->milliseconds = simulator_milliseconds();
 }
 
 void event_record(Event *event, Clock *clock) {

@@ -19,7 +19,7 @@ typedef struct CUgraphExec_st {
 
 static void release_nodes(Nodes nodes) {
     for (int32_t i = 0; i < nodes.count; i++) {
-        work_release(nodes.items[i].work);
+        node_release(nodes.items[i]);
     }
 }
 
@@ -109,9 +109,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
     *pGraphExec = handle_create(EXECUTABLE_KIND, sizeof(Executable));
     (*pGraphExec)->nodes = graph->nodes;
     for (int32_t i = 0; i < graph->nodes.count; i++) {
-        if (graph->nodes.items[i].work) {
-            graph->nodes.items[i].work->references++;
-        }
+        node_retain(graph->nodes.items[i]);
     }
     return cudaSuccess;
 }

@@ -6,6 +6,7 @@
 
 static cudaError_t allocate(void **pointer, size_t size, bool pinned) {
     REQUIRE(pointer);
+    TRY(use_current_device());
     TRY(capture_forbid("an allocation"));
     simulator.counters.allocations++;
     Region *region = size ? memory_allocate(size, pinned) : NULL;
@@ -70,7 +71,7 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
         .type = !region          ? cudaMemoryTypeUnregistered
                 : region->pinned ? cudaMemoryTypeHost
                                  : cudaMemoryTypeDevice,
-        .device = region ? 0 : cudaInvalidDeviceId,
+        .device = region ? simulator.device : cudaInvalidDeviceId,
         .devicePointer = region ? (void *)ptr : NULL,
         .hostPointer = !region || region->pinned ? (void *)ptr : NULL,
     };

@@ -1,9 +1,13 @@
-// Prints what cudart and cuBLASLt say without a GPU: the size of each attribute that they take,
-// and the text of each status that they know.
+// Prints what cudart, cuBLASLt and NCCL say without a GPU: the size of each attribute that they
+// take, and the text of each status that they know.
 #include <cublasLt.h>
 #include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <string.h>
+
+#ifdef HAS_NCCL
+#include <nccl.h>
+#endif
 
 // Prints, for each attribute, the sizes that `set` accepts, as a bit for each.
 #define PROBE(set, handle)                                                                    \
@@ -42,5 +46,10 @@ int main(void) {
             printf("%s: %s\n", cublasLtGetStatusName(code), cublasLtGetStatusString(code));
         }
     }
+#ifdef HAS_NCCL
+    for (int code = 0; code <= ncclNumResults; code++) {
+        printf("NCCL %d: %s\n", code, ncclGetErrorString(code));
+    }
+#endif
     return 0;
 }

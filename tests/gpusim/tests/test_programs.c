@@ -69,6 +69,12 @@ Test(programs, in_random_order) {
     run_all("random");
 }
 
+#ifndef HAS_NCCL
+Test(programs, of_nccl) {
+    cr_skip_test("NCCL was not found");
+}
+#endif
+
 Test(launcher, statuses_and_options) {
     static const struct {
         const char *arguments;

@@ -29,11 +29,6 @@ static cudaGraphExec_t instantiate(void) {
     return executable;
 }
 
-static void order(cudaStream_t earlier, cudaStream_t later) {
-    OK(cudaEventRecord(fixture.event, earlier));
-    OK(cudaStreamWaitEvent(later, fixture.event, 0));
-}
-
 static cudaKernel_t load_now(const char *statements) {
     cudaKernel_t kernel = load_kernel(wrap_kernel("", statements), "k");
     struct cudaFuncAttributes attributes;

@@ -6,21 +6,12 @@ static GpusimCounters counters(void) {
     return ((GpusimCounters(*)(void))find_symbol("gpusim_counters"))();
 }
 
-static void set_option(const char *name, const char *value) {
-    EXPECT(((bool (*)(const char *, const char *))find_symbol("gpusim_set_option"))(name, value));
-}
-
 static void fill(int value, cudaStream_t stream) {
     OK(cudaMemsetAsync(fixture.device, value, 64, stream));
 }
 
 static void fetch(cudaStream_t stream) {
     OK(cudaMemcpyAsync(fixture.pinned, fixture.device, 64, cudaMemcpyDeviceToHost, stream));
-}
-
-static void order(cudaStream_t earlier, cudaStream_t later) {
-    OK(cudaEventRecord(fixture.event, earlier));
-    OK(cudaStreamWaitEvent(later, fixture.event, 0));
 }
 
 static void dereference(const Program *program) {

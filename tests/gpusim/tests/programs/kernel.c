@@ -157,7 +157,7 @@ static void shuffled_order(const Program *program) {
 }
 
 // clang-format off
-#define TEXT(name, blocks, text, parts, complaint) {name, run_text, complaint, blocks, NULL, text, parts}
+#define TEXT(name, blocks, text, parts, complaint) {name, run_text, complaint, blocks, NULL, text, parts, 0}
 // clang-format on
 
 // %r1 is the address of this thread's word of the tile, and %r2 that of its neighbour's.
@@ -239,9 +239,9 @@ const Program kernel_programs[] = {
     TEXT("unknown_instruction", 1, "add.? %r0, %t, %t;", "u32|cc.u32",
          "line 10: unknown instruction add.cc.u32"),
     {"spin", run_text, "does not end", 1, "--branches=1000",
-     "again: ld.volatile.global.u32 %r0, [%base]; setp.eq.u32 %p, %r0, ?; @%p bra again;", "1|0"},
+     "again: ld.volatile.global.u32 %r0, [%base]; setp.eq.u32 %p, %r0, ?; @%p bra again;", "1|0", 0},
     {"ptxas_refuses", run_text, "ptxas fails for sm_80", 1, "--ptxas=all",
-     "mov.b16 %h1, 0; add.? %h0, %h1, %h1;", "f16|bf16"},
+     "mov.b16 %h1, 0; add.? %h0, %h1, %h1;", "f16|bf16", 0},
     {"grid_height", launch_limit, "outside the limits", .variant = GRID_HEIGHT},
     {"empty_grid", launch_limit, "outside the limits", .variant = EMPTY_GRID},
     {"block_size", launch_limit, "outside the limits", .variant = BLOCK_SIZE},

@@ -27,6 +27,15 @@ void *find_symbol(const char *name) {
     return symbol;
 }
 
+void set_option(const char *name, const char *value) {
+    EXPECT(((bool (*)(const char *, const char *))find_symbol("gpusim_set_option"))(name, value));
+}
+
+void order(cudaStream_t earlier, cudaStream_t later) {
+    OK(cudaEventRecord(fixture.event, earlier));
+    OK(cudaStreamWaitEvent(later, fixture.event, 0));
+}
+
 char *allocate_tensors(const char *tensors, size_t size) {
     void *block;
     EXPECT(((bool (*)(const char *))find_symbol("gpusim_declare_tensors"))(tensors));
@@ -99,9 +108,26 @@ static void run(const Program *program) {
     cudaStreamDestroy(fixture.stream);
 }
 
+static void run_on_ranks(const Program *program) {
+#ifdef HAS_NCCL
+    if (program->ranks) {
+        start_ranks(program);
+        run(program);
+        end_ranks();
+        return;
+    }
+#endif
+    run(program);
+}
+
 int main(int count, char **arguments) {
-    static const Program *const tables[] = {host_programs,   capture_programs, kernel_programs,
-                                            matmul_programs, result_programs,  traffic_programs};
+    static const Program *const tables[] = {
+        host_programs,       capture_programs, kernel_programs,
+        matmul_programs,     result_programs,  traffic_programs,
+#ifdef HAS_NCCL
+        collective_programs,
+#endif
+    };
     for (int i = 0; i < COUNT_OF(tables); i++) {
         for (const Program *program = tables[i]; program->name; program++) {
             if (count < 3) {
@@ -109,7 +135,7 @@ int main(int count, char **arguments) {
                        program->complaint ? program->complaint : "");
             } else if (strcmp(program->name, arguments[1]) == 0) {
                 fixture.wrong = strcmp(arguments[2], "wrong") == 0;
-                run(program);
+                run_on_ranks(program);
                 return 0;
             }
         }

@@ -18,10 +18,11 @@ struct Program {
     int variant;
     const char *options;      // For the launcher, or NULL.
     const char *text, *parts; // PTX, for the programs that take some.
+    int ranks;                // Processes to fork, each with a GPU, and all with one NCCL id.
 };
 
 extern const Program host_programs[], capture_programs[], kernel_programs[], matmul_programs[],
-    result_programs[], traffic_programs[];
+    result_programs[], collective_programs[], traffic_programs[];
 
 // Set before a program runs. Its stream, event and memory are released after it.
 typedef struct {
@@ -44,8 +45,15 @@ void expect_at(bool holds, const char *what, int line);
 // Expects success from the correct program, and this status from the wrong one.
 #define STATUS(call, status) EXPECT((int)(call) == (fixture.wrong ? (int)(status) : 0))
 
+// Around a program that has ranks. Rank 0 is the first process, and outlives the others.
+void start_ranks(const Program *program);
+void end_ranks(void);
+
 // Of the simulator.
 void *find_symbol(const char *name);
+void set_option(const char *name, const char *value);
+// Through the fixture's event.
+void order(cudaStream_t earlier, cudaStream_t later);
 // Allocates device memory with declared tensors.
 char *allocate_tensors(const char *tensors, size_t size);
 // These two go through the fixture's stream and wait for it.

@@ -17,6 +17,12 @@ if(CUDAToolkit_FOUND)
   target_include_directories(ampc_runtime SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(ampc_runtime PRIVATE
     AMPC_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  if(NCCL_INCLUDE_DIR)
+    set_source_files_properties(cuda/no_nccl.c PROPERTIES HEADER_FILE_ONLY ON)
+    target_include_directories(ampc_runtime SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  else()
+    set_source_files_properties(cuda/collectives.c PROPERTIES HEADER_FILE_ONLY ON)
+  endif()
 endif()
 
 # libampc.so and libampc.a are made from one object, in which only ampc_* stays global, so that

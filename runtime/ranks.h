@@ -17,10 +17,15 @@ typedef struct {
     int local_rank, local_count; // Among the ranks on this machine.
     // The runs of a device so far, which tell whether one waits for a run that a peer never began.
     int64_t runs;
-    Peers *peers; // NULL on one rank.
+    Peers *peers;   // NULL on one rank.
+    bool rehearses; // One rank runs the collectives too, to check NCCL on a single GPU.
 } Ranks;
 
 #define ONE_RANK ((Ranks){.count = 1, .local_count = 1})
+
+static inline bool ranks_communicate(const Ranks *ranks) {
+    return ranks->count > 1 || ranks->rehearses;
+}
 
 // Never waits. Fails where a peer has failed, and so may never do its part of what this rank's
 // device is waiting for. The device must then give that work up.

@@ -5,7 +5,7 @@ RunWalk run_walk(const TargetView *target, const Ranks *ranks, ListRun run) {
         .target = target,
         .lists = step_lists(target, ranks->rank),
         .run = run,
-        .is_alone = ranks->count == 1,
+        .is_alone = !ranks_communicate(ranks),
     };
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/cuda/exchange.h"
 #include "runtime/cuda/lists.h"
 #include "runtime/cuda/ring.h"
+#include "runtime/cuda/waiting.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,7 +37,8 @@ static bool cuda_enter(Device *device, Failure *failure) {
 }
 
 static void cuda_leave(Device *device) {
-    const CudaDevice *self = (CudaDevice *)device;
+    CudaDevice *self = (CudaDevice *)device;
+    lists_give_up_if_failed(&self->lists);
     if (self->callers_gpu != self->gpu.number) {
         self->gpu.cuda.cudaSetDevice(self->callers_gpu);
     }
@@ -139,8 +141,7 @@ static bool cuda_fetch_report(Device *device, int slot, bool wait, const void **
 }
 
 static bool cuda_wait(Device *device, Failure *failure) {
-    const Gpu *gpu = &((CudaDevice *)device)->gpu;
-    return CUDA_CALL(&gpu->cuda, failure, cudaStreamSynchronize, gpu->stream);
+    return await_stream(&((CudaDevice *)device)->gpu, failure);
 }
 
 // Goes on after a call that fails, to free as much as it can. The stream is created first.

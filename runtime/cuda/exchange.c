@@ -50,19 +50,12 @@ bool exchange_check(const Gpu *gpu, const CallerMemory *memory, Failure *failure
             check_stream(&gpu->cuda, memory->stream, failure));
 }
 
-// A wait is for the event as last recorded, so one event serves any number of them.
-static bool order(const Cuda *cuda, cudaEvent_t event, cudaStream_t earlier, cudaStream_t later,
-                  Failure *failure) {
-    return CUDA_CALL(cuda, failure, cudaEventRecord, event, earlier) &&
-           CUDA_CALL(cuda, failure, cudaStreamWaitEvent, later, event, cudaEventWaitDefault);
-}
-
 bool exchange_copy(const Gpu *gpu, cudaEvent_t event, int64_t offset, const CallerMemory *memory,
                    bool inward, Failure *failure) {
     const Cuda *cuda = &gpu->cuda;
     void *own = gpu->block + offset;
-    return order(cuda, event, memory->stream, gpu->stream, failure) &&
+    return order_streams(cuda, event, memory->stream, gpu->stream, failure) &&
            CUDA_CALL(cuda, failure, cudaMemcpyAsync, inward ? own : memory->data,
                      inward ? memory->data : own, memory->bytes, cudaMemcpyDefault, gpu->stream) &&
-           order(cuda, event, gpu->stream, memory->stream, failure);
+           order_streams(cuda, event, gpu->stream, memory->stream, failure);
 }

@@ -71,6 +71,30 @@ static bool refuse_old_gpu(const Gpu *gpu, const TargetView *newest, Failure *fa
                    advice);
 }
 
+// A scheduler may show each rank nothing but its own GPU. The choice stays current, since going
+// back to GPU 0 after each call would give every rank a context there.
+static bool take_own_gpu(Gpu *gpu, Failure *failure) {
+    const Ranks *ranks = gpu->ranks;
+    gpu->number = gpu->visible_count == 1 ? 0 : ranks->local_rank;
+    if (gpu->number >= gpu->visible_count) {
+        return FAIL_AS(failure, AMPC_NO_DEVICE,
+                       "each rank needs a GPU of its own: this machine has %d ranks, and CUDA sees "
+                       "%d GPUs",
+                       ranks->local_count, gpu->visible_count);
+    }
+    return CUDA_CALL(&gpu->cuda, failure, cudaSetDevice, gpu->number);
+}
+
+static bool choose_number(Gpu *gpu, Failure *failure) {
+    if (gpu->number == CURRENT_GPU) {
+        return gpu->ranks->count > 1 ? take_own_gpu(gpu, failure)
+                                     : CUDA_CALL(&gpu->cuda, failure, cudaGetDevice, &gpu->number);
+    }
+    return gpu->number < gpu->visible_count ||
+           FAIL_AS(failure, AMPC_NO_DEVICE, "there is no GPU %d: CUDA sees %d, counted from 0",
+                   gpu->number, gpu->visible_count);
+}
+
 bool gpu_choose(Gpu *gpu, Failure *failure) {
     const TargetView *newest = best_target(gpu->file, UINT32_MAX);
     if (!newest) {
@@ -78,19 +102,9 @@ bool gpu_choose(Gpu *gpu, Failure *failure) {
                        "the step has no code for CUDA; recompile it with `" RECOMPILE_COMMAND
                        " --target cpu,cuda`");
     }
-    int count = 0;
-    if (!cuda_load_cudart(&gpu->cuda, failure) || !count_gpus(&gpu->cuda, &count, failure)) {
-        return false;
-    }
-    if (gpu->number == CURRENT_GPU &&
-        !CUDA_CALL(&gpu->cuda, failure, cudaGetDevice, &gpu->number)) {
-        return false;
-    }
-    if (gpu->number >= count) {
-        return FAIL_AS(failure, AMPC_NO_DEVICE, "there is no GPU %d: CUDA sees %d, counted from 0",
-                       gpu->number, count);
-    }
-    if (!read_capability(gpu, failure)) {
+    if (!cuda_load_cudart(&gpu->cuda, failure) ||
+        !count_gpus(&gpu->cuda, &gpu->visible_count, failure) || !choose_number(gpu, failure) ||
+        !read_capability(gpu, failure)) {
         return false;
     }
     gpu->target = best_target(gpu->file, (uint32_t)gpu->capability);

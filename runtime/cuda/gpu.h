@@ -1,12 +1,14 @@
-// What the parts of the CUDA device share. All their work goes through the one stream.
+// What the parts of the CUDA device share. All work but collectives goes through one stream.
 #pragma once
 
 #include "runtime/cuda/libraries.h"
 #include "runtime/run.h"
 
+typedef struct Collectives Collectives;
+
 typedef struct {
     Cuda cuda;
-    int number;
+    int number, visible_count;
     int capability; // As in 75.
     uint64_t avoid; // As in ampc_options.
     const StepFile *file;
@@ -14,8 +16,9 @@ typedef struct {
     const TargetView *target;
     cudaStream_t stream;
     char *block;
+    Collectives *collectives; // NULL on one rank.
 } Gpu;
 
-// Loads cudart, and picks the GPU and the target for it. `file` is set, and `number` may be
-// CURRENT_GPU.
+// Loads cudart, and picks the GPU and the target for it. `file` and `ranks` are set, and `number`
+// may be CURRENT_GPU, which on several ranks makes the rank's own GPU the current one.
 bool gpu_choose(Gpu *gpu, Failure *failure);

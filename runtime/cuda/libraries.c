@@ -7,73 +7,76 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef struct {
-    const char *name;
-    size_t offset; // In Cuda.
-} Symbol;
-
 #define X(name) {#name, offsetof(Cuda, name)},
 static const Symbol cudart_symbols[] = {CUDART_FUNCTIONS(X)};
 static const Symbol cublas_symbols[] = {CUBLAS_FUNCTIONS(X)};
 #undef X
 
 // Looks on the loader's path, and then in the toolkit that libampc was built with.
-static void *open_library(const char *soname, Failure *failure) {
+static void *open_library(const Library *library, const char *soname, Failure *failure) {
     // NVIDIA's libraries register exit handlers and start threads, so their code must stay.
     const int mode = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
-    void *library = dlopen(soname, mode);
-    if (library) {
-        return library;
+    void *handle = dlopen(soname, mode);
+    if (handle) {
+        return handle;
     }
     char cause[512];
     snprintf(cause, sizeof cause, "%s", dlerror());
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", AMPC_CUDA_LIBRARY_DIR, soname);
-    library = dlopen(path, mode);
-    if (!library) {
-        (void)FAIL_AS(failure, AMPC_NO_DEVICE, "CUDA %d is not installed: %s",
-                      CUDART_VERSION / 1000, cause);
+    handle = dlopen(path, mode);
+    if (!handle) {
+        (void)FAIL_AS(failure, AMPC_NO_DEVICE, "%s %d is not installed: %s", library->product,
+                      library->release, cause);
     }
-    return library;
+    return handle;
 }
 
-static void *load(Cuda *cuda, const char *stem, int major, const Symbol *symbols, int count,
-                  Failure *failure) {
+void *library_load(const Library *library, void *table, Failure *failure) {
     char soname[32];
-    snprintf(soname, sizeof soname, "%s.so.%d", stem, major);
-    void *library = open_library(soname, failure);
-    for (int i = 0; library && i < count; i++) {
-        void *function = dlsym(library, symbols[i].name);
+    snprintf(soname, sizeof soname, "%s.so.%d", library->stem, library->major);
+    void *handle = open_library(library, soname, failure);
+    for (int i = 0; handle && i < library->symbol_count; i++) {
+        const Symbol *symbol = &library->symbols[i];
+        void *function = dlsym(handle, symbol->name);
         if (!function) {
-            (void)FAIL_AS(failure, AMPC_NO_DEVICE, "%s has no %s; CUDA 12.8 or newer is needed",
-                          soname, symbols[i].name);
-            dlclose(library);
+            (void)FAIL_AS(failure, AMPC_NO_DEVICE, "%s has no %s; %s %s or newer is needed", soname,
+                          symbol->name, library->product, library->oldest);
+            dlclose(handle);
             return NULL;
         }
-        memcpy((char *)cuda + symbols[i].offset, &function, sizeof function);
+        memcpy((char *)table + symbol->offset, &function, sizeof function);
     }
-    return library;
+    return handle;
+}
+
+void library_unload(void *handle) {
+    if (handle) {
+        dlclose(handle);
+    }
+}
+
+static Library part_of_cuda(const char *stem, int major, const Symbol *symbols, int count) {
+    return (Library){stem, major, "CUDA", CUDART_VERSION / 1000, "12.8", symbols, count};
 }
 
 bool cuda_load_cudart(Cuda *cuda, Failure *failure) {
-    cuda->cudart = load(cuda, "libcudart", CUDART_VERSION / 1000, cudart_symbols,
-                        COUNT_OF(cudart_symbols), failure);
+    Library cudart =
+        part_of_cuda("libcudart", CUDART_VERSION / 1000, cudart_symbols, COUNT_OF(cudart_symbols));
+    cuda->cudart = library_load(&cudart, cuda, failure);
     return cuda->cudart;
 }
 
 bool cuda_load_cublas(Cuda *cuda, Failure *failure) {
-    cuda->cublas = load(cuda, "libcublasLt", CUBLAS_VER_MAJOR, cublas_symbols,
-                        COUNT_OF(cublas_symbols), failure);
+    Library cublas =
+        part_of_cuda("libcublasLt", CUBLAS_VER_MAJOR, cublas_symbols, COUNT_OF(cublas_symbols));
+    cuda->cublas = library_load(&cublas, cuda, failure);
     return cuda->cublas;
 }
 
 void cuda_unload(Cuda *cuda) {
-    if (cuda->cublas) {
-        dlclose(cuda->cublas);
-    }
-    if (cuda->cudart) {
-        dlclose(cuda->cudart);
-    }
+    library_unload(cuda->cublas);
+    library_unload(cuda->cudart);
 }
 
 bool cuda_is_simulated(const Cuda *cuda) {
@@ -99,4 +102,10 @@ bool cublas_check(const Cuda *cuda, cublasStatus_t result, const char *call, Fai
     return result == CUBLAS_STATUS_SUCCESS ||
            FAIL_AS(failure, status_for(cuda, result == CUBLAS_STATUS_ALLOC_FAILED), "%s failed: %s",
                    call, cuda->cublasLtGetStatusString(result));
+}
+
+bool order_streams(const Cuda *cuda, cudaEvent_t event, cudaStream_t earlier, cudaStream_t later,
+                   Failure *failure) {
+    return CUDA_CALL(cuda, failure, cudaEventRecord, event, earlier) &&
+           CUDA_CALL(cuda, failure, cudaStreamWaitEvent, later, event, cudaEventWaitDefault);
 }

@@ -43,6 +43,7 @@
     X(cudaStreamDestroy)         \
     X(cudaStreamEndCapture)      \
     X(cudaStreamIsCapturing)     \
+    X(cudaStreamQuery)           \
     X(cudaStreamSynchronize)     \
     X(cudaStreamWaitEvent)
 
@@ -72,6 +73,26 @@ typedef struct {
 #undef X
 } Cuda;
 
+typedef struct {
+    const char *name;
+    size_t offset; // Of its pointer in a table.
+} Symbol;
+
+typedef struct {
+    const char *stem; // With `major`, its soname.
+    int major;
+    const char *product; // For messages: what to install,
+    int release;
+    const char *oldest; // and the first version that has all the symbols.
+    const Symbol *symbols;
+    int symbol_count;
+} Library;
+
+// Fills in the table, and returns a handle or NULL.
+void *library_load(const Library *library, void *table, Failure *failure);
+// Takes NULL too.
+void library_unload(void *handle);
+
 // After a failure the library's handle is NULL.
 bool cuda_load_cudart(Cuda *cuda, Failure *failure);
 bool cuda_load_cublas(Cuda *cuda, Failure *failure);
@@ -82,6 +103,11 @@ bool cuda_is_simulated(const Cuda *cuda);
 // These return whether the call succeeded, and otherwise give the library's own words.
 bool cuda_check(const Cuda *cuda, cudaError_t result, const char *call, Failure *failure);
 bool cublas_check(const Cuda *cuda, cublasStatus_t result, const char *call, Failure *failure);
+
+// Makes one stream wait for what another has been given. A wait is for the event as last recorded,
+// so one event serves any number of them.
+bool order_streams(const Cuda *cuda, cudaEvent_t event, cudaStream_t earlier, cudaStream_t later,
+                   Failure *failure);
 
 #define CUDA_CALL(cuda, failure, name, ...) \
     cuda_check(cuda, (cuda)->name(__VA_ARGS__), #name, failure)

@@ -3,6 +3,10 @@
 // slot.
 #include "runtime/cuda/lists.h"
 
+#include "base/integer.h"
+#include "runtime/cuda/collectives.h"
+#include "runtime/cuda/waiting.h"
+
 #include <stdlib.h>
 
 static bool launch_one(const Lists *lists, const StepLaunch *launch, Failure *failure) {
@@ -23,7 +27,7 @@ static bool mark(const Lists *lists, size_t position, Failure *failure) {
 
 static bool add_times(const Lists *lists, size_t first, size_t end, Failure *failure) {
     const Cuda *cuda = &lists->gpu->cuda;
-    if (!CUDA_CALL(cuda, failure, cudaEventSynchronize, lists->marks[end])) {
+    if (!await_event(lists->gpu, lists->marks[end], failure)) {
         return false;
     }
     for (size_t i = first; i < end; i++) {
@@ -38,14 +42,38 @@ static bool add_times(const Lists *lists, size_t first, size_t end, Failure *fai
     return true;
 }
 
-static bool launch_group(const Lists *lists, const LaunchGroup *group, Failure *failure) {
-    if (group->are_collectives) {
-        return FAIL_AS(failure, AMPC_NO_DEVICE, "the CUDA device runs on one rank only");
-    }
-    const StepLaunch *launches = lists->gpu->target->launches.items;
+// A micro-batch's buckets run beside the rest of it, unless they are being timed.
+static bool may_overlap(const Lists *lists, const LaunchGroup *group) {
+    return group->are_buckets && (group->list == LIST_FIRST || group->list == LIST_NEXT) &&
+           !lists->times;
+}
+
+// The driver's queue is finite, and a launch that waits for room there cannot notice that a rank
+// has failed. So plain launches never pile up behind a collective.
+static bool join(const Gpu *gpu, bool captures, Failure *failure) {
+    return collectives_join(gpu, failure) && (captures || await_stream(gpu, failure));
+}
+
+static bool launch_collectives(const Lists *lists, const LaunchGroup *group, bool captures,
+                               Failure *failure) {
+    return collectives_fork(lists->gpu, group, failure) &&
+           (may_overlap(lists, group) || join(lists->gpu, captures, failure));
+}
+
+// The time of a group of collectives counts as its first one's.
+static bool launch_group(const Lists *lists, const LaunchGroup *group, bool captures,
+                         Failure *failure) {
+    const Gpu *gpu = lists->gpu;
     size_t end = (size_t)group->first + group->count;
     for (size_t i = group->first; i < end; i++) {
-        if (!mark(lists, i, failure) || !launch_one(lists, &launches[i], failure)) {
+        if (!mark(lists, i, failure)) {
+            return false;
+        }
+        bool launched =
+            group->are_collectives
+                ? i > group->first || launch_collectives(lists, group, captures, failure)
+                : launch_one(lists, &gpu->target->launches.items[i], failure);
+        if (!launched) {
             return false;
         }
     }
@@ -53,14 +81,19 @@ static bool launch_group(const Lists *lists, const LaunchGroup *group, Failure *
            (!lists->times || add_times(lists, group->first, end, failure));
 }
 
-static bool launch_all(const Lists *lists, ListRun run, Failure *failure) {
-    RunWalk walk = run_walk(lists->gpu->target, lists->gpu->ranks, run);
+static bool launch_all(const Lists *lists, ListRun run, bool captures, Failure *failure) {
+    const Gpu *gpu = lists->gpu;
+    RunWalk walk = run_walk(gpu->target, gpu->ranks, run);
+    bool overlaps = false;
     for (LaunchGroup group; run_next(&walk, &group);) {
-        if (!launch_group(lists, &group, failure)) {
+        bool must_join = overlaps && group.list != run.list;
+        if ((must_join && !join(gpu, captures, failure)) ||
+            !launch_group(lists, &group, captures, failure)) {
             return false;
         }
+        overlaps = (overlaps && !must_join) || may_overlap(lists, &group);
     }
-    return true;
+    return !overlaps || join(gpu, captures, failure);
 }
 
 bool lists_time(Lists *lists, LaunchTime *times, Failure *failure) {
@@ -81,13 +114,21 @@ bool lists_time(Lists *lists, LaunchTime *times, Failure *failure) {
     return true;
 }
 
-bool lists_run(const Lists *lists, ListRun run, Failure *failure) {
-    cudaGraphExec_t graph = run.idle || lists->times ? NULL : lists->graphs[run.list][run.closes];
-    return graph ? CUDA_CALL(&lists->gpu->cuda, failure, cudaGraphLaunch, graph, lists->gpu->stream)
-                 : launch_all(lists, run, failure);
+static int number_of(ListRun run) {
+    return 4 * (int)run.list + 2 * run.closes + run.idle;
 }
 
-static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failure) {
+bool lists_run(const Lists *lists, ListRun run, Failure *failure) {
+    const Gpu *gpu = lists->gpu;
+    if (gpu->collectives && collectives_have_failed(gpu)) {
+        return collectives_poll(gpu, failure);
+    }
+    cudaGraphExec_t graph = lists->times ? NULL : lists->graphs[number_of(run)];
+    return graph ? CUDA_CALL(&gpu->cuda, failure, cudaGraphLaunch, graph, gpu->stream)
+                 : launch_all(lists, run, false, failure);
+}
+
+static bool capture(Lists *lists, ListRun run, Failure *failure) {
     const Cuda *cuda = &lists->gpu->cuda;
     cudaStream_t stream = lists->gpu->stream;
     // The other modes would forbid calls on the program's other threads, or hide our own mistakes.
@@ -95,11 +136,15 @@ static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failu
                    cudaStreamCaptureModeThreadLocal)) {
         return false;
     }
-    bool recorded = launch_all(lists, (ListRun){list, .closes = then_close}, failure);
+    bool recorded = launch_all(lists, run, true, failure);
     // A capture must end even after a failure, or the stream stays unusable.
+    if (!recorded && lists->gpu->collectives) {
+        Failure ignored;
+        collectives_join(lists->gpu, &ignored);
+    }
     cudaGraph_t graph = NULL;
     cudaError_t ended = cuda->cudaStreamEndCapture(stream, &graph);
-    cudaGraphExec_t *executable = &lists->graphs[list][then_close];
+    cudaGraphExec_t *executable = &lists->graphs[number_of(run)];
     bool captured = recorded && cuda_check(cuda, ended, "cudaStreamEndCapture", failure) &&
                     CUDA_CALL(cuda, failure, cudaGraphInstantiate, executable, graph, 0) &&
                     CUDA_CALL(cuda, failure, cudaGraphUpload, *executable, stream);
@@ -107,14 +152,16 @@ static bool capture(Lists *lists, ListKind list, bool then_close, Failure *failu
     return captured && cuda_check(cuda, destroyed, "cudaGraphDestroy", failure);
 }
 
-// Whether stepping can come to run this, and it holds any work.
-static bool deserves_graph(const Gpu *gpu, ListKind list, bool then_close) {
-    const StepList *ranges = step_lists(gpu->target, gpu->ranks->rank);
+// Whether stepping can come to run this, and it holds any work. An idle rank captures what the
+// others do, since NCCL needs a collective to be captured on all ranks or on none.
+static bool deserves_graph(const Gpu *gpu, ListRun run) {
     int64_t accumulate = gpu->file->program->accumulate;
-    if (ranges[list].count == 0 && (!then_close || ranges[LIST_CLOSE].count == 0)) {
+    RunWalk walk = run_walk(gpu->target, gpu->ranks, run);
+    LaunchGroup first;
+    if (!run_next(&walk, &first) || (run.idle && (!gpu->collectives || run.list == LIST_SUM))) {
         return false;
     }
-    switch (list) {
+    switch (run.list) {
     case LIST_INITIALISE:
     case LIST_DERIVE:
     case LIST_REFRESH:
@@ -122,30 +169,45 @@ static bool deserves_graph(const Gpu *gpu, ListKind list, bool then_close) {
     case LIST_COMBINE:
         return false;
     case LIST_FIRST:
-        return then_close == (accumulate == 1);
+        return run.closes == (accumulate == 1);
     case LIST_NEXT:
-        return accumulate > (then_close ? 1 : 2);
+        return accumulate > (run.closes ? 1 : 2);
     case LIST_SUM:
-        return then_close && accumulate > 1;
+        return run.closes && accumulate > 1;
     case LIST_EVALUATE:
     case LIST_INFER:
     case LIST_EVALUATE_EMA:
     case LIST_INFER_EMA:
         break;
     }
-    return !then_close;
+    return !run.closes;
 }
 
 static bool capture_graphs(Lists *lists, Failure *failure) {
-    for (int list = 0; list < LIST_COUNT; list++) {
-        for (int then_close = 0; then_close < 2; then_close++) {
-            if (deserves_graph(lists->gpu, (ListKind)list, then_close) &&
-                !capture(lists, (ListKind)list, then_close, failure)) {
-                return false;
-            }
+    for (int number = 0; number < RUN_KINDS; number++) {
+        ListRun run = {(ListKind)(number / 4), .closes = number & 2, .idle = number & 1};
+        if (deserves_graph(lists->gpu, run) && !capture(lists, run, failure)) {
+            return false;
         }
     }
     return true;
+}
+
+// Ranks capture only if all do. They need the same target too, whose order of collectives is its
+// own.
+static bool agree_on_graphs(const Gpu *gpu, bool *uses_graphs, Failure *failure) {
+    int32_t capability = (int32_t)gpu->target->header->compute_capability;
+    int32_t greatest[] = {!*uses_graphs, capability, -capability};
+    StepCollective all = {COLLECTIVE_MAX, DTYPE_I32, .count = COUNT_OF(greatest)};
+    if (!ranks_exchange(gpu->ranks, greatest, &all, 1, failure)) {
+        return false;
+    }
+    *uses_graphs = !greatest[0];
+    return greatest[1] == -greatest[2] ||
+           FAIL_AS(failure, AMPC_NO_DEVICE,
+                   "the ranks' GPUs differ too much: one takes the code for sm_%d, and another "
+                   "that for sm_%d",
+                   -greatest[2], greatest[1]);
 }
 
 // Asking for the attributes makes a lazy driver compile and load the kernel now.
@@ -205,17 +267,32 @@ bool lists_create(Lists *lists, Gpu *gpu, Failure *failure) {
     bool uses_graphs = gpu->file->program->fused && !(gpu->avoid & AMPC_AVOID_GRAPHS);
     return load_kernels(lists, failure) &&
            gemms_create(&lists->gemms, gpu, lists->kernels, failure) &&
+           (!ranks_communicate(gpu->ranks) ||
+            (agree_on_graphs(gpu, &uses_graphs, failure) && collectives_open(gpu, failure))) &&
            (!uses_graphs || capture_graphs(lists, failure));
 }
 
-void lists_destroy(Lists *lists) {
-    // The graphs go first, since they do not keep alive what they refer to.
-    for (int list = 0; list < LIST_COUNT; list++) {
-        for (int then_close = 0; then_close < 2; then_close++) {
-            if (lists->graphs[list][then_close]) {
-                lists->gpu->cuda.cudaGraphExecDestroy(lists->graphs[list][then_close]);
-            }
+static void destroy_graphs(Lists *lists) {
+    for (int number = 0; number < RUN_KINDS; number++) {
+        if (lists->graphs[number]) {
+            lists->gpu->cuda.cudaGraphExecDestroy(lists->graphs[number]);
+            lists->graphs[number] = NULL;
         }
+    }
+}
+
+void lists_give_up_if_failed(Lists *lists) {
+    if (lists->gpu && lists->gpu->collectives && collectives_have_failed(lists->gpu)) {
+        destroy_graphs(lists);
+        collectives_abort(lists->gpu);
+    }
+}
+
+void lists_destroy(Lists *lists) {
+    // The graphs go first: they do not keep alive what they refer to, and NCCL waits for their end.
+    destroy_graphs(lists);
+    if (lists->gpu && lists->gpu->collectives) {
+        collectives_close(lists->gpu);
     }
     for (size_t i = 0; i < lists->mark_count; i++) {
         lists->gpu->cuda.cudaEventDestroy(lists->marks[i]);

@@ -5,12 +5,13 @@
 #include "runtime/device.h"
 
 enum {
-    JIT_OPTIONS = 2
+    JIT_OPTIONS = 2,
+    RUN_KINDS = 4 * LIST_COUNT, // The values of a ListRun.
 };
 
 // Starts as {0}, and must not move.
 typedef struct {
-    const Gpu *gpu;
+    Gpu *gpu;
     cudaLibrary_t library;
     // The driver may compile late, and writes to these when it does.
     enum cudaJitOption jit_options[JIT_OPTIONS];
@@ -20,15 +21,19 @@ typedef struct {
     int64_t *arguments;
     void **parameters; // The address of each argument.
     Gemms gemms;
-    cudaGraphExec_t graphs[LIST_COUNT][2]; // Without and with LIST_CLOSE; NULL for plain launches.
-    LaunchTime *times;                     // For each launch, while they are timed; else NULL.
-    cudaEvent_t *marks;                    // Before each launch, and after the last.
+    cudaGraphExec_t graphs[RUN_KINDS]; // NULL for plain launches.
+    LaunchTime *times;                 // For each launch, while they are timed; else NULL.
+    cudaEvent_t *marks;                // Before each launch, and after the last.
     size_t mark_count;
 } Lists;
 
-// Overwrites parts of the block. Call lists_destroy after a failure too.
+// A collective on several ranks. Overwrites parts of the block. Call lists_destroy after a failure
+// too.
 bool lists_create(Lists *lists, Gpu *gpu, Failure *failure);
-// Nothing may be running.
+// Ends the collectives that wait for a rank which has failed, so that they hold up no other user of
+// the GPU.
+void lists_give_up_if_failed(Lists *lists);
+// Nothing may be running, unless it waits for another rank.
 void lists_destroy(Lists *lists);
 bool lists_run(const Lists *lists, ListRun run, Failure *failure);
 // As the device's time_launches.

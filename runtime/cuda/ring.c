@@ -1,6 +1,7 @@
 #include "runtime/cuda/ring.h"
 
 #include "base/integer.h"
+#include "runtime/cuda/waiting.h"
 
 #include <assert.h>
 #include <string.h>
@@ -38,16 +39,14 @@ void ring_destroy(Ring *ring) {
 }
 
 bool ring_acquire(Ring *ring, int slot, bool wait, char **memory, Failure *failure) {
-    const Cuda *cuda = &ring->gpu->cuda;
     *memory = NULL;
     if (ring->in_flight[slot]) {
         cudaEvent_t event = ring->events[slot];
-        cudaError_t result = wait ? cuda->cudaEventSynchronize(event) : cuda->cudaEventQuery(event);
-        if (!wait && result == cudaErrorNotReady) {
-            return true;
-        }
-        if (!cuda_check(cuda, result, wait ? "cudaEventSynchronize" : "cudaEventQuery", failure)) {
-            return false;
+        bool is_done = true;
+        bool asked = wait ? await_event(ring->gpu, event, failure)
+                          : query_event(ring->gpu, event, &is_done, failure);
+        if (!asked || !is_done) {
+            return asked;
         }
         ring->in_flight[slot] = false;
     }

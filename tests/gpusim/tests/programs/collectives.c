@@ -276,7 +276,7 @@ static void branch(const Program *program) {
     EXPECT(counters().overlaps == 2);
     STATUS(cudaStreamSynchronize(fixture.stream), cudaErrorLaunchFailure);
     if (!fixture.wrong) {
-        expect_values(fixture.device, 120, 8);
+        expect_values(fixture.device, 10, 1);
     }
     cudaGraphExecDestroy(executable);
     cudaGraphDestroy(graph);

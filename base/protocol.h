@@ -126,6 +126,7 @@ typedef enum {
 #define REPORT_LR REPORT_PREFIX "lr"
 #define REPORT_LOSS_SCALE REPORT_PREFIX "loss_scale"
 #define REPORT_EMA_DECAY REPORT_PREFIX "ema_decay" // Only where the program has an EMA.
+#define REPORT_APPLIED REPORT_PREFIX "applied"     // The verdict, for a sharded step's own use.
 #define REPORT_DIVERGENCE REPORT_PREFIX "divergence"
 // The number of the parameter that overflowed or diverged, among the trained ones; or -1.
 #define REPORT_CULPRIT REPORT_PREFIX "culprit"

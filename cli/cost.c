@@ -1,5 +1,6 @@
 #include "cli/cost.h"
 
+#include "base/scalar.h"
 #include "cli/message.h"
 
 #include <inttypes.h>
@@ -9,10 +10,36 @@ static ListCost list_cost(const TargetView *target, ListKind kind) {
     StepList list = target->header->lists[kind];
     ListCost cost = {.bytes_moved = list.bytes_moved};
     for (uint32_t i = 0; i < list.count; i++) {
-        cost.launches += i == 0 || target->header->kind != TARGET_CPU ||
-                         !target->launches.items[list.first + i].with_previous;
+        const StepLaunch *launch = &target->launches.items[list.first + i];
+        cost.launches += launch->kind != LAUNCH_COLLECTIVE && !launch->with_previous;
     }
     return cost;
+}
+
+// Around a ring, a sum that all ranks get passes each of them twice, and any other collective once.
+static double count_sent(const TargetView *target, ListKind kind) {
+    StepList list = target->header->lists[kind];
+    double bytes = 0;
+    for (uint32_t i = 0; i < list.count; i++) {
+        const StepLaunch *launch = &target->launches.items[list.first + i];
+        if (launch->kind != LAUNCH_COLLECTIVE) {
+            continue;
+        }
+        const StepCollective *sent = &target->collectives.items[launch->index];
+        int passes = sent->kind == COLLECTIVE_SUM || sent->kind == COLLECTIVE_MAX ? 2 : 1;
+        if (!sent->is_bucket || kind == LIST_SUM) {
+            bytes += (double)sent->count * dtype_size((DType)sent->dtype) * passes;
+        }
+    }
+    return bytes;
+}
+
+int64_t bytes_sent_per_window(const StepFile *step) {
+    const TargetView *target = step->targets;
+    double bytes = (double)step->program->accumulate * count_sent(target, LIST_FIRST) +
+                   count_sent(target, LIST_SUM) + count_sent(target, LIST_COMBINE) +
+                   count_sent(target, LIST_CLOSE);
+    return scalar_from_double(bytes, DTYPE_I64).integer;
 }
 
 Cost cost_of(const TargetView *target) {

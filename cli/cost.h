@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 typedef struct {
-    // On the CPU, kernels that run side by side count as one launch.
+    // Of one rank alone. On the CPU, kernels that run side by side count as one launch.
     int64_t launches;
     int64_t bytes_moved;
 } ListCost;
@@ -17,6 +17,8 @@ typedef struct {
 } Cost;
 
 Cost cost_of(const TargetView *target);
+// What each of many ranks sends; each of W ranks sends (W - 1) / W of it.
+int64_t bytes_sent_per_window(const StepFile *step);
 // "cpu" or "cuda"
 const char *target_kind_name(const TargetView *target);
 // Of the targets for a device such as "cpu" or "cuda:1", the one for the newest hardware.

@@ -90,12 +90,28 @@ static json_t *targets_to_json(const StepFile *step) {
 
 static json_t *program_to_json(const StepFile *step) {
     const StepProgram *program = step->program;
-    return json_pack(
-        "{sI sI ss sI sI sb sb so so}", "parameters", (json_int_t)count_parameters(step, false),
-        "trainable", (json_int_t)count_parameters(step, true), "precision",
-        dtype_name((DType)program->precision), "batch", (json_int_t)program->batch, "accumulate",
-        (json_int_t)program->accumulate, "trains", program->trains != 0, "fused",
-        program->fused != 0, "tensors", variables_to_json(step), "targets", targets_to_json(step));
+    return json_pack("{sI sI ss sI sI sb sb sI sI so so}", "parameters",
+                     (json_int_t)count_parameters(step, false), "trainable",
+                     (json_int_t)count_parameters(step, true), "precision",
+                     dtype_name((DType)program->precision), "batch", (json_int_t)program->batch,
+                     "accumulate", (json_int_t)program->accumulate, "trains", program->trains != 0,
+                     "fused", program->fused != 0, "ranks", (json_int_t)program->ranks,
+                     "bytes_sent", (json_int_t)bytes_sent_per_window(step), "tensors",
+                     variables_to_json(step), "targets", targets_to_json(step));
+}
+
+static void print_ranks(const StepFile *step) {
+    uint32_t ranks = step->program->ranks;
+    if (ranks == 1) {
+        printf("runs on one rank only\n");
+        return;
+    }
+    if (ranks) {
+        printf("sharded for %" PRIu32 " ranks", ranks);
+    } else {
+        printf("runs on any number of ranks");
+    }
+    printf("; each sends up to %s a window\n", bytes_in_words(bytes_sent_per_window(step)).text);
 }
 
 static void print_settings(const StepFile *step, const Recipe *recipe) {
@@ -108,6 +124,9 @@ static void print_settings(const StepFile *step, const Recipe *recipe) {
     }
     printf("\n%s, %" PRId64 " trainable\n",
            counted(count_parameters(step, false), "parameter").text, count_parameters(step, true));
+    if (program->trains) {
+        print_ranks(step);
+    }
     for (int i = 0; i < recipe->defines.count; i++) {
         printf("-D ");
         print_name(recipe->defines.items[i]);

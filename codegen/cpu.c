@@ -254,10 +254,11 @@ void cpu_lower(Target *target, Unit *units, int count, const Plan *plan) {
             target->header.scratch_bytes = (uint32_t)scratch;
         }
     }
-    for (int list = 0; list < LIST_COUNT; list++) {
+    for (int32_t list = 0; list < plan->list_count; list++) {
         for (int32_t i = 0; i < plan->lists[list].count; i++) {
             add_wave(target, x86, &plan->lists[list].items[i]);
+            target_add_collectives(target, &plan->lists[list].items[i]);
         }
-        target_end_list(target, (ListKind)list);
+        target_end_list(target, list);
     }
 }

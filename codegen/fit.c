@@ -47,7 +47,7 @@ static uint64_t hash_update(const Program *program) {
 static int64_t bytes_for(const Program *program, PlanOptions options) {
     const Plan *plan = plan_create(program, options);
     int64_t words = 0;
-    for (int list = 0; list < LIST_COUNT && options.library_gemms; list++) {
+    for (int list = 0; list < plan->list_count && options.library_gemms; list++) {
         for (int at = 0; at < plan->lists[list].count; at++) {
             const Wave *wave = &plan->lists[list].items[at];
             for (int i = 0; i < wave->calls.count; i++) {

@@ -283,7 +283,7 @@ bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error) {
     target->header.compute_capability = (uint32_t)capability;
     target->header.tables_offset = round_up(plan->memory_bytes, TABLE_ALIGNMENT);
     Driver driver = {.target = target, .unit = unit};
-    for (int list = 0; list < LIST_COUNT; list++) {
+    for (int32_t list = 0; list < plan->list_count; list++) {
         for (int32_t i = 0; i < plan->lists[list].count; i++) {
             const Wave *wave = &plan->lists[list].items[i];
             if (wave->calls.count && !add_calls(&driver, wave, error)) {
@@ -292,8 +292,9 @@ bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error) {
             for (int32_t j = 0; j < wave->gemms.count; j++) {
                 add_gemm(target, unit, &wave->gemms.items[j]);
             }
+            target_add_collectives(target, wave);
         }
-        target_end_list(target, (ListKind)list);
+        target_end_list(target, list);
     }
     target->header.memory_bytes = target->header.tables_offset + (int64_t)target->tables.length;
     return true;

@@ -85,6 +85,12 @@ static void add_source(Writer *writer, const Recipe *recipe) {
     add_section(writer, SECTION_SOURCE, section.data, section.length);
 }
 
+// Lowered text that trains without combining the ranks is right only on one.
+static uint32_t count_ranks(const Program *program) {
+    bool is_alone = program_trains(program) && program_find(program, VARIABLE_RANKS) == NONE;
+    return is_alone || program_shards(program) > 1 ? (uint32_t)program_shards(program) : 0;
+}
+
 static void add_program(Writer *writer, const Plan *plan) {
     const Program *program = plan->program;
     StepProgram record = {
@@ -94,7 +100,7 @@ static void add_program(Writer *writer, const Plan *plan) {
         .precision = program->settings.precision,
         .trains = program_trains(program),
         .fused = plan->options.fuse,
-        .ranks = 1,
+        .ranks = count_ranks(program),
         .needs_full_rows = add_string(writer, program->needs_full_rows),
     };
     ADD_ITEMS(writer, SECTION_PROGRAM, &record, 1);
@@ -153,9 +159,23 @@ static void add_launches(Writer *writer, const Target *target) {
     ADD_ITEMS(writer, SECTION_LAUNCHES, launches, target->launches.count);
 }
 
+static void add_shares(Writer *writer, const Plan *plan) {
+    StepShare *records = NEW(plan->program->arena, StepShare, plan->shares.count);
+    for (int32_t i = 0; i < plan->shares.count; i++) {
+        Share share = plan->shares.items[i];
+        records[i] = (StepShare){(uint32_t)share.variable, (uint32_t)share.rank,
+                                 share.elements.start, share.elements.count,
+                                 plan->buffers.items[share.variable].offset + share.start};
+    }
+    if (plan->shares.count) {
+        ADD_ITEMS(writer, SECTION_SHARES, records, plan->shares.count);
+    }
+}
+
 static void add_target(Writer *writer, const Target *target) {
     StepTarget header = target->header;
     header.name = add_string(writer, target->name);
+    memcpy(header.lists, target->lists, sizeof header.lists);
     ADD_ITEMS(writer, SECTION_TARGET, &header, 1);
     size_t closing_nul = header.kind == TARGET_CUDA;
     add_section(writer, SECTION_CODE, target->code.data, target->code.length + closing_nul);
@@ -169,6 +189,14 @@ static void add_target(Writer *writer, const Target *target) {
     ADD_ITEMS(writer, SECTION_ARGUMENTS, target->arguments.items, target->arguments.count);
     ADD_ITEMS(writer, SECTION_GEMMS, target->gemms.items, target->gemms.count);
     add_section(writer, SECTION_TABLES, target->tables.data, target->tables.length);
+    if (target->collectives.count) {
+        ADD_ITEMS(writer, SECTION_COLLECTIVES, target->collectives.items,
+                  target->collectives.count);
+    }
+    if (target->plan->sharding) {
+        ADD_ITEMS(writer, SECTION_RANK_LISTS, target->lists + LIST_COUNT,
+                  target->plan->list_count - LIST_COUNT);
+    }
 }
 
 static void fill_header(Text *file) {
@@ -189,6 +217,7 @@ void step_write(const Recipe *recipe, const Target *targets, int count, Text *fi
     add_variables(&writer, targets, count);
     add_sites(&writer, targets->plan->program);
     add_loras(&writer, targets->plan->program);
+    add_shares(&writer, targets->plan);
     for (int i = 0; i < count; i++) {
         writer.target = (uint32_t)i;
         add_target(&writer, &targets[i]);

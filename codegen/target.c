@@ -24,6 +24,7 @@ Target target_begin(const Plan *plan, TargetKind kind, const char *name) {
         .header = {.kind = kind,
                    .memory_bytes = plan->memory_bytes,
                    .tables_offset = plan->memory_bytes},
+        .lists = NEW(arena, StepList, plan->list_count),
         .code.arena = arena,
         .tables.arena = arena,
     };
@@ -111,10 +112,30 @@ void target_add_launch(Target *target, StepLaunch launch) {
     PUSH(target->arena, target->launches, launch);
 }
 
-void target_end_list(Target *target, ListKind list) {
-    StepList *range = &target->header.lists[list];
-    range->first = list ? range[-1].first + range[-1].count : 0;
-    range->count = (uint32_t)target->launches.count - range->first;
+void target_add_collectives(Target *target, const Wave *wave) {
+    for (int32_t i = 0; i < wave->collectives.count; i++) {
+        const Collective *next = &wave->collectives.items[i];
+        target_add_launch(
+            target, (StepLaunch){.kind = LAUNCH_COLLECTIVE,
+                                 .index = (uint32_t)target->collectives.count,
+                                 .first_argument = (uint32_t)target->arguments.count,
+                                 .with_previous = i > 0 && next[-1].is_bucket == next->is_bucket});
+        int64_t offset = target->plan->buffers.items[next->buffer].offset + next->start;
+        PUSH(target->arena, target->collectives,
+             (StepCollective){next->kind, next->dtype, (uint32_t)next->root, next->is_bucket,
+                              offset, next->count});
+    }
+}
+
+void target_end_list(Target *target, int32_t list) {
+    StepList *range = &target->lists[list];
+    if (list >= LIST_COUNT && !list_differs_by_rank((ListKind)(list % LIST_COUNT))) {
+        *range = target->lists[list % LIST_COUNT];
+        return;
+    }
+    range->first = target->listed;
+    target->listed = (uint32_t)target->launches.count;
+    range->count = target->listed - range->first;
     const LaunchList *waves = &target->plan->lists[list];
     for (int32_t i = 0; i < waves->count; i++) {
         const Wave *wave = &waves->items[i];

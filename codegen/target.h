@@ -10,7 +10,7 @@ typedef struct {
     Arena *arena;
     const Plan *plan;
     const char *name;
-    StepTarget header; // But for its name.
+    StepTarget header; // But for its name and its lists.
     Strings kernel_names;
     uint32_t *code_offsets; // For each kernel of a CPU target; else NULL.
     Text code, tables;
@@ -18,6 +18,9 @@ typedef struct {
     Strings labels;             // The first is "".
     ARRAY(StepArgument) arguments;
     ARRAY(StepGemm) gemms;
+    ARRAY(StepCollective) collectives;
+    StepList *lists; // As many as the plan has.
+    uint32_t listed; // The launches that are in a closed list.
 } Target;
 
 // How a target wants its plan made.
@@ -45,5 +48,7 @@ StepCost target_call_cost(Target *target, const Call *calls, int32_t count);
 StepCost target_gemm_cost(Target *target, const Gemm *gemm);
 // Adds a launch of the arguments from `launch.first_argument` on.
 void target_add_launch(Target *target, StepLaunch launch);
+// They come after the rest of their wave.
+void target_add_collectives(Target *target, const Wave *wave);
 // Closes a list, which holds the launches since the last one was closed.
-void target_end_list(Target *target, ListKind list);
+void target_end_list(Target *target, int32_t list);

@@ -195,6 +195,10 @@ NodeId build_load(Builder *builder, VariableId variable) {
     return build_node(builder, (Node){.op = OP_LOAD, .type = type, .variable = variable});
 }
 
+NodeId build_load_named(Builder *builder, const char *name) {
+    return build_load(builder, program_find(builder->program, name));
+}
+
 void build_store(Builder *builder, VariableId variable, NodeId value, NodeId condition) {
     Node node = {.op = OP_STORE, .variable = variable, OPERANDS(value, condition)};
     node.operand_count -= condition == NONE;

@@ -74,6 +74,8 @@ NodeId build_matmul(Builder *builder, NodeId a, NodeId b, DType result);
 NodeId build_gather(Builder *builder, NodeId table, NodeId index, int axis);
 
 NodeId build_load(Builder *builder, VariableId variable);
+// The variable exists.
+NodeId build_load_named(Builder *builder, const char *name);
 // The condition may be NONE.
 void build_store(Builder *builder, VariableId variable, NodeId value, NodeId condition);
 // An effect with one operand, or with none if that is NONE.

@@ -11,6 +11,21 @@ NodeId graph_find(const Graph *graph, Op op) {
     return NONE;
 }
 
+NodeId graph_find_last(const Graph *graph, Op op) {
+    NodeId last = graph->count - 1;
+    while (last != NONE && graph->items[last].op != op) {
+        last--;
+    }
+    return last;
+}
+
+NodeId graph_skip_reshapes(const Graph *graph, NodeId id) {
+    while (graph->items[id].op == OP_RESHAPE) {
+        id = graph->items[id].operands[0];
+    }
+    return id;
+}
+
 bool node_passes_gradient(const Graph *graph, const Node *node, int position) {
     const Node *operand = &graph->items[node->operands[position]];
     if (!dtype_is_real(node->type.dtype) || !dtype_is_real(operand->type.dtype)) {
@@ -25,7 +40,8 @@ bool node_passes_gradient(const Graph *graph, const Node *node, int position) {
     if (op_is_attention(node->op)) {
         return node->op == OP_ATTENTION && position != OPERAND_KEPT;
     }
-    return node->op != OP_DETACH && op_info(node->op)->form != FORM_PROTOCOL;
+    return node->op != OP_DETACH && node->op != OP_MAX_RANKS &&
+           op_info(node->op)->form != FORM_PROTOCOL;
 }
 
 bool *graph_gradient_reach(Arena *arena, const Graph *graph, NodeId from) {

@@ -27,6 +27,9 @@ typedef ARRAY(Node) Graph;
 
 // The first node with this op, or NONE.
 NodeId graph_find(const Graph *graph, Op op);
+NodeId graph_find_last(const Graph *graph, Op op);
+// The first node on the way to its operands that is no `reshape`.
+NodeId graph_skip_reshapes(const Graph *graph, NodeId id);
 // Whether a gradient flows from the node to its operand at that position.
 bool node_passes_gradient(const Graph *graph, const Node *node, int position);
 // For each node, whether a gradient flows to it from `from`.

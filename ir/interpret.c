@@ -276,10 +276,11 @@ static void run_unscale_factor(const Step *step) {
 static void run_test_finite(const Step *step) {
     const Tensor *gradient = operand(step, 0);
     DType dtype = kept_as(step, gradient);
+    Scalar factor =
+        step->node->op == OP_TEST_FINITE ? scalar_operand(step, 1) : (Scalar){.real = 1};
     bool finite = true;
     for (int64_t at = 0, count = count_of(gradient); at < count; at++) {
-        Scalar product =
-            combine(OP_MULTIPLY, gradient->elements[at], scalar_operand(step, 1), dtype);
+        Scalar product = combine(OP_MULTIPLY, gradient->elements[at], factor, dtype);
         finite = finite && isfinite(product.real);
     }
     step->result->elements[0].integer = finite;
@@ -331,6 +332,8 @@ static void run_step(const Step *step) {
         break;
     case OP_RESHAPE:
     case OP_RECALL:
+    case OP_SUM_RANKS:
+    case OP_MAX_RANKS:
     case OP_CUSTOM:
     case OP_SEED:
         copy(step->result, operand(step, 0));
@@ -404,10 +407,14 @@ static void run_step(const Step *step) {
     case OP_CLEAR:
         fill(variable(step), (Scalar){0});
         break;
+    case OP_COMBINE:
+    case OP_AGREE:
+        break;
     case OP_UNSCALE_FACTOR:
         run_unscale_factor(step);
         break;
     case OP_TEST_FINITE:
+    case OP_ALL_FINITE:
         run_test_finite(step);
         break;
     case OP_NORM:
@@ -437,6 +444,9 @@ Interpreter *interpreter_create(Arena *arena, const Program *program, bool exact
         if (program->variables.items[id].trained) {
             interpreter->gradients[id] = new_tensor(arena, program->variables.items[id].type);
         }
+    }
+    if (program_find(program, VARIABLE_RANKS) != NONE) {
+        interpreter->variables[program_find(program, VARIABLE_RANKS)].elements->integer = 1;
     }
     for (int region = 0; region < REGION_COUNT; region++) {
         const Graph *graph = &program->regions[region];

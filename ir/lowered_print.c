@@ -76,6 +76,10 @@ static void print_settings(Text *text, const Program *program) {
     if (settings->no_master_weights) {
         text_print(text, "no_master_weights\n");
     }
+    if (settings->optimizer_shards > 1) {
+        text_print(text, "sharded");
+        print_fields(text, sharding_fields(), settings);
+    }
     if (program->needs_full_rows) {
         text_print(text, "needs_full_rows ");
         print_string(text, program->needs_full_rows);
@@ -163,7 +167,7 @@ static void print_node(Text *text, const Program *program, const Node *node,
     }
     for (int i = 0; i < node->operand_count; i++) {
         const char *separator = i || op_names_variable(node->op) ? "," : "";
-        bool is_condition = node->op == OP_STORE && i == 1;
+        bool is_condition = node->op == OP_COMBINE || (node->op == OP_STORE && i == 1);
         text_print(text, "%s %%%s", is_condition ? " if" : separator, names[node->operands[i]]);
     }
     print_attributes(text, node);

@@ -308,6 +308,9 @@ static bool read_settings(Reader *reader) {
     if (settings->no_master_weights && !end_line(reader)) {
         return false;
     }
+    if (accept(reader, "sharded") && !read_fields(reader, sharding_fields(), settings)) {
+        return false;
+    }
     if (accept(reader, "needs_full_rows") &&
         !(read_string(reader, &program->needs_full_rows) && end_line(reader))) {
         return false;
@@ -403,6 +406,8 @@ static bool read_operands(Reader *reader, Node *node) {
     if (node->op == OP_STORE) {
         sound = sound && expect(reader, ",") && read_operand(reader, &operands) &&
                 (!accept(reader, "if") || read_operand(reader, &operands));
+    } else if (node->op == OP_COMBINE) {
+        sound = sound && (!accept(reader, "if") || read_operand(reader, &operands));
     } else {
         bool more = op_names_variable(node->op) ? accept(reader, ",") : peek(reader) == '%';
         for (; sound && more; more = accept(reader, ",")) {

@@ -40,6 +40,11 @@ Fields clip_fields(ClipKind kind) {
     return (Fields){fields, kind == CLIP_BY_RATIO ? COUNT_OF(fields) : kind != CLIP_NONE};
 }
 
+Fields sharding_fields(void) {
+    static const Field fields[] = {{"ranks", FIELD_INTEGER, offsetof(Settings, optimizer_shards)}};
+    return (Fields){fields, COUNT_OF(fields)};
+}
+
 Fields site_fields(void) {
     static const Field fields[] = {
         {"input", FIELD_STRING, offsetof(IndexSite, input)},

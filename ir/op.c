@@ -33,6 +33,10 @@ bool op_is_effect(Op op) {
     return ops[op].form == FORM_EFFECT;
 }
 
+bool op_is_collective(Op op) {
+    return ops[op].form == FORM_COLLECTIVE;
+}
+
 bool op_is_view(Op op) {
     return ops[op].form == FORM_LAYOUT && ops[op].most_operands == 1;
 }

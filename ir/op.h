@@ -21,6 +21,7 @@ typedef enum {
     FORM_LAYOUT,     // Moves elements.
     FORM_REDUCTION,  // Keeps the rank, and reduces each axis whose size becomes 1.
     FORM_STRUCTURED, // Products and lookups.
+    FORM_COLLECTIVE, // Combines each element across ranks, in i32, i64, f32 or f64.
     FORM_VARIABLE,   // Names a variable, and has a result.
     FORM_EFFECT,     // Names a variable, and has no result.
     FORM_MARKER,     // Left by the expander for a pass to replace.
@@ -117,6 +118,10 @@ enum {
     /* (x, gate): x. What uses it is not merged with what uses x, and waits for the gate. */ \
     X(RECALL,         "recall",         STRUCTURED, 2, 2, "") \
     \
+    /* On one rank, their operand. `max_ranks` has no gradient, and may drop a NaN. */ \
+    X(SUM_RANKS,      "sum_ranks",      COLLECTIVE, 1, 1, "") \
+    X(MAX_RANKS,      "max_ranks",      COLLECTIVE, 1, 1, "") \
+    \
     /* The variable's value at this point of the region. */ \
     X(LOAD,           "load",           VARIABLE,   0, 0, "") \
     /* (value), or (value, condition: bool[]) */ \
@@ -144,6 +149,10 @@ enum {
     X(ACCUMULATE,     "accumulate",     EFFECT,     1, 1, "") \
     /* Sets the variable to 0. */ \
     X(CLEAR,          "clear",          EFFECT,     0, 0, "") \
+    /* Replaces an accumulator by its sum across ranks. A condition is read only to be refused. */ \
+    X(COMBINE,        "combine",        EFFECT,     0, 1, "") \
+    /* (value): a store that makes the ranks' variables equal, and that one rank leaves out. */ \
+    X(AGREE,          "agree",          EFFECT,     1, 1, "") \
     /* (scale: f32[], weight: f64[], nominal: f64[]): nominal / (scale * weight) as f32[]. */ \
     X(UNSCALE_FACTOR, "unscale_factor", PROTOCOL,   3, 3, "") \
     /* (gradient, factor: f32[]): whether every element of their product is finite, as bool[]. */ \
@@ -156,6 +165,8 @@ enum {
     X(CLIP,           "clip",           PROTOCOL,   2, 2, "") \
     /* (gradient, limit: f32[]): minimum(maximum(gradient, -limit), limit) */ \
     X(CLIP_VALUE,     "clip_value",     PROTOCOL,   2, 2, "") \
+    /* (x: f32): whether every element is finite, as bool[]. */ \
+    X(ALL_FINITE,     "all_finite",     PROTOCOL,   1, 1, "") \
     /* (bool[], ...): whether all hold, and so the window's update is applied. */ \
     X(VERDICT,        "verdict",        PROTOCOL,   1, ANY_COUNT, "")
 // clang-format on
@@ -189,6 +200,7 @@ const OpInfo *op_info(Op op);
 bool op_from_name(const char *name, size_t length, Op *op);
 bool op_is_elementwise(Op op);
 bool op_is_effect(Op op);
+bool op_is_collective(Op op);
 // Whether it only picks elements of its one operand.
 bool op_is_view(Op op);
 bool op_names_variable(Op op);
@@ -212,12 +224,15 @@ Op op_combiner(Op reduction);
     case OP_SCALE:          \
     case OP_ACCUMULATE:     \
     case OP_CLEAR:          \
+    case OP_COMBINE:        \
+    case OP_AGREE:          \
     case OP_UNSCALE_FACTOR: \
     case OP_TEST_FINITE:    \
     case OP_UNSCALE:        \
     case OP_NORM:           \
     case OP_CLIP:           \
     case OP_CLIP_VALUE:     \
+    case OP_ALL_FINITE:     \
     case OP_VERDICT
 #define CASE_ELEMENTWISE \
     case OP_ADD:         \
@@ -266,6 +281,8 @@ Op op_combiner(Op reduction);
     case OP_GATHER:          \
     case OP_SCATTER_ADD:     \
     case OP_RECALL:          \
+    case OP_SUM_RANKS:       \
+    case OP_MAX_RANKS:       \
     case OP_LOAD:            \
     case OP_STORE:           \
     CASE_MARKERS:            \

@@ -45,6 +45,28 @@ bool program_trains(const Program *program) {
     return program->regions[REGION_CLOSE].count > 0;
 }
 
+int32_t program_shards(const Program *program) {
+    bool has_ranks = program_find(program, VARIABLE_RANKS) != NONE;
+    return has_ranks && program->settings.optimizer_shards > 1
+               ? (int32_t)program->settings.optimizer_shards
+               : 1;
+}
+
+bool *program_find_written(const Program *program, Region region) {
+    const Graph *graph = &program->regions[region];
+    bool *written = NEW(program->scratch, bool, program->variables.count);
+    for (NodeId id = 0; id < graph->count; id++) {
+        if (op_is_effect(graph->items[id].op)) {
+            written[graph->items[id].variable] = true;
+        }
+    }
+    return written;
+}
+
+bool role_accumulates(Role role) {
+    return role == ROLE_GRADIENT || role == ROLE_TOTAL;
+}
+
 const char *region_name(Region region) {
     static const char *const names[REGION_COUNT] = {"init", "micro", "close", "eval"};
     return names[region];

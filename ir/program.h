@@ -18,7 +18,8 @@ enum {
 
 enum {
     // At any stage. With this many, a compilation stays within 2 GiB.
-    MAX_LOWERED_NODES = 1500000
+    MAX_LOWERED_NODES = 1500000,
+    MAX_OPTIMIZER_SHARDS = 1024
 };
 
 // How far a program has been lowered: each stage is named after the pass that reaches it.
@@ -32,6 +33,7 @@ enum {
     X(RECOMPUTE, "recompute")                 \
     X(LOSS_SCALE, "loss_scale")               \
     X(ACCUMULATE, "accumulate")               \
+    X(COMBINE_RANKS, "combine_ranks")         \
     X(UNSCALE, "unscale")                     \
     X(CLIP, "clip")                           \
     X(NARROW_PARAMETERS, "narrow_parameters") \
@@ -100,6 +102,7 @@ typedef struct {
     LossScale loss_scale;
     Clip clip;
     bool no_master_weights;
+    int64_t optimizer_shards; // 0 is as 1.
     // Globs on scopes. Lowered text has no scopes, and so does not keep them.
     Strings recompute;
     const Origin *recompute_origin;
@@ -148,6 +151,13 @@ int64_t program_count_nodes(const Program *program);
 // False for an inference program.
 bool program_trains(const Program *program);
 
+// Among how many ranks the optimizer is shared out; 1 where each rank has all of it.
+int32_t program_shards(const Program *program);
+// For each variable, whether an effect of the region names it. It lives in the scratch memory.
+bool *program_find_written(const Program *program, Region region);
+
+// Whether it sums over a window.
+bool role_accumulates(Role role);
 const char *region_name(Region region);
 const char *role_name(Role role);
 const char *stage_name(Stage stage);

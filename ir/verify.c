@@ -114,7 +114,10 @@ static const char *access_fault(const Walk *walk, const Node *node) {
         return is_input && walk->region == REGION_INIT ? "`init` runs before any input is set"
                                                        : NULL;
     }
-    if (node->op == OP_STORE) {
+    if (node->op == OP_AGREE && role_accumulates(role)) {
+        return "an accumulator is made common by `combine`";
+    }
+    if (node->op == OP_STORE || node->op == OP_AGREE) {
         return store_fault(walk->region, role);
     }
     if (node->op == OP_OBJECTIVE) {
@@ -123,8 +126,7 @@ static const char *access_fault(const Walk *walk, const Node *node) {
     if (node->op == OP_CONTRIBUTE || node->op == OP_GRADIENT) {
         return variable->trained ? NULL : "it is not a trained parameter";
     }
-    return role == ROLE_GRADIENT || role == ROLE_TOTAL ? NULL
-                                                       : "it is neither a `gradient` nor a `total`";
+    return role_accumulates(role) ? NULL : "it is neither a `gradient` nor a `total`";
 }
 
 static bool verify_access(const Walk *walk, const Node *node) {

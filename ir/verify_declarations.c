@@ -44,6 +44,9 @@ static const char *settings_fault(const Settings *settings) {
     if (settings->max_skips < 1) {
         return "`max_skips` must be 1 or more";
     }
+    if (settings->optimizer_shards < 0 || settings->optimizer_shards > MAX_OPTIMIZER_SHARDS) {
+        return "`optimizer_shards` must be from 1 to 1024";
+    }
     const Clip *clip = &settings->clip;
     if (clip->kind != CLIP_NONE && !(clip->limit > 0 && clip->eps >= 0)) {
         return "`clip` needs a positive limit, and an `eps` that is not negative";
@@ -91,7 +94,8 @@ typedef struct {
     const char *name;
     Role role;
     DType dtype;
-    Stage made_by; // Past the first stage, only in a program that trains.
+    // Past the first stage, only in a program that trains. None need have one of STAGE_COUNT.
+    int made_by;
 } Known;
 
 static const Known known[] = {
@@ -104,6 +108,8 @@ static const Known known[] = {
     {VARIABLE_SCALE, ROLE_SCALE, DTYPE_F32, STAGE_LOSS_SCALE},
     {TOTAL_LOSS_SUM, ROLE_TOTAL, DTYPE_F64, STAGE_ACCUMULATE},
     {TOTAL_LOSS_WEIGHT, ROLE_TOTAL, DTYPE_F64, STAGE_ACCUMULATE},
+    {VARIABLE_RANK, ROLE_CONTROL, DTYPE_I32, STAGE_COUNT},
+    {VARIABLE_RANKS, ROLE_CONTROL, DTYPE_I32, STAGE_COUNT},
     {COUNTER_DIVERGENCE, ROLE_COUNTER, DTYPE_I32, STAGE_SKIP},
     {REPORT_OUTCOME, ROLE_REPORT, DTYPE_F64, STAGE_SKIP},
     {REPORT_DIVERGENCE, ROLE_REPORT, DTYPE_F64, STAGE_SKIP},
@@ -123,7 +129,7 @@ static bool verify_known(const Program *program, const Known *wanted, Error *err
     VariableId id = program_find(program, wanted->name);
     const Variable *variable = id == NONE ? NULL : &program->variables.items[id];
     bool needed = wanted->made_by == STAGE_EXPAND ||
-                  (program_trains(program) && program->stage >= wanted->made_by);
+                  (program_trains(program) && (int)program->stage >= wanted->made_by);
     bool fits = variable ? variable->role == wanted->role && variable->owner == NONE &&
                                !variable->trained &&
                                type_equal(variable->type, type_scalar(wanted->dtype))

@@ -398,14 +398,20 @@ static bool check_types(const Check *check) {
         return takes_any_shape(check, 0, DTYPE_F32) && check_lookup(check, operand(check, 0));
     case OP_RECALL:
         return gives(check, operand(check, 0));
+    case OP_SUM_RANKS:
+    case OP_MAX_RANKS:
+        return works_in(check, operand(check, 0).dtype, NUMBERS) && gives(check, operand(check, 0));
     case OP_LOAD:
     case OP_GRADIENT:
         return gives(check, variable_type(check));
     case OP_STORE:
+    case OP_AGREE:
     case OP_CONTRIBUTE:
     case OP_ACCUMULATE:
         return takes(check, 0, variable_type(check)) &&
                (node->operand_count == 1 || takes_scalar(check, 1, DTYPE_BOOL));
+    case OP_COMBINE:
+        return !node->operand_count || takes_scalar(check, 0, DTYPE_BOOL);
     case OP_CLEAR:
         break;
     case OP_CHECK_INDEX:
@@ -431,6 +437,8 @@ static bool check_types(const Check *check) {
     case OP_TEST_FINITE:
         return takes_any_shape(check, 0, DTYPE_F32) && takes(check, 1, f32) &&
                gives(check, type_scalar(DTYPE_BOOL));
+    case OP_ALL_FINITE:
+        return takes_any_shape(check, 0, DTYPE_F32) && gives(check, type_scalar(DTYPE_BOOL));
     case OP_NORM:
         return check_norm(check);
     case OP_VERDICT:

@@ -123,8 +123,7 @@ static void lower_close(Program *program, const VariableId *accumulators, Ids re
 void clear_accumulators(Program *program, Region region) {
     Builder builder = append_to(program, region);
     for (VariableId id = 0; id < program->variables.count; id++) {
-        Role role = program->variables.items[id].role;
-        if (role == ROLE_GRADIENT || role == ROLE_TOTAL) {
+        if (role_accumulates(program->variables.items[id].role)) {
             build_effect(&builder, OP_CLEAR, id, NONE);
         }
     }

@@ -28,12 +28,12 @@ static int64_t last_size(Type type) {
 
 // The load of the parameter that the node repeats in each of its rows of `columns`, or NONE.
 static NodeId find_bias(const Program *program, const Graph *graph, NodeId id, int64_t columns) {
-    id = skip_reshapes(graph, id);
+    id = graph_skip_reshapes(graph, id);
     if (graph->items[id].op != OP_EXPAND ||
         last_size(graph->items[graph->items[id].operands[0]].type) != columns) {
         return NONE;
     }
-    id = skip_reshapes(graph, graph->items[id].operands[0]);
+    id = graph_skip_reshapes(graph, graph->items[id].operands[0]);
     if (graph->items[id].op == OP_CAST) {
         id = graph->items[id].operands[0];
     }

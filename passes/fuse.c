@@ -67,7 +67,7 @@ static NodeId *find_gates(Arena *arena, const Graph *graph) {
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         const Node *node = &graph->items[id];
         if (node->op == OP_STORE && node->operand_count == 2) {
-            gates[id] = skip_reshapes(graph, node->operands[1]);
+            gates[id] = graph_skip_reshapes(graph, node->operands[1]);
         }
         for (int i = 0; i < node->operand_count && gates[id] != NONE; i++) {
             NodeId operand = node->operands[i];
@@ -134,11 +134,17 @@ static void find_reads(Fuser *fuser, Candidate *candidate) {
 }
 
 static Home home_behind(const Fuser *fuser, NodeId id) {
-    return home_of(fuser->fusion, skip_reshapes(&fuser->fusion->graph, id));
+    return home_of(fuser->fusion, graph_skip_reshapes(&fuser->fusion->graph, id));
 }
 
 static void add_read(Fuser *fuser, Candidate *candidate, NodeId id) {
     PUSH(fuser->arena, candidate->reads, (Read){.home = home_behind(fuser, id), .aligned = true});
+}
+
+// Such a value is complete only after its wave.
+static bool crosses_ranks(const Fusion *fusion, Home home) {
+    NodeId id = home - fusion->program->variables.count;
+    return id >= 0 && op_is_collective(fusion->graph.items[id].op);
 }
 
 static Candidate examine(Fuser *fuser, NodeId id) {
@@ -172,7 +178,9 @@ static Candidate examine(Fuser *fuser, NodeId id) {
         PUSH(fuser->arena, candidate.follows, fuser->makers[fusion->goes_into[id]]);
     }
     for (int i = 0; i < candidate.reads.count; i++) {
-        GroupId maker = fuser->makers[candidate.reads.items[i].home];
+        Read *read = &candidate.reads.items[i];
+        read->aligned &= !crosses_ranks(fusion, read->home);
+        GroupId maker = fuser->makers[read->home];
         if (maker != NONE) {
             PUSH(fuser->arena, candidate.follows, maker);
         }

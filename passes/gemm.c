@@ -48,7 +48,7 @@ NodeId find_strides(const Fusion *fusion, NodeId product, NodeId operand, Matrix
     position = index_multiply_add(&indices, position, shape.sizes[1], row);
     position = index_multiply_add(&indices, position, shape.sizes[2], column);
     as_matrix(&indices, position, shape, matrix);
-    NodeId best = skip_reshapes(&fusion->graph, operand);
+    NodeId best = graph_skip_reshapes(&fusion->graph, operand);
     for (NodeId id = operand;; id = nodes[id].operands[0]) {
         bool is_free = fusion->stored[id] || !op_is_view(nodes[id].op);
         Matrix here;
@@ -95,7 +95,7 @@ Gemm describe_gemm(const Fusion *fusion, NodeId product) {
                            .batch_stride = gemm.m * gemm.n};
     gemm.bytes = type_bytes(left) + type_bytes(right) + type_bytes(result) * (1 + gemm.accumulates);
     if (node->operand_count == 3) {
-        gemm.bias = home_of(fusion, skip_reshapes(&fusion->graph, node->operands[2]));
+        gemm.bias = home_of(fusion, graph_skip_reshapes(&fusion->graph, node->operands[2]));
         gemm.bytes += gemm.n * dtype_size(result.dtype);
     }
     return gemm;

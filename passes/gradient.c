@@ -292,6 +292,9 @@ static NodeId apply_rule(const Site *site) {
         return of_gather(site);
     case OP_SCATTER_ADD:
         return build_gather(builder, site->g, operands[1], (int)site->node.attributes[0]);
+    case OP_SUM_RANKS:
+        return build_unary(builder, OP_SUM_RANKS, site->g);
+    case OP_MAX_RANKS:
     case OP_CONSTANT:
     case OP_IOTA:
     case OP_RANDOM:

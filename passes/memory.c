@@ -19,6 +19,43 @@ int64_t buffer_alignment(int64_t bytes) {
     return alignment;
 }
 
+// Each rank packs its shares of the optimizer's states into one area, which is the buffer of them
+// all.
+static void place_shares(Plan *plan) {
+    const Program *program = plan->program;
+    int64_t *ends = NEW(program->arena, int64_t, program_shards(program));
+    Buffer area = {.offset = plan->memory_bytes};
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        const Variable *variable = &program->variables.items[id];
+        for (int32_t rank = 0; rank < program_shards(program) && variable->role == ROLE_OPTIMIZER;
+             rank++) {
+            Share share = {id, rank, .elements = share_of(plan->sharding, id, rank)};
+            int64_t bytes = share.elements.count * dtype_size(variable->type.dtype);
+            if (bytes) {
+                share.start = round_up(ends[rank], buffer_alignment(bytes));
+                ends[rank] = share.start + bytes;
+                area.bytes = max_of(area.bytes, ends[rank]);
+                PUSH(program->arena, plan->shares, share);
+            }
+        }
+    }
+    for (int i = 0; i < plan->shares.count; i++) {
+        plan->buffers.items[plan->shares.items[i].variable] = area;
+    }
+    plan->memory_bytes += area.bytes;
+}
+
+static void place_role(Plan *plan, Role role) {
+    const Program *program = plan->program;
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        Buffer *buffer = &plan->buffers.items[id];
+        if (program->variables.items[id].role == role) {
+            buffer->offset = round_up(plan->memory_bytes, buffer_alignment(buffer->bytes));
+            plan->memory_bytes = buffer->offset + buffer->bytes;
+        }
+    }
+}
+
 void place_variables(Plan *plan) {
     const Program *program = plan->program;
     for (VariableId id = 0; id < program->variables.count; id++) {
@@ -27,12 +64,10 @@ void place_variables(Plan *plan) {
              (Buffer){.bytes = type_bytes(variable_room(variable->role, variable->type))});
     }
     for (int role = 0; role < ROLE_COUNT; role++) {
-        for (VariableId id = 0; id < program->variables.count; id++) {
-            Buffer *buffer = &plan->buffers.items[id];
-            if (program->variables.items[id].role == (Role)role) {
-                buffer->offset = round_up(plan->memory_bytes, buffer_alignment(buffer->bytes));
-                plan->memory_bytes = buffer->offset + buffer->bytes;
-            }
+        if (role == ROLE_OPTIMIZER && plan->sharding) {
+            place_shares(plan);
+        } else {
+            place_role(plan, (Role)role);
         }
         plan->memory_bytes = round_up(plan->memory_bytes, LARGEST_ALIGNMENT);
     }
@@ -120,22 +155,27 @@ static void give_back(FreeList *list, Buffer buffer) {
     replace_gaps(list, first, end - first, gap);
 }
 
-void place_temporaries(Plan *plan, const LaunchList *list, BufferId first, int64_t base) {
-    Arena *arena = arena_child(plan->program->arena);
-    Ids *used = NEW(arena, Ids, list->count);
-    int32_t *last_wave = NEW(arena, int32_t, plan->buffers.count);
+int32_t *find_last_waves(Arena *arena, const Plan *plan, const LaunchList *list) {
+    int32_t *last_waves = NEW(arena, int32_t, plan->buffers.count);
     for (int wave = 0; wave < list->count; wave++) {
-        used[wave] = wave_buffers(arena, plan, &list->items[wave]);
-        for (int i = 0; i < used[wave].count; i++) {
-            last_wave[used[wave].items[i]] = wave;
+        Ids used = wave_buffers(arena, plan, &list->items[wave]);
+        for (int i = 0; i < used.count; i++) {
+            last_waves[used.items[i]] = wave;
         }
     }
+    return last_waves;
+}
+
+void place_temporaries(Plan *plan, const LaunchList *list, BufferId first, int64_t base) {
+    Arena *arena = arena_child(plan->program->arena);
+    const int32_t *last_wave = find_last_waves(arena, plan, list);
     bool *is_live = NEW(arena, bool, plan->buffers.count);
     FreeList unused = {.arena = arena};
     PUSH(arena, unused.gaps, (Gap){base, INT64_MAX});
     for (int wave = 0; wave < list->count; wave++) {
-        for (int i = 0; i < used[wave].count; i++) {
-            BufferId id = used[wave].items[i];
+        Ids used = wave_buffers(arena, plan, &list->items[wave]);
+        for (int i = 0; i < used.count; i++) {
+            BufferId id = used.items[i];
             Buffer *buffer = &plan->buffers.items[id];
             if (id >= first && !is_live[id]) {
                 place(&unused, buffer);
@@ -145,8 +185,8 @@ void place_temporaries(Plan *plan, const LaunchList *list, BufferId first, int64
                            round_up(buffer->offset + buffer->bytes, LARGEST_ALIGNMENT));
             }
         }
-        for (int i = 0; i < used[wave].count; i++) {
-            BufferId id = used[wave].items[i];
+        for (int i = 0; i < used.count; i++) {
+            BufferId id = used.items[i];
             if (is_live[id] && last_wave[id] == wave) {
                 give_back(&unused, plan->buffers.items[id]);
                 is_live[id] = false;

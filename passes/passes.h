@@ -14,6 +14,7 @@ Pass autodiff;
 Pass recompute;
 Pass scale_loss;
 Pass accumulate;
+Pass combine_ranks;
 Pass unscale;
 Pass clip;
 Pass narrow_parameters;

@@ -12,16 +12,17 @@ static const struct {
     Pass *run;
     bool for_training; // An inference program passes it by.
 } passes[STAGE_COUNT] = {
-    [STAGE_MASK_ROWS] = {mask_rows, false},                 // Padding rows get weight 0.
-    [STAGE_CHECK_INDICES] = {check_indices, false},         // A bad index is recorded.
-    [STAGE_AUTOCAST] = {autocast, false},                   // Products round to the precision.
-    [STAGE_LAYOUT] = {keep_layout, false},                  // Convolutions stay channels-last.
-    [STAGE_AUTODIFF] = {autodiff, false},                   // The backward pass...
-    [STAGE_RECOMPUTE] = {recompute, true},                  // ...which may rebuild activations,
-    [STAGE_LOSS_SCALE] = {scale_loss, true},                // and whose seed carries the scale.
-    [STAGE_ACCUMULATE] = {accumulate, false},               // Micro-batches add up to a window.
-    [STAGE_UNSCALE] = {unscale, true},                      // Once, when the window closes.
-    [STAGE_CLIP] = {clip, true},                            // On true gradients.
+    [STAGE_MASK_ROWS] = {mask_rows, false},         // Padding rows get weight 0.
+    [STAGE_CHECK_INDICES] = {check_indices, false}, // A bad index is recorded.
+    [STAGE_AUTOCAST] = {autocast, false},           // Products round to the precision.
+    [STAGE_LAYOUT] = {keep_layout, false},          // Convolutions stay channels-last.
+    [STAGE_AUTODIFF] = {autodiff, false},           // The backward pass...
+    [STAGE_RECOMPUTE] = {recompute, true},          // ...which may rebuild activations,
+    [STAGE_LOSS_SCALE] = {scale_loss, true},        // and whose seed carries the scale.
+    [STAGE_ACCUMULATE] = {accumulate, false},       // Micro-batches add up to a window.
+    [STAGE_COMBINE_RANKS] = {combine_ranks, true},  // And so do the ranks, which must agree.
+    [STAGE_UNSCALE] = {unscale, true},              // Once, when the window closes.
+    [STAGE_CLIP] = {clip, true},                    // On true gradients.
     [STAGE_NARROW_PARAMETERS] = {narrow_parameters, false}, // Where 16 bits are to do.
     [STAGE_SKIP] = {skip, true},                            // A verdict guards lasting writes.
     [STAGE_EMA] = {keep_averages, true},                    // Once for each applied window.
@@ -31,7 +32,8 @@ static const struct {
 };
 
 static bool verify_and_prune(Program *program, Error *error) {
-    if (!verify_program(program, error) || !verify_protocol(program, error)) {
+    if (!verify_program(program, error) || !verify_protocol(program, error) ||
+        !verify_ranks(program, error)) {
         return false;
     }
     program_sweep(program, program->regions, REGION_COUNT);

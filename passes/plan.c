@@ -1,4 +1,4 @@
-// For each launch list: specialise its region, choose what is stored, fuse that into groups, write
+// Makes one launch list: specialise its region, choose what is stored, fuse that into groups, write
 // each group out as a kernel, and place the buffers.
 #include "base/integer.h"
 #include "passes/dot/dot.h"
@@ -17,6 +17,8 @@ enum {
 typedef struct {
     Plan *plan;
     ListKind list;
+    const int64_t *starts; // By variable: the element of its buffer at which it begins.
+    LaunchList waves;
     Fusion fusion;
     Groups groups;
     BufferId *buffers; // By node.
@@ -42,9 +44,10 @@ static BufferId buffer_of(Planner *planner, Home home) {
 // The element of its buffer at which a value begins.
 static int64_t start_of(const Planner *planner, Home home) {
     NodeId id = home - planner->plan->program->variables.count;
-    return id >= 0 && planner->fusion.stackings[id].is_stacked
-               ? planner->fusion.stackings[id].position
-               : 0;
+    if (id < 0) {
+        return planner->starts[home];
+    }
+    return planner->fusion.stackings[id].is_stacked ? planner->fusion.stackings[id].position : 0;
 }
 
 static BufferId buffer_to_read(Planner *planner, Home home) {
@@ -213,10 +216,20 @@ static Gemm make_gemm(Planner *planner, NodeId product) {
     return gemm;
 }
 
+static Collective make_collective(Planner *planner, NodeId id) {
+    const Node *node = &planner->fusion.graph.items[id];
+    Home home = home_of(&planner->fusion, id);
+    return (Collective){.kind = node->op == OP_SUM_RANKS ? COLLECTIVE_SUM : COLLECTIVE_MAX,
+                        .dtype = node->type.dtype,
+                        .buffer = buffer_of(planner, home),
+                        .start = start_of(planner, home) * dtype_size(node->type.dtype),
+                        .count = type_elements(node->type)};
+}
+
 static void add_to_list(Planner *planner, const Group *group, bool starts_wave) {
     Plan *plan = planner->plan;
     Arena *arena = plan->program->arena;
-    LaunchList *list = &plan->lists[planner->list];
+    LaunchList *list = &planner->waves;
     if (starts_wave || !plan->options.fuse) {
         PUSH(arena, *list, (Wave){0});
     }
@@ -231,6 +244,11 @@ static void add_to_list(Planner *planner, const Group *group, bool starts_wave) 
     if (plan->options.drawing) {
         draw_launch(plan->options.drawing, planner->list, &planner->fusion, group, kernel);
     }
+    for (int i = 0; i < group->members.count; i++) {
+        if (op_is_collective(planner->fusion.graph.items[group->members.items[i]].op)) {
+            PUSH(arena, wave->collectives, make_collective(planner, group->members.items[i]));
+        }
+    }
 }
 
 // By level, and else in the program's order.
@@ -244,18 +262,15 @@ static bool is_within_limit(const Plan *plan) {
     return plan->kernel_values <= MAX_KERNEL_VALUES;
 }
 
-static void plan_list(Plan *plan, ListKind list) {
-    // The steps change nothing of the program, and nothing that they allocate outlives the list.
-    Program program = *plan->program;
-    program.arena = arena_child(program.arena);
-    program.scratch = arena_child(program.arena);
-    Planner planner = {.plan = plan, .list = list};
-    planner.fusion = (Fusion){.program = &program,
+LaunchList plan_list(Plan *plan, Program *program, ListKind list, const int64_t *starts) {
+    BufferId first = plan->buffers.count;
+    Planner planner = {.plan = plan, .list = list, .starts = starts};
+    planner.fusion = (Fusion){.program = program,
                               .options = plan->options,
-                              .graph = specialise(&program, plan->options, list)};
+                              .graph = specialise(program, plan->options, list)};
     choose_storage(&planner.fusion);
     planner.groups = fuse(&planner.fusion);
-    planner.buffers = new_id_map(program.arena, planner.fusion.graph.count);
+    planner.buffers = new_id_map(program->arena, planner.fusion.graph.count);
 
     Group *groups = planner.groups.all;
     qsort(groups, (size_t)planner.groups.count, sizeof *groups, compare_groups);
@@ -266,22 +281,8 @@ static void plan_list(Plan *plan, ListKind list) {
             level = groups[i].level;
         }
     }
-    arena_release(program.arena);
-}
-
-Plan *plan_create(const Program *program, PlanOptions options) {
-    Plan *plan = NEW(program->arena, Plan, 1);
-    plan->program = program;
-    plan->options = options;
-    plan->readers = NEW(program->arena, uint32_t, program->variables.count);
-    place_variables(plan);
-    int64_t variable_bytes = plan->memory_bytes;
-    for (int list = 0; list < LIST_COUNT && is_within_limit(plan); list++) {
-        BufferId first = plan->buffers.count;
-        plan_list(plan, (ListKind)list);
-        place_temporaries(plan, &plan->lists[list], first, variable_bytes);
-    }
-    return plan;
+    place_temporaries(plan, &planner.waves, first, plan->variable_bytes);
+    return planner.waves;
 }
 
 bool plan_check_size(const Plan *plan, Error *error) {

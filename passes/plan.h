@@ -2,8 +2,8 @@
 // launch lists that run the kernels on the buffers.
 #pragma once
 
-#include "ir/program.h"
 #include "passes/kernel.h"
+#include "passes/sharding.h"
 
 typedef int32_t BufferId;
 typedef int32_t KernelId;
@@ -45,11 +45,23 @@ typedef struct {
     const Origin *origin; // May be NULL.
 } Gemm;
 
+// In place, on `count` elements that begin `start` bytes into a buffer and may run on into the
+// next. See StepCollective.
+typedef struct {
+    CollectiveKind kind;
+    DType dtype;
+    int32_t root;
+    bool is_bucket;
+    BufferId buffer;
+    int64_t start, count;
+} Collective;
+
 // Work that may run in any order or all at once. Its calls are one launch, so that the update costs
 // the same launches for any number of tensors.
 typedef struct {
     ARRAY(Call) calls;
     ARRAY(Gemm) gemms;
+    ARRAY(Collective) collectives; // After all the rest.
 } Wave;
 
 typedef ARRAY(Wave) LaunchList;
@@ -63,6 +75,14 @@ typedef struct {
     PlanDrawing *drawing;            // If not NULL, each launch is drawn in it.
 } PlanOptions;
 
+// The part of an optimizer state that one rank keeps, `start` bytes into the state's buffer.
+typedef struct {
+    VariableId variable;
+    int32_t rank;
+    Range elements;
+    int64_t start;
+} Share;
+
 typedef struct {
     const Program *program;
     PlanOptions options;
@@ -72,13 +92,20 @@ typedef struct {
     // The variables' buffers come first, under their VariableIds, and have the same offsets in
     // every plan of the program. Temporaries do not outlive their list.
     ARRAY(Buffer) buffers;
-    LaunchList lists[LIST_COUNT];
-    uint32_t *readers; // For each variable, a bit for each list that reads it.
+    // LIST_COUNT for each rank of a sharded optimizer, and else once. Past the first rank's, a list
+    // is empty unless list_differs_by_rank.
+    LaunchList *lists;
+    int32_t list_count;
+    const Sharding *sharding; // Or NULL.
+    ARRAY(Share) shares;      // By variable, and then by rank.
+    uint32_t *readers;        // For each variable, a bit for each list that reads it.
+    int64_t variable_bytes;   // Where the temporaries begin.
     int64_t memory_bytes;
 } Plan;
 
 // The program is at its last stage.
 Plan *plan_create(const Program *program, PlanOptions options);
+bool list_differs_by_rank(ListKind list);
 // Fails where the kernels pass their limit, at which plan_create stops and leaves the plan
 // unusable.
 bool plan_check_size(const Plan *plan, Error *error);

@@ -111,7 +111,7 @@ static NodeId find_heads(const Fusion *fusion, NodeId id, Heads *heads) {
         return base;
     }
     *heads = dense_heads(type);
-    return skip_reshapes(&fusion->graph, id);
+    return graph_skip_reshapes(&fusion->graph, id);
 }
 
 NodeId attention_source(const Fusion *fusion, const Node *node, int position) {
@@ -120,7 +120,7 @@ NodeId attention_source(const Fusion *fusion, const Node *node, int position) {
         return NONE;
     }
     if (position == OPERAND_NORM || position == OPERAND_DELTA) {
-        return skip_reshapes(&fusion->graph, operand);
+        return graph_skip_reshapes(&fusion->graph, operand);
     }
     return find_heads(fusion, operand, &(Heads){0});
 }

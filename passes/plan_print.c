@@ -63,8 +63,20 @@ static void print_gemm(const Printer *printer, const Gemm *gemm) {
     text_print(printer->text, "\n");
 }
 
-static void print_list(const Printer *printer, const char *name, const LaunchList *list) {
-    text_print(printer->text, "\nlist %s\n", name);
+static void print_collective(const Printer *printer, const Collective *collective) {
+    static const char *const kinds[] = {"sum", "max", "reduce", "broadcast"};
+    text_print(printer->text, "    %s%s across ranks", collective->is_bucket ? "bucket: " : "",
+               kinds[collective->kind]);
+    if (collective->kind == COLLECTIVE_REDUCE || collective->kind == COLLECTIVE_BROADCAST) {
+        text_print(printer->text, ", root %d", collective->root);
+    }
+    text_print(printer->text, ": %s[%" PRId64 "] from ", dtype_name(collective->dtype),
+               collective->count);
+    print_buffer(printer, collective->buffer);
+    text_print(printer->text, "+%" PRId64 "\n", collective->start);
+}
+
+static void print_list(const Printer *printer, const LaunchList *list) {
     for (int at = 0; at < list->count; at++) {
         const Wave *wave = &list->items[at];
         text_print(printer->text, "  wave %d\n", at);
@@ -73,6 +85,9 @@ static void print_list(const Printer *printer, const char *name, const LaunchLis
         }
         for (int i = 0; i < wave->gemms.count; i++) {
             print_gemm(printer, &wave->gemms.items[i]);
+        }
+        for (int i = 0; i < wave->collectives.count; i++) {
+            print_collective(printer, &wave->collectives.items[i]);
         }
     }
 }
@@ -90,9 +105,15 @@ void plan_print(const Plan *plan, bool offsets, Text *text) {
         text_print(text, "\nk%d: ", id);
         kernel_print(plan->kernels.items[id], text);
     }
-    for (int list = 0; list < LIST_COUNT; list++) {
-        if (plan->lists[list].count) {
-            print_list(&(Printer){plan, offsets, text}, names[list], &plan->lists[list]);
+    for (int32_t at = 0; at < plan->list_count; at++) {
+        if (!plan->lists[at].count) {
+            continue;
         }
+        text_print(text, "\nlist %s", names[at % LIST_COUNT]);
+        if (plan->sharding && list_differs_by_rank((ListKind)(at % LIST_COUNT))) {
+            text_print(text, " of rank %d", at / LIST_COUNT);
+        }
+        text_print(text, "\n");
+        print_list(&(Printer){plan, offsets, text}, &plan->lists[at]);
     }
 }

@@ -48,7 +48,6 @@ typedef struct {
 
 // storage.c: decides which nodes are stored.
 void choose_storage(Fusion *fusion);
-NodeId skip_reshapes(const Graph *graph, NodeId id);
 // The operands whose elements a node reads, which a `recall`'s gate is not.
 int count_read(const Node *node);
 bool is_stack(const Fusion *fusion, NodeId id);
@@ -83,9 +82,20 @@ typedef struct {
 // fuse.c: puts the stored nodes and the stores into groups.
 Groups fuse(const Fusion *fusion);
 
+// plan.c: takes all of these steps, for a copy of the program whose arena is the caller's to free.
+// `starts` has, for each variable, the element of its buffer at which this copy sees it begin.
+LaunchList plan_list(Plan *plan, Program *program, ListKind list, const int64_t *starts);
+
+// buckets.c: each adds collectives to a list that is otherwise complete.
+void add_buckets(Plan *plan, LaunchList *list);
+void add_sum_of_totals(Plan *plan, LaunchList *list);
+void add_broadcast_of_shares(Plan *plan, LaunchList *list);
+
 // memory.c
 int64_t buffer_alignment(int64_t bytes);
 // Gives each variable its buffer.
 void place_variables(Plan *plan);
+// For each buffer, the last wave that uses it, or 0.
+int32_t *find_last_waves(Arena *arena, const Plan *plan, const LaunchList *list);
 // Places the buffers from `first` on, which are the temporaries of this list, from offset `base`.
 void place_temporaries(Plan *plan, const LaunchList *list, BufferId first, int64_t base);

@@ -106,6 +106,7 @@ static void start_at_replay(Program *program, Replay replay) {
 void make_probe(Program *program, Probe *probe) {
     Region region = probe->replay.fault == FAULT_IN_UPDATE ? REGION_CLOSE : REGION_MICRO;
     probe->program = program;
+    program->settings.optimizer_shards = 1;
     probe->graph = program->regions[region];
     program->regions[REGION_EVAL] = (Graph){0};
     add_readings(program, region, probe);

@@ -119,7 +119,9 @@ static void copy_segment(Recomputer *recomputer, Segment *segment) {
             }
         }
         node.operands = operands;
-        recomputer->copies[id] = node.operand_count ? build_node(&r->builder, node) : r->moved[id];
+        // What came from other ranks is kept, not asked for again.
+        bool is_rebuilt = node.operand_count && !op_is_collective(node.op);
+        recomputer->copies[id] = is_rebuilt ? build_node(&r->builder, node) : r->moved[id];
     }
     segment->is_copied = true;
 }

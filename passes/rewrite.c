@@ -51,10 +51,7 @@ void rewrite_replace(Rewrite *rewrite, NodeId id) {
 }
 
 void rewrite_through_last(Rewrite *rewrite, Op op) {
-    NodeId last = rewrite->old.count - 1;
-    while (last >= 0 && rewrite->old.items[last].op != op) {
-        last--;
-    }
+    NodeId last = graph_find_last(&rewrite->old, op);
     while (rewrite->at < last && rewrite_next(rewrite)) {
         rewrite_keep(rewrite);
     }

@@ -309,6 +309,9 @@ static ValueId compute(Scalariser *s, Element element) {
         return look_up(s, element);
     case OP_RECALL:
         return recall(s, element);
+    case OP_SUM_RANKS:
+    case OP_MAX_RANKS:
+        return operand_value(s, element, 0); // The collective follows, in the value's buffer.
     case OP_SUM:
     case OP_MAX:
     case OP_MIN:

@@ -16,6 +16,14 @@ typedef struct {
     NodeId outcome, overflowed, ok;
 } Verdict;
 
+static void redirect(Graph *graph, NodeId end, const VariableId *copies) {
+    for (Node *node = graph->items; node < graph->items + end; node++) {
+        if (op_names_variable(node->op) && copies[node->variable] != NONE) {
+            node->variable = copies[node->variable];
+        }
+    }
+}
+
 static Ids redirect_forward_state(Program *program) {
     Ids working = {0};
     VariableId *copies = new_id_map(program->scratch, program->variables.count);
@@ -34,12 +42,10 @@ static Ids redirect_forward_state(Program *program) {
         build_store(&init, copies[state], build_load(&init, state), NONE);
         PUSH(program->arena, working, copies[state]);
     }
-    for (NodeId id = 0; id < micro->count; id++) {
-        Node *node = &micro->items[id];
-        if (op_names_variable(node->op) && copies[node->variable] != NONE) {
-            node->variable = copies[node->variable];
-        }
-    }
+    redirect(micro, micro->count, copies);
+    // Until the ranks have agreed on it, the state is still the open window's.
+    Graph *close = &program->regions[REGION_CLOSE];
+    redirect(close, graph_find_last(close, OP_AGREE) + 1, copies);
     return working;
 }
 
@@ -68,11 +74,10 @@ static NodeId *test_gradients(Rewrite *r) {
     return tests;
 }
 
-// x - x is 0 for a finite element and NaN for any other, so the sum cannot overflow.
 static NodeId build_all_finite(Builder *builder, NodeId x) {
     x = build_cast(builder, x, DTYPE_F32);
-    NodeId zeros = build_binary(builder, OP_SUBTRACT, x, x);
-    return build_is_finite(builder, build_reduce_all(builder, OP_SUM, zeros));
+    return build_node(builder,
+                      (Node){.op = OP_ALL_FINITE, .type = type_scalar(DTYPE_BOOL), OPERANDS(x)});
 }
 
 // Which of the trained parameters is the first whose check failed, or -1.
@@ -94,15 +99,11 @@ static NodeId build_culprit(Builder *builder, const NodeId *checks) {
     return build_masked(builder, build_with(builder, OP_LESS, first, holds.count), first, -1);
 }
 
-static NodeId load_named(Builder *builder, const char *name) {
-    return build_load(builder, program_find(builder->program, name));
-}
-
 // The outcome that the forward pass alone decides: `applied`, unless no scale can save the window.
 static NodeId build_forward_outcome(const Verdict *verdict) {
     Builder *builder = verdict->builder;
     const Program *program = builder->program;
-    NodeId finite = build_is_finite(builder, load_named(builder, TOTAL_LOSS_SUM));
+    NodeId finite = build_is_finite(builder, build_load_named(builder, TOTAL_LOSS_SUM));
     for (int i = 0; i < verdict->working.count; i++) {
         VariableId state = verdict->working.items[i];
         if (dtype_is_real(program->variables.items[state].type.dtype)) {
@@ -112,10 +113,10 @@ static NodeId build_forward_outcome(const Verdict *verdict) {
     }
     NodeId outcome = build_scalar(builder, DTYPE_I32, OUTCOME_APPLIED);
     outcome = build_masked(builder, finite, outcome, OUTCOME_NONFINITE_LOSS);
-    NodeId empty = build_with(builder, OP_EQUAL, load_named(builder, TOTAL_LOSS_WEIGHT), 0);
+    NodeId empty = build_with(builder, OP_EQUAL, build_load_named(builder, TOTAL_LOSS_WEIGHT), 0);
     outcome = build_masked(builder, build_unary(builder, OP_NOT, empty), outcome, OUTCOME_EMPTY);
     if (program_find(program, RESERVED_PREFIX FAULT_SITE) != NONE) {
-        NodeId site = load_named(builder, RESERVED_PREFIX FAULT_SITE);
+        NodeId site = build_load_named(builder, RESERVED_PREFIX FAULT_SITE);
         NodeId in_range = build_with(builder, OP_EQUAL, site, 0);
         outcome = build_masked(builder, in_range, outcome, OUTCOME_BAD_INDEX);
     }
@@ -226,6 +227,7 @@ static void report(const Verdict *verdict) {
     count_and_report(builder, window, verdict->live, REPORT_WINDOW);
     count_and_report(builder, program_find(program, VARIABLE_STEP), verdict->ok, REPORT_STEP);
     build_report(builder, REPORT_OUTCOME, verdict->outcome, NONE);
+    build_report(builder, REPORT_APPLIED, verdict->ok, NONE);
     NodeId undefined = build_scalar(builder, DTYPE_F64, NAN);
     build_report(builder, REPORT_GRAD_NORM, undefined, build_unary(builder, OP_NOT, verdict->ok));
     build_report(builder, REPORT_LOSS, undefined, has_outcome(verdict, OUTCOME_BAD_INDEX));
@@ -233,9 +235,10 @@ static void report(const Verdict *verdict) {
 
 bool skip(Program *program, Error *error) {
     (void)error;
+    Ids working = redirect_forward_state(program);
     Rewrite r = rewrite_begin(program, &program->regions[REGION_CLOSE]);
     Builder *builder = &r.builder;
-    Verdict verdict = {.builder = builder, .working = redirect_forward_state(program)};
+    Verdict verdict = {.builder = builder, .working = working};
     verdict.latch = declare_scalar(program, COUNTER_DIVERGENCE, ROLE_COUNTER, DTYPE_I32, 0);
     decide(&verdict, test_gradients(&r));
 

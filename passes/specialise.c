@@ -1,7 +1,7 @@
 // Cuts the graph of one launch list out of its region. The verifier has had its say by now, so the
 // protocol ops become the arithmetic that they stand for, and are free to be merged and fused.
 // `clear` becomes nothing at all: instead, a window's first micro-batch overwrites the
-// accumulators.
+// accumulators. `combine` is left to buckets.c.
 #include "base/integer.h"
 #include "passes/passes.h"
 #include "passes/plan_attention.h"
@@ -61,6 +61,9 @@ static bool *find_model_tensors(const Program *program) {
 // `reads` says of the effect what specialise() has found out for this kind of list.
 static bool belongs_to(const Program *program, const Node *effect, ListKind list, bool reads) {
     const Variable *variable = &program->variables.items[effect->variable];
+    if (effect->op == OP_CLEAR || effect->op == OP_COMBINE || effect->op == OP_AGREE) {
+        return effect->op == OP_AGREE && list == LIST_COMBINE;
+    }
     bool is_copy = variable->role == ROLE_COPY || variable->role == ROLE_WORKING;
     switch (list) {
     case LIST_INITIALISE:
@@ -145,6 +148,11 @@ static NodeId open_protocol_op(Rewrite *r) {
         NodeId unscaled = build_binary(builder, OP_MULTIPLY, x[0], x[1]);
         return build_is_finite(builder, build_sum_of_squares(builder, unscaled));
     }
+    if (node->op == OP_ALL_FINITE) {
+        // x - x is 0 for a finite element and NaN for any other, so the sum cannot overflow.
+        NodeId zeros = build_binary(builder, OP_SUBTRACT, x[0], x[0]);
+        return build_is_finite(builder, build_reduce_all(builder, OP_SUM, zeros));
+    }
     if (node->op == OP_CLIP_VALUE) {
         NodeId least = build_with(builder, OP_MULTIPLY, x[1], -1);
         return build_binary(builder, OP_MINIMUM, build_binary(builder, OP_MAXIMUM, x[0], least),
@@ -198,7 +206,7 @@ static void defer_effect(Builder *builder, const Node *effect, ListKind list, Pe
 static void isolate_stores(Program *program, Graph *graph) {
     for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
         for (int i = 0; r.node.op == OP_STORE && i < r.node.operand_count; i++) {
-            Op source = node_at(&r.builder, skip_reshapes(graph, r.node.operands[i]))->op;
+            Op source = node_at(&r.builder, graph_skip_reshapes(graph, r.node.operands[i]))->op;
             if (source == OP_LOAD || source == OP_CONSTANT) {
                 r.operands.items[i] = build_unary(&r.builder, OP_DETACH, r.node.operands[i]);
             }
@@ -243,6 +251,7 @@ Graph specialise(Program *program, PlanOptions options, ListKind list) {
         [LIST_NEXT] = REGION_MICRO,        [LIST_CLOSE] = REGION_CLOSE,
         [LIST_EVALUATE] = REGION_EVAL,     [LIST_INFER] = REGION_EVAL,
         [LIST_EVALUATE_EMA] = REGION_EVAL, [LIST_INFER_EMA] = REGION_EVAL,
+        [LIST_SUM] = REGION_CLOSE,         [LIST_COMBINE] = REGION_CLOSE,
     };
     Graph graph = program->regions[regions[list]];
     if (list == LIST_EVALUATE_EMA || list == LIST_INFER_EMA) {
@@ -259,7 +268,7 @@ Graph specialise(Program *program, PlanOptions options, ListKind list) {
     Rewrite r = rewrite_begin(program, &graph);
     while (rewrite_next(&r)) {
         if (op_is_effect(r.node.op)) {
-            if (r.node.op != OP_CLEAR && belongs_to(program, &r.node, list, reads[r.at])) {
+            if (belongs_to(program, &r.node, list, reads[r.at])) {
                 defer_effect(&r.builder, &r.node, list, &pending[r.node.variable]);
             }
             rewrite_replace(&r, NONE);

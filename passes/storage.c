@@ -25,13 +25,6 @@ typedef struct {
     bool repeated;
 } Demand;
 
-NodeId skip_reshapes(const Graph *graph, NodeId id) {
-    while (graph->items[id].op == OP_RESHAPE) {
-        id = graph->items[id].operands[0];
-    }
-    return id;
-}
-
 Home home_of(const Fusion *fusion, NodeId id) {
     if (fusion->graph.items[id].op == OP_LOAD) {
         return fusion->graph.items[id].variable;
@@ -40,7 +33,7 @@ Home home_of(const Fusion *fusion, NodeId id) {
 }
 
 static void store(Fusion *fusion, NodeId id) {
-    id = skip_reshapes(&fusion->graph, id);
+    id = graph_skip_reshapes(&fusion->graph, id);
     fusion->stored[id] = fusion->graph.items[id].op != OP_LOAD;
 }
 
@@ -84,7 +77,7 @@ bool is_stack(const Fusion *fusion, NodeId id) {
     if (node->op != OP_CONCAT) {
         return false;
     }
-    Stacking first = fusion->stackings[skip_reshapes(&fusion->graph, node->operands[0])];
+    Stacking first = fusion->stackings[graph_skip_reshapes(&fusion->graph, node->operands[0])];
     return first.is_stacked && first.stack == id;
 }
 
@@ -93,7 +86,7 @@ static void stack_scalars(Fusion *fusion, NodeId id) {
     int placed = 0;
     for (; placed < node->operand_count && type_elements(node->type) == node->operand_count;
          placed++) {
-        NodeId scalar = skip_reshapes(&fusion->graph, node->operands[placed]);
+        NodeId scalar = graph_skip_reshapes(&fusion->graph, node->operands[placed]);
         if (fusion->stackings[scalar].is_stacked || fusion->graph.items[scalar].op == OP_LOAD) {
             break;
         }
@@ -101,7 +94,7 @@ static void stack_scalars(Fusion *fusion, NodeId id) {
     }
     bool is_whole = placed == node->operand_count;
     for (int i = 0; i < placed; i++) {
-        NodeId scalar = skip_reshapes(&fusion->graph, node->operands[i]);
+        NodeId scalar = graph_skip_reshapes(&fusion->graph, node->operands[i]);
         fusion->stackings[scalar].is_stacked = is_whole;
         fusion->stored[scalar] |= is_whole;
     }
@@ -132,7 +125,8 @@ static void store_by_need(Fusion *fusion) {
             store_attention(fusion, id);
         } else if (node->op == OP_CONCAT) {
             stack_scalars(fusion, id);
-        } else if (node->op == OP_SCATTER_ADD || op_info(node->op)->form == FORM_REDUCTION) {
+        } else if (node->op == OP_SCATTER_ADD || op_is_collective(node->op) ||
+                   op_info(node->op)->form == FORM_REDUCTION) {
             store(fusion, id);
         }
     }

@@ -13,9 +13,13 @@ static double nominal_weight(const Program *program) {
 
 static NodeId build_factor(Builder *builder) {
     const Program *program = builder->program;
-    NodeId scale = build_load(builder, program_find(program, VARIABLE_SCALE));
-    NodeId weight = build_load(builder, program_find(program, TOTAL_LOSS_WEIGHT));
+    NodeId scale = build_load_named(builder, VARIABLE_SCALE);
+    NodeId weight = build_load_named(builder, TOTAL_LOSS_WEIGHT);
     NodeId nominal = build_scalar(builder, DTYPE_F64, nominal_weight(program));
+    if (program_find(program, VARIABLE_RANKS) != NONE) {
+        NodeId ranks = build_cast(builder, build_load_named(builder, VARIABLE_RANKS), DTYPE_F64);
+        nominal = build_binary(builder, OP_MULTIPLY, nominal, ranks);
+    }
     build_label(builder, scale, "scale");
     build_label(builder, weight, "weight");
     return build_node(builder, (Node){.op = OP_UNSCALE_FACTOR,
@@ -27,6 +31,7 @@ static NodeId build_factor(Builder *builder) {
 bool unscale(Program *program, Error *error) {
     (void)error;
     Rewrite r = rewrite_begin(program, &program->regions[REGION_CLOSE]);
+    rewrite_through_last(&r, OP_AGREE);
     NodeId factor = build_factor(&r.builder);
     while (rewrite_next(&r)) {
         if (r.node.op == OP_LOAD &&

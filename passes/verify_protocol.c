@@ -51,10 +51,6 @@ static bool reached(const Verifier *verifier, Stage stage) {
     return verifier->program->stage >= stage;
 }
 
-static bool is_accumulator(Role role) {
-    return role == ROLE_GRADIENT || role == ROLE_TOTAL;
-}
-
 // Whether a skipped window must leave a variable's bits as they are.
 static bool is_protected(const Verifier *verifier, Role role) {
     return role == ROLE_PARAMETER || role == ROLE_OPTIMIZER || role == ROLE_STEP ||
@@ -99,7 +95,7 @@ static bool check_region(const Verifier *verifier, const Node *node, Region regi
                       op_info(node->op)->name, region_name(region), region_name(home_of(node->op)));
     }
     if (!op_names_variable(node->op) ||
-        !is_accumulator(variable_at(verifier, node->variable)->role)) {
+        !role_accumulates(variable_at(verifier, node->variable)->role)) {
         return true;
     }
     const char *name = variable_at(verifier, node->variable)->name;
@@ -211,7 +207,7 @@ static bool check_micro_node(const Verifier *verifier, const Node *node) {
     if (node->op == OP_SCALE) {
         return check_scale(verifier, node);
     }
-    if (!op_is_effect(node->op)) {
+    if (!op_is_effect(node->op) || node->op == OP_COMBINE) {
         return true;
     }
     const Variable *variable = variable_at(verifier, node->variable);
@@ -336,13 +332,13 @@ static bool check_variable(const Verifier *verifier, const Node *node, Fact *fac
     const Variable *variable = variable_at(verifier, node->variable);
     History *history = &verifier->histories[node->variable];
     fact->stale = history->written;
-    if (node->op == OP_LOAD && is_accumulator(variable->role) && history->written) {
+    if (node->op == OP_LOAD && role_accumulates(variable->role) && history->written) {
         return REFUSE(verifier, node,
                       "@%s is cleared inside the window, before it is read here. Clear it at the "
                       "end of `close`",
                       variable->name);
     }
-    history->written |= op_is_effect(node->op);
+    history->written |= op_is_effect(node->op) && node->op != OP_COMBINE;
     bool guarded = node->operand_count == 2 && verifier->facts[node->operands[1]].guards;
     if (node->op == OP_STORE && reached(verifier, STAGE_SKIP) &&
         is_protected(verifier, variable->role) && !guarded) {
@@ -381,11 +377,11 @@ static bool check_accumulators(const Verifier *verifier) {
     for (VariableId id = 0; id < verifier->program->variables.count; id++) {
         const Variable *variable = variable_at(verifier, id);
         History history = verifier->histories[id];
-        if (is_accumulator(variable->role) && !history.accumulated) {
+        if (role_accumulates(variable->role) && !history.accumulated) {
             return REFUSE(verifier, variable, "nothing adds to @%s. Put an `accumulate` in `micro`",
                           variable->name);
         }
-        if (is_accumulator(variable->role) && !history.written) {
+        if (role_accumulates(variable->role) && !history.written) {
             return REFUSE(verifier, history.accumulated,
                           "@%s is never cleared, so each window would add to the last one. End "
                           "`close` with `clear @%s`",

@@ -5,4 +5,7 @@
 
 #include "ir/program.h"
 
+// Follows each gradient from its seed to the update.
 bool verify_protocol(const Program *program, Error *error);
+// Proves that every rank reaches every collective, and that all come to the same bits.
+bool verify_ranks(const Program *program, Error *error);

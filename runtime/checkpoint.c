@@ -65,6 +65,12 @@ static bool holds_counter(const StepFile *step, const StepVariable *counter, boo
     return strcmp(name, COUNTER_DIVERGENCE) != 0;
 }
 
+static bool holds_control(const StepFile *step, const StepVariable *control) {
+    const char *name = step_string(step, control->name);
+    return !step_name_after(step, control, LOADED_PREFIX) && strcmp(name, VARIABLE_RANK) != 0 &&
+           strcmp(name, VARIABLE_RANKS) != 0;
+}
+
 bool checkpoint_holds(const StepFile *step, const StepVariable *variable, bool window_is_open) {
     switch ((Role)variable->role) {
     case ROLE_PARAMETER:
@@ -75,7 +81,7 @@ bool checkpoint_holds(const StepFile *step, const StepVariable *variable, bool w
     case ROLE_SCALE:
         return true;
     case ROLE_CONTROL:
-        return !step_name_after(step, variable, LOADED_PREFIX);
+        return holds_control(step, variable);
     case ROLE_COUNTER:
         return holds_counter(step, variable, window_is_open);
     case ROLE_WORKING:

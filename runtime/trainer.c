@@ -170,6 +170,24 @@ static bool zero_spare_rows(ampc_trainer *trainer, Failure *failure) {
     return true;
 }
 
+static bool write_rank_control(ampc_trainer *trainer, const char *name, int32_t value,
+                               Failure *failure) {
+    const StepVariable *control = step_find_variable(&trainer->file, name, "", "");
+    return !control || write_control(trainer, control, &value, failure);
+}
+
+// Collectives cover the gaps between tensors.
+static bool initialise_ranks(ampc_trainer *trainer, Failure *failure) {
+    static const Role sent[] = {ROLE_PARAMETER, ROLE_GRADIENT, ROLE_TOTAL};
+    for (int i = 0; trainer->ranks.count > 1 && i < COUNT_OF(sent); i++) {
+        if (!DEVICE_CALL(trainer, zero, trainer->layout.roles[sent[i]], failure)) {
+            return false;
+        }
+    }
+    return write_rank_control(trainer, VARIABLE_RANK, trainer->ranks.rank, failure) &&
+           write_rank_control(trainer, VARIABLE_RANKS, trainer->ranks.count, failure);
+}
+
 static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failure *failure) {
     // No list gives these a first value, or the host copies them with the gaps between them.
     static const Role zeroed[] = {ROLE_BATCH, ROLE_INPUT, ROLE_CONTROL, ROLE_REPORT, ROLE_RESULT};
@@ -183,6 +201,7 @@ static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failu
     return zero_spare_rows(trainer, failure) &&
            DEVICE_CALL(trainer, write, tables, target->tables.items, failure) &&
            write_control(trainer, trainer->layout.seed, &options->seed, failure) &&
+           initialise_ranks(trainer, failure) &&
            trainer_set_total_steps(trainer, options->total_steps, failure) &&
            trainer_set_lr_factor(trainer, 1, failure) &&
            trainer_run(trainer, (ListRun){.list = LIST_INITIALISE}, failure) &&

@@ -199,6 +199,11 @@ static Value apply_detach(Expander *expander, const Value *arguments) {
     return tensor_value(build_unary(builder_of(expander), OP_DETACH, x.node));
 }
 
+static Value apply_sum_ranks(Expander *expander, const Value *arguments) {
+    NodeId x = promote_value(expander, arguments[0], "'x'");
+    return tensor_value(build_unary(builder_of(expander), OP_SUM_RANKS, x));
+}
+
 const Builtin value_builtins[] = {
     {"shape(x)", get_shape, 0},
     {"len(list)", get_length, 0},
@@ -229,5 +234,6 @@ const Builtin value_builtins[] = {
     {"where(c, a, b)", choose, 0},
     {"cast(x, type)", apply_cast, 0},
     {"detach(x)", apply_detach, 0},
+    {"sum_ranks(x)", apply_sum_ranks, 0},
     {0},
 };

@@ -186,9 +186,7 @@ static void read_setting(Expander *expander, Setting setting, Value value, NodeI
         read_recompute(expander, value);
         break;
     case SETTING_OPTIMIZER_SHARDS:
-        if (expect_within(expander, value, what, 1, INT32_MAX) > 1) {
-            fail_here(expander, "this release does not support 'optimizer_shards' above 1");
-        }
+        settings->optimizer_shards = expect_within(expander, value, what, 1, MAX_OPTIMIZER_SHARDS);
         break;
     case SETTING_MAX_SKIPS:
         settings->max_skips = expect_within(expander, value, what, 1, INT32_MAX);

@@ -330,7 +330,7 @@ Test(language, refuses_bad_settings_and_defines) {
         {"ema=w", "'ema' must be a number, or a tensor of rank 0"},
         {"master_weights=0", "'master_weights' must be true or false"},
         {"recompute=[1]", "a glob must be a string"},
-        {"optimizer_shards=2", "this release does not support"},
+        {"optimizer_shards=1025", "1024"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         expect_refusal(INPUTS "forward { loss = w }" TRAINS, cases[i].text, cases[i].message);

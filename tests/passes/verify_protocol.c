@@ -123,6 +123,20 @@ static const Fault faults[] = {
     {{UNSCALE, "\\1 = unscale \\2, %scale : f32[2,3]"},
      ", %scale : f32[2,3]",
      "must take the window's `unscale_factor`"},
+    {{"combine " GRADIENT, "%early = constant true : bool[]\n\\0 if %early"},
+     "if %early",
+     "only some ranks would reach this `combine`: where its condition fails"},
+    {{ACCUMULATE, "\\0\ncombine " GRADIENT " # here"},
+     "# here",
+     "only some ranks would reach this `combine`: one that has run out of data"},
+    {{"combine " GRADIENT, ""}, "load " GRADIENT, GRADIENT " is not summed across ranks"},
+    {{"combine " GRADIENT, "\\0\n\\0 # here"}, "# here", "would be summed across them twice"},
+    {{"agree @ampc.working.seen[^\n]*", ""},
+     "if %ok",
+     "the ranks would drift apart: this depends on @ampc.working.seen"},
+    {{"= max_ranks (%[0-9]+ : i64)", "= detach \\1"},
+     "agree @ampc.micro",
+     "the ranks would drift apart"},
 };
 
 static const char *apply_edit(Arena *arena, const char *text, Edit edit) {
@@ -185,9 +199,9 @@ Test(verify_protocol, runs_after_each_later_pass_too) {
     Error error;
     const char *text = printed(&arena, try_lowering(&arena, model, NULL, STAGE_CLIP, &error));
     // Nothing is wrong yet, but the skip pass guards only the optimizer's own stores.
-    text =
-        apply_edit(&arena, text,
-                   (Edit){"close \\{", "\\0\n%zero = constant 0 : i32[]\nstore @ampc.step, %zero"});
+    text = apply_edit(
+        &arena, text,
+        (Edit){"%factor = [^\n]*", "\\0\n%zero = constant 0 : i32[]\nstore @ampc.step, %zero"});
     CHECK(try_lowering(&arena, text, NULL, STAGE_CLIP, &error));
     CHECK(!try_lowering(&arena, text, NULL, STAGE_SIMPLIFY, &error));
     CHECK_CONTAINS(error.message, "would not prevent this write to @ampc.step");

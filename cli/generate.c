@@ -96,7 +96,7 @@ static const char *choices_of(const Option *option) {
     case VALUE_DEVICE:
         return "auto|cpu|cuda";
     case VALUE_TARGET:
-        return "cpu|cuda|cpu,cuda";
+        return "cpu|cuda|cpu,cuda|sm_75|sm_80";
     case VALUE_TEXT:
     case VALUE_LIST:
     case VALUE_OUTPUT:

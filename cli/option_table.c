@@ -69,7 +69,7 @@ const Option option_table[] = {
     {"-D", "NAME=EXPR", VALUE_PAIRS, FIELD(defines), COMPILING,
      "replace a const or a train setting; repeatable"},
     {"--target", "cpu,cuda", VALUE_TARGET, FIELD(target), COMPILING,
-     "compile for one of these, or both"},
+     "one or both; sm_75 or sm_80 narrows cuda"},
     {"--cpu", "NAME", VALUE_TEXT, FIELD(cpu), COMPILING,
      "the CPU to compile for, as LLVM names it, or native"},
     {"--no-fuse", NULL, VALUE_NONE, FIELD(no_fuse), COMPILING & ~BENCH,

@@ -43,7 +43,8 @@ static bool has_right_form(const Option *option, const char *value) {
         return is_one_of(value, "auto|cpu|cuda") ||
                (strncmp(value, "cuda:", 5) == 0 && is_number(value + 5));
     case VALUE_TARGET:
-        return is_one_of(value, "cpu|cuda|cpu,cuda|cuda,cpu");
+        return is_one_of(value, "cpu|cuda|cpu,cuda|cuda,cpu|sm_75|cpu,sm_75|sm_75,cpu|"
+                                "sm_80|cpu,sm_80|sm_80,cpu");
     case VALUE_PAIRS:
         return strchr(value, '=') != NULL;
     case VALUE_NONE:
@@ -214,7 +215,7 @@ static bool check_combination(const Options *options, Error *error) {
     if (options->depfile && !options->output) {
         return FAIL(error, "--depfile needs -o");
     }
-    if (strcmp(emit, "ptx") == 0 && options->target && !strstr(options->target, "cuda")) {
+    if (strcmp(emit, "ptx") == 0 && options->target && strcmp(options->target, "cpu") == 0) {
         return FAIL(error, "--emit ptx needs the target cuda");
     }
     if (options->epochs && options->windows) {

@@ -15,7 +15,8 @@ static void add_source(Program *program, const char *name, const char *path, con
 
 static void set_targets(Recipe *recipe, const char *targets) {
     recipe->for_cpu = strstr(targets, "cpu") != NULL;
-    recipe->for_cuda = strstr(targets, "cuda") != NULL;
+    recipe->capability = strstr(targets, "sm_80") ? 80 : strstr(targets, "sm_75") ? 75 : 0;
+    recipe->for_cuda = recipe->capability || strstr(targets, "cuda");
 }
 
 static bool restore_entry(Program *program, const StepSource *entry) {
@@ -199,7 +200,8 @@ bool program_step(Program *program, Recipe recipe, const char *device, StepFile 
         *step = program->stored;
     } else {
         if (device && recipe.for_cpu && recipe.for_cuda) {
-            set_targets(&recipe, device);
+            recipe.for_cpu = strstr(device, "cpu") != NULL;
+            recipe.for_cuda = !recipe.for_cpu;
         }
         SectionBytes bytes;
         if (!program_compile(program, recipe, EMIT_STEP, &bytes, error) ||

@@ -27,7 +27,7 @@ static bool finish_unit(Queue *queue, int at) {
             unit_emit(&backend->units[at], &backend->codes[at], &queue->errors[at]));
 }
 
-// From the last, since the GPU's unit is the largest and cannot be split.
+// From the last, since the GPU's units are the largest and cannot be split.
 static void *work(void *argument) {
     Queue *queue = argument;
     for (int at; (at = atomic_fetch_sub(&queue->left, 1) - 1) >= 0;) {

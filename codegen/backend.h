@@ -5,7 +5,7 @@
 #include "codegen/llvm.h"
 
 enum {
-    MOST_UNITS = 9
+    MOST_UNITS = 10
 };
 
 // Starts as {0}, and ends with backend_close.

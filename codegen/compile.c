@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "base/spelling.h"
 #include "codegen/backend.h"
+#include "codegen/gpu_plans.h"
 #include "codegen/step_writer.h"
 #include "ir/lowered.h"
 #include "passes/dot/dot.h"
@@ -20,7 +21,7 @@ enum {
 };
 
 enum {
-    TARGET_KINDS = TARGET_CUDA + 1,
+    MOST_CPU_UNITS = MOST_UNITS - MOST_GPU_PLANS,
     KERNELS_IN_A_UNIT = 24
 };
 
@@ -98,26 +99,41 @@ static bool wants(const Job *job, TargetKind kind) {
     return kind == TARGET_CPU ? job->recipe->for_cpu : job->recipe->for_cuda;
 }
 
-static PlanOptions options_for(const Job *job, TargetKind kind) {
-    return target_plan_options(kind, !job->recipe->no_fuse);
+static PlanOptions cpu_options(const Job *job) {
+    return target_plan_options(TARGET_CPU, !job->recipe->no_fuse);
 }
 
-static Plan *plan_for(const Job *job, TargetKind kind) {
-    return plan_create(job->program, options_for(job, kind));
+// Returns NULL after an error.
+static const Plan *plan_for_cpu(const Job *job, Error *error) {
+    const Plan *plan = plan_create(job->program, cpu_options(job));
+    return plan_check_size(plan, error) ? plan : NULL;
+}
+
+// Text shows only the newest GPU's.
+static bool plan_for_gpus(const Job *job, GpuPlans *gpus, Error *error) {
+    int most = job->emit == EMIT_STEP ? MOST_GPU_PLANS : 1;
+    return !wants(job, TARGET_CUDA) || gpu_make_plans(job->program, job->recipe, most, gpus, error);
+}
+
+static void print_plan(const Job *job, const char *target, const Plan *plan, bool offsets) {
+    text_print(job->output, "%starget %s\n", job->output->length ? "\n" : "", target);
+    plan_print(plan, offsets, job->output);
 }
 
 static bool print_plans(const Job *job, bool offsets, Error *error) {
-    for (TargetKind kind = TARGET_CPU; kind <= TARGET_CUDA; kind++) {
-        if (!wants(job, kind)) {
-            continue;
-        }
-        const Plan *plan = plan_for(job, kind);
-        if (!plan_check_size(plan, error)) {
+    if (wants(job, TARGET_CPU)) {
+        const Plan *plan = plan_for_cpu(job, error);
+        if (!plan) {
             return false;
         }
-        text_print(job->output, "%starget %s\n", job->output->length ? "\n" : "",
-                   kind == TARGET_CPU ? "cpu" : "cuda");
-        plan_print(plan, offsets, job->output);
+        print_plan(job, "cpu", plan, offsets);
+    }
+    GpuPlans gpus = {0};
+    if (!plan_for_gpus(job, &gpus, error)) {
+        return false;
+    }
+    if (gpus.count) {
+        print_plan(job, "cuda", gpus.plans[0], offsets);
     }
     return true;
 }
@@ -127,19 +143,21 @@ static bool draw(const Job *job, bool by_kernel, Error *error) {
         draw_program(job->program, job->output);
         return true;
     }
-    TargetKind kind = wants(job, TARGET_CPU) ? TARGET_CPU : TARGET_CUDA;
-    return draw_plan(job->program, options_for(job, kind), job->output, error);
+    PlanOptions options = wants(job, TARGET_CPU)
+                              ? cpu_options(job)
+                              : gpu_plan_options(job->recipe, job->recipe->capability);
+    return draw_plan(job->program, options, job->output, error);
 }
 
 // The kernels are dealt to several units, by their number alone, so that the bytes of a step.bin do
 // not depend on the machine that compiles it.
 static bool lower_for_cpu(Job *job, Target *target, Error *error) {
-    const Plan *plan = plan_for(job, TARGET_CPU);
-    if (!plan_check_size(plan, error)) {
+    const Plan *plan = plan_for_cpu(job, error);
+    if (!plan) {
         return false;
     }
     Backend *backend = &job->backend;
-    int64_t units = min_of(ceil_divide(plan->kernels.count + 1, KERNELS_IN_A_UNIT), MOST_UNITS - 1);
+    int64_t units = min_of(ceil_divide(plan->kernels.count + 1, KERNELS_IN_A_UNIT), MOST_CPU_UNITS);
     while (backend->count < (job->emit == EMIT_LLVM ? 1 : units)) {
         if (!unit_open_cpu(&backend->units[backend->count++], job->recipe->cpu, error)) {
             return false;
@@ -149,21 +167,25 @@ static bool lower_for_cpu(Job *job, Target *target, Error *error) {
     return true;
 }
 
-static bool lower_for_gpu(Job *job, Target *target, Error *error) {
-    Unit *unit = &job->backend.units[job->backend.count++];
-    Plan *plan = plan_for(job, TARGET_CUDA);
-    return unit_open_gpu(unit, gpu_capability(job->program), error) &&
-           plan_check_size(plan, error) && gpu_lower(target, unit, plan, error);
+// Each target gets one unit.
+static bool lower_for_gpus(Job *job, const GpuPlans *gpus, Target *targets, Error *error) {
+    for (int i = 0; i < gpus->count; i++) {
+        Unit *unit = &job->backend.units[job->backend.count++];
+        if (!unit_open_gpu(unit, gpus->capabilities[i], error) ||
+            !gpu_lower(&targets[i], unit, gpus->plans[i], gpus->capabilities[i], error)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool generate_code(Job *job, Error *error) {
     Backend *backend = &job->backend;
-    Target targets[TARGET_KINDS];
+    Target targets[1 + MOST_GPU_PLANS];
     bool for_cpu = wants(job, TARGET_CPU);
-    bool for_gpu = wants(job, TARGET_CUDA);
-    int count = for_cpu + for_gpu;
-    if ((for_cpu && !lower_for_cpu(job, targets, error)) ||
-        (for_gpu && !lower_for_gpu(job, &targets[count - 1], error)) ||
+    GpuPlans gpus = {0};
+    if ((for_cpu && !lower_for_cpu(job, targets, error)) || !plan_for_gpus(job, &gpus, error) ||
+        !lower_for_gpus(job, &gpus, &targets[for_cpu], error) ||
         !backend_run(backend, job->emit != EMIT_LLVM, error)) {
         return false;
     }
@@ -173,16 +195,17 @@ static bool generate_code(Job *job, Error *error) {
         }
         return true;
     }
-    if (for_cpu && !target_link(targets, backend->codes, backend->count - for_gpu, error)) {
+    int cpu_units = backend->count - gpus.count;
+    if (for_cpu && !target_link(targets, backend->codes, cpu_units, error)) {
         return false;
     }
-    if (for_gpu) {
-        const Text *ptx = &backend->codes[backend->count - 1];
-        text_append(job->emit == EMIT_PTX ? job->output : &targets[count - 1].code, ptx->data,
+    for (int i = 0; i < gpus.count; i++) {
+        const Text *ptx = &backend->codes[cpu_units + i];
+        text_append(job->emit == EMIT_PTX ? job->output : &targets[for_cpu + i].code, ptx->data,
                     ptx->length);
     }
     if (job->emit == EMIT_STEP) {
-        step_write(job->recipe, targets, count, job->output);
+        step_write(job->recipe, targets, for_cpu + gpus.count, job->output);
     }
     return true;
 }

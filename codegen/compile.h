@@ -12,7 +12,8 @@ typedef struct {
     bool for_cpu, for_cuda;
     const char *cpu; // LLVM's name for it, or "native"; NULL means x86-64-v3.
     bool no_fuse;
-    Probe *probe; // If not NULL, the step is this probe instead, and is not to be kept.
+    Probe *probe;   // If not NULL, the step is this probe instead, and is not to be kept.
+    int capability; // 75 or 80 for one CUDA target; with 0 there are all that gain something.
 } Recipe;
 
 typedef enum {

@@ -1,6 +1,6 @@
 // Trades rows in a micro-batch for micro-batches in a window until the plan fits a size.
 #include "base/integer.h"
-#include "codegen/compile.h"
+#include "codegen/gpu_plans.h"
 #include "codegen/target.h"
 #include "ir/random.h"
 #include "passes/pipeline.h"
@@ -44,10 +44,9 @@ static uint64_t hash_update(const Program *program) {
 
 // A GPU's block also holds the tables of its waves: a few words for each call, and one for each
 // slot.
-static int64_t bytes_for(const Program *program, PlanOptions options) {
-    const Plan *plan = plan_create(program, options);
+static int64_t bytes_for(const Plan *plan) {
     int64_t words = 0;
-    for (int list = 0; list < plan->list_count && options.library_gemms; list++) {
+    for (int list = 0; list < plan->list_count && plan->options.library_gemms; list++) {
         for (int at = 0; at < plan->lists[list].count; at++) {
             const Wave *wave = &plan->lists[list].items[at];
             for (int i = 0; i < wave->calls.count; i++) {
@@ -68,12 +67,16 @@ static bool measure(Arena *scratch, Recipe recipe, Trial *trial, Error *error) {
     if (!pipeline_lower(program, STAGE_COUNT - 1, error)) {
         return false;
     }
-    for (int is_cuda = 0; is_cuda <= 1; is_cuda++) {
-        if (is_cuda ? recipe.for_cuda : recipe.for_cpu) {
-            TargetKind kind = is_cuda ? TARGET_CUDA : TARGET_CPU;
-            PlanOptions options = target_plan_options(kind, !recipe.no_fuse);
-            trial->bytes = max_of(trial->bytes, bytes_for(program, options));
-        }
+    if (recipe.for_cpu) {
+        PlanOptions options = target_plan_options(TARGET_CPU, !recipe.no_fuse);
+        trial->bytes = bytes_for(plan_create(program, options));
+    }
+    GpuPlans gpus = {0};
+    if (recipe.for_cuda && !gpu_make_plans(program, &recipe, MOST_GPU_PLANS, &gpus, error)) {
+        return false;
+    }
+    for (int i = 0; i < gpus.count; i++) {
+        trial->bytes = max_of(trial->bytes, bytes_for(gpus.plans[i]));
     }
     return true;
 }

@@ -5,6 +5,7 @@
 // an update do not grow with the number of tensors. Waves of the same form share their entry.
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/gpu_attention.h"
 #include "codegen/gpu_gemm.h"
 #include "codegen/gpu_kernel.h"
 #include "codegen/instructions.h"
@@ -46,23 +47,19 @@ typedef struct {
     Table entries; // From a description to the position among the target's kernels.
 } Driver;
 
-int gpu_capability(const Program *program) {
-    bool has_bf16 = false;
-    for (VariableId id = 0; id < program->variables.count; id++) {
-        has_bf16 |= program->variables.items[id].type.dtype == DTYPE_BF16;
-    }
-    for (int region = 0; region < REGION_COUNT; region++) {
-        for (NodeId id = 0; id < program->regions[region].count; id++) {
-            has_bf16 |= program->regions[region].items[id].type.dtype == DTYPE_BF16;
-        }
-    }
-    return has_bf16 ? 80 : 75;
-}
-
 // ---- Entries ----
 
 static LLVMValueRef emit_block_number(Unit *unit) {
     return unit_intrinsic(unit, "llvm.nvvm.read.ptx.sreg.ctaid.x", NULL, 0, NULL, 0);
+}
+
+static void emit_body(Emitter *emitter, const Entry *entry, const Body *body, LLVMValueRef block,
+                      LLVMValueRef rows) {
+    if (body->kernel->kind == KERNEL_ATTENTION) {
+        gpu_emit_attention(emitter, block);
+    } else {
+        gpu_emit_kernel(emitter, body->deal, entry->threads, block, rows);
+    }
 }
 
 // Takes the slots, and then the number of rows.
@@ -82,7 +79,7 @@ static void emit_direct_entry(Driver *driver, const Entry *entry, const char *na
         emitter->slots[i] = LLVMGetParam(function, (unsigned)i);
     }
     LLVMValueRef rows = LLVMGetParam(function, (unsigned)count);
-    gpu_emit_kernel(emitter, body->deal, entry->threads, emit_block_number(unit), rows);
+    emit_body(emitter, entry, body, emit_block_number(unit), rows);
     LLVMBuildRetVoid(unit->builder);
 }
 
@@ -132,7 +129,7 @@ static void emit_table_entry(Driver *driver, const Entry *entry, const char *nam
         LLVMPositionBuilderAtEnd(unit->builder, start);
         emitter->slot_table = slots;
         emitter->memory = LLVMGetParam(function, 0);
-        gpu_emit_kernel(emitter, body->deal, entry->threads, block, rows);
+        emit_body(emitter, entry, body, block, rows);
         LLVMBuildRetVoid(unit->builder);
     }
 }
@@ -166,6 +163,10 @@ static int64_t count_threads(const Entry *entry, const Wave *wave, int32_t call)
 }
 
 static int64_t count_blocks(const Entry *entry, const Wave *wave, int32_t call) {
+    const Kernel *kernel = entry->bodies[entry->call_bodies[call]].kernel;
+    if (kernel->kind == KERNEL_ATTENTION) {
+        return gpu_attention_grid(&kernel->attention).blocks;
+    }
     return ceil_divide(count_threads(entry, wave, call), entry->threads);
 }
 
@@ -191,6 +192,9 @@ static Entry describe_entry(const Target *target, const Wave *wave) {
         while (entry.threads < min_of(count_threads(&entry, wave, i), BLOCK_THREADS)) {
             entry.threads *= 2;
         }
+    }
+    if (entry.bodies->kernel->kind == KERNEL_ATTENTION) {
+        entry.threads = gpu_attention_grid(&entry.bodies->kernel->attention).threads;
     }
     entry.has_table = entry.calls > 1 || entry.bodies->kernel->slots.count >= MOST_PARAMETERS;
     return entry;
@@ -245,6 +249,21 @@ static bool add_calls(Driver *driver, const Wave *wave, Error *error) {
     return true;
 }
 
+// An attention is launched alone, since all blocks of a launch would get its registers.
+static bool add_kernels(Driver *driver, const Wave *wave, Error *error) {
+    const Plan *plan = driver->target->plan;
+    Wave others = {0};
+    for (int32_t i = 0; i < wave->calls.count; i++) {
+        Call *call = &wave->calls.items[i];
+        if (plan->kernels.items[call->kernel]->kind != KERNEL_ATTENTION) {
+            PUSH(driver->target->arena, others.calls, *call);
+        } else if (!add_calls(driver, &(Wave){.calls = {call, 1}}, error)) {
+            return false;
+        }
+    }
+    return !others.calls.count || add_calls(driver, &others, error);
+}
+
 static StepMatrix place_matrix(const Plan *plan, const Matrix *matrix) {
     return (StepMatrix){
         .dtype = matrix->dtype,
@@ -276,8 +295,7 @@ static void add_gemm(Target *target, Unit *unit, const Gemm *gemm) {
     gpu_provide_gemm(target, unit, &placed);
 }
 
-bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error) {
-    int capability = gpu_capability(plan->program);
+bool gpu_lower(Target *target, Unit *unit, const Plan *plan, int capability, Error *error) {
     const char *name = arena_format(plan->program->arena, "sm_%d", capability);
     *target = target_begin(plan, TARGET_CUDA, name);
     target->header.compute_capability = (uint32_t)capability;
@@ -286,7 +304,7 @@ bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error) {
     for (int32_t list = 0; list < plan->list_count; list++) {
         for (int32_t i = 0; i < plan->lists[list].count; i++) {
             const Wave *wave = &plan->lists[list].items[i];
-            if (wave->calls.count && !add_calls(&driver, wave, error)) {
+            if (!add_kernels(&driver, wave, error)) {
                 return false;
             }
             for (int32_t j = 0; j < wave->gemms.count; j++) {

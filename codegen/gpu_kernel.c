@@ -21,7 +21,6 @@ enum {
     BLOCK_WARPS = BLOCK_THREADS / WARP_THREADS,
     // How many reductions can pass through shared memory between two barriers.
     SHARED_REDUCTIONS = 16,
-    SHARED_SPACE = 3,
 };
 
 // A thread takes one vector of the elements that make most of the traffic, counting any as 16 or 32
@@ -105,10 +104,7 @@ static Span shared_span(Emitter *emitter, const Value *reduction, int32_t positi
     LLVMValueRef shared = LLVMGetNamedGlobal(unit->module, name);
     if (!shared) {
         LLVMTypeRef type = LLVMArrayType2(place, SHARED_REDUCTIONS);
-        shared = LLVMAddGlobalInAddressSpace(unit->module, type, name, SHARED_SPACE);
-        LLVMSetInitializer(shared, LLVMGetUndef(type));
-        LLVMSetLinkage(shared, LLVMInternalLinkage);
-        LLVMSetAlignment(shared, BLOCK_WARPS * sizeof(int64_t));
+        shared = unit_add_shared(unit, name, type, BLOCK_WARPS * sizeof(int64_t));
     }
     int64_t size = dtype_size(reduction->dtype);
     int64_t start = (int64_t)sizeof(int64_t) * BLOCK_WARPS * (position % SHARED_REDUCTIONS);

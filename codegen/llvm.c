@@ -84,10 +84,19 @@ static void set_attribute(const Unit *unit, LLVMValueRef function, const char *k
     LLVMAddAttributeAtIndex(function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex, attribute);
 }
 
-static void set_flag(const Unit *unit, LLVMValueRef function, const char *name) {
+static LLVMAttributeRef find_flag(const Unit *unit, const char *name) {
     unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));
+    return LLVMCreateEnumAttribute(unit->context, kind, 0);
+}
+
+static void set_flag(const Unit *unit, LLVMValueRef function, const char *name) {
     LLVMAddAttributeAtIndex(function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
-                            LLVMCreateEnumAttribute(unit->context, kind, 0));
+                            find_flag(unit, name));
+}
+
+void unit_keep_convergent(const Unit *unit, LLVMValueRef call) {
+    LLVMAddCallSiteAttribute(call, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
+                             find_flag(unit, "convergent"));
 }
 
 void unit_skip_optimising(const Unit *unit, LLVMValueRef function) {
@@ -125,6 +134,15 @@ LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameter
     LLVMPositionBuilderAtEnd(unit->builder,
                              LLVMAppendBasicBlockInContext(unit->context, function, "entry"));
     return function;
+}
+
+LLVMValueRef unit_add_shared(Unit *unit, const char *name, LLVMTypeRef type, unsigned alignment) {
+    const unsigned shared_space = 3;
+    LLVMValueRef shared = LLVMAddGlobalInAddressSpace(unit->module, type, name, shared_space);
+    LLVMSetInitializer(shared, LLVMGetUndef(type));
+    LLVMSetLinkage(shared, LLVMInternalLinkage);
+    LLVMSetAlignment(shared, alignment);
+    return shared;
 }
 
 static unsigned intrinsic_id(const char *name) {

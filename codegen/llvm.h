@@ -29,6 +29,8 @@ void unit_close(Unit *unit);
 // it is a kernel for blocks of `threads` threads.
 LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameters, unsigned count,
                             int threads);
+// Adds a variable in a GPU block's shared memory.
+LLVMValueRef unit_add_shared(Unit *unit, const char *name, LLVMTypeRef type, unsigned alignment);
 // Has the function compiled as it stands, in time that is linear in its size.
 void unit_skip_optimising(const Unit *unit, LLVMValueRef function);
 // Calls an intrinsic, such as "llvm.fma", that is overloaded on `types`.
@@ -37,6 +39,8 @@ LLVMValueRef unit_intrinsic(Unit *unit, const char *name, LLVMTypeRef *types, un
 // Reads the lanes of a vector where `mask` holds, and gives 0 in the others.
 LLVMValueRef unit_masked_load(Unit *unit, LLVMTypeRef type, LLVMValueRef address,
                               LLVMValueRef mask);
+// Forbids copying a call into paths that would divide the threads of a warp.
+void unit_keep_convergent(const Unit *unit, LLVMValueRef call);
 // Makes the threads of a GPU block wait for each other.
 void unit_barrier(Unit *unit);
 

@@ -62,6 +62,16 @@ static void add_option(Text *section, const char *name, const char *value) {
     add_entry(section, SOURCE_OPTION, name, value, strlen(value));
 }
 
+// As --target takes them.
+static const char *name_targets(Arena *arena, const Recipe *recipe) {
+    if (!recipe->for_cuda) {
+        return "cpu";
+    }
+    const char *gpu =
+        recipe->capability ? arena_format(arena, "sm_%d", recipe->capability) : "cuda";
+    return recipe->for_cpu ? arena_format(arena, "cpu,%s", gpu) : gpu;
+}
+
 static void add_source(Writer *writer, const Recipe *recipe) {
     Text section = {.arena = writer->file->arena};
     for (int32_t i = 0; i < recipe->sources.files.count; i++) {
@@ -74,8 +84,7 @@ static void add_source(Writer *writer, const Recipe *recipe) {
         const char *define = recipe->defines.items[i];
         add_entry(&section, SOURCE_DEFINE, "", define, strlen(define));
     }
-    const char *one_target = recipe->for_cpu ? "cpu" : "cuda";
-    add_option(&section, "target", recipe->for_cpu && recipe->for_cuda ? "cpu,cuda" : one_target);
+    add_option(&section, "target", name_targets(section.arena, recipe));
     if (recipe->cpu) {
         add_option(&section, "cpu", recipe->cpu);
     }

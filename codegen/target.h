@@ -28,9 +28,7 @@ PlanOptions target_plan_options(TargetKind kind, bool fuse);
 // Each fills open units with the plan's kernels, and the target with all but their code.
 // The CPU's kernel i goes to unit i % count.
 void cpu_lower(Target *target, Unit *units, int count, const Plan *plan);
-bool gpu_lower(Target *target, Unit *unit, const Plan *plan, Error *error);
-// The least compute capability that the program's types allow.
-int gpu_capability(const Program *program);
+bool gpu_lower(Target *target, Unit *unit, const Plan *plan, int capability, Error *error);
 // Makes a CPU target's code of its units' objects.
 bool target_link(Target *target, const Text *objects, int count, Error *error);
 

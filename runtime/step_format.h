@@ -54,7 +54,7 @@ typedef struct {
 typedef enum {
     SOURCE_FILE = 1, // A file's name and text. The first is the model.
     SOURCE_DEFINE,   // No name, and "NAME=EXPR".
-    SOURCE_OPTION,   // "target" with "cpu", "cuda" or "cpu,cuda"; "cpu" with a name; "no-fuse".
+    SOURCE_OPTION,   // "target" as --target takes it; "cpu" with a name; "no-fuse".
 } SourceKind;
 
 // Followed by the name, a NUL, the text, a NUL, and zeros up to a multiple of 8.

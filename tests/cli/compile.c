@@ -85,6 +85,17 @@ Test(compile, recompiling_needs_no_other_file) {
     cr_expect(json_object_get(targets, "cuda") && !json_object_get(targets, "cpu"));
 }
 
+Test(compile, a_target_may_name_one_gpu) {
+    run(0, "ampc mean.ir -o a.bin --target sm_80 && ampc a.bin -o b.bin && cmp a.bin b.bin");
+    const char *targets = run(0, "ampc inspect b.bin").out;
+    expect_words(targets, "sm_80");
+    expect_no_word(targets, "x86");
+    expect_words(run(0, "ampc inspect b.bin --target cpu,cuda").out, "x86|sm_75");
+    write_text("brain.ir", "input x : bf16[2]\nforward {\n output y = x + x\n}\n");
+    EXPECT_REFUSALS({"ampc brain.ir -o c.bin --target sm_75", 1, "bf16|needs sm_80"},
+                    {"ampc mean.ir -o c.bin --target sm_90", 2, "--target takes"});
+}
+
 Test(compile, options_apply_to_a_step_too) {
     run(0, "ampc mean.ir -o a.bin --target cpu");
     const char *train = "ampc train a.bin --data five.safetensors --log log";

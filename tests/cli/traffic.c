@@ -1,24 +1,26 @@
-// Holds what `ampc inspect` says of a GPU's traffic against what the simulator counts.
+// What the simulator counts of a GPU's traffic, and what `ampc inspect` says of it.
 #include "tests/cli/harness.h"
+
+#include <string.h>
 
 CLI_SUITE(traffic);
 
-static const char model[] = "const batch = 32\n"
-                            "input x : f32[batch, 64]\n"
-                            "input label : i32[batch]\n"
-                            "forward {\n"
-                            "  h = gelu(linear@up(layer_norm@norm(x), 128))\n"
-                            "  loss = cross_entropy(linear@down(h, 16), label)\n"
-                            "}\n"
-                            "optimizer (p, g, lr) {\n"
-                            "  return adamw(p, g, lr)\n"
-                            "}\n"
-                            "train {\n"
-                            "  precision = bf16\n"
-                            "  accumulate = 2\n"
-                            "  clip = by_norm(1.0)\n"
-                            "  lr = 1e-3\n"
-                            "}\n";
+static const char classifier[] = "const batch = 32\n"
+                                 "input x : f32[batch, 64]\n"
+                                 "input label : i32[batch]\n"
+                                 "forward {\n"
+                                 "  h = gelu(linear@up(layer_norm@norm(x), 128))\n"
+                                 "  loss = cross_entropy(linear@down(h, 16), label)\n"
+                                 "}\n"
+                                 "optimizer (p, g, lr) {\n"
+                                 "  return adamw(p, g, lr)\n"
+                                 "}\n"
+                                 "train {\n"
+                                 "  precision = bf16\n"
+                                 "  accumulate = 2\n"
+                                 "  clip = by_norm(1.0)\n"
+                                 "  lr = 1e-3\n"
+                                 "}\n";
 
 // Compares a list's planned bytes with the distinct sectors of its launches, which end before line
 // `end`, and returns the line at which they begin.
@@ -37,17 +39,61 @@ static size_t expect_list(json_t *target, const char *list, json_t *lines, size_
     return first;
 }
 
-Test(traffic, the_planned_bytes_are_those_that_move) {
+// Trains a.bin for one window, and returns the simulator's lines.
+static json_t *count_traffic(const char *data) {
     if (!HAVE_GPUSIM) {
         cr_skip_test("no CUDA toolkit was found");
     }
-    write_text("model.ir", model);
+    run(0, "env -u CUDA_VISIBLE_DEVICES gpusim --traffic lines ampc train a.bin --device cuda %s",
+        data);
+    return parse_json(run(0, "echo \"[$(paste -sd, lines)]\"").out);
+}
+
+Test(traffic, the_planned_bytes_are_those_that_move) {
+    write_text("model.ir", classifier);
     run(0, "ampc model.ir -o a.bin --target cuda");
     run(0, "head -c 16384 /dev/zero >x && head -c 256 /dev/zero >label");
-    run(0, "env -u CUDA_VISIBLE_DEVICES gpusim --traffic lines ampc train a.bin --device cuda "
-           "--data x=x:f32 --data label=label:i32");
-    json_t *lines = parse_json(run(0, "echo \"[$(paste -sd, lines)]\"").out);
+    json_t *lines = count_traffic("--data x=x:f32 --data label=label:i32");
     json_t *target = json_at(parse_json(run(0, "ampc inspect a.bin --json").out), "targets/cuda");
     size_t update = expect_list(target, "update", lines, json_array_size(lines));
     expect_list(target, "micro", lines, update);
+}
+
+// Rows of 8, 4 and 2 adjacent chunks are each copied in a pattern of their own.
+static const char attentions[] = "const batch = 1\n"
+                                 "input x : f32[batch]\n"
+                                 "param a = normal([3, 1, 1, 64, 64])\n"
+                                 "param b = normal([1, 1, 64, 32])\n"
+                                 "param c = normal([1, 1, 64, 16])\n"
+                                 "forward {\n"
+                                 "  y = attention(a[0], a[1], a[2], causal=true)\n"
+                                 "  loss = x * (mean(y) + mean(attention(b, b, c)))\n"
+                                 "}\n"
+                                 "optimizer (p, g, lr) {\n"
+                                 "  return p - lr * g\n"
+                                 "}\n"
+                                 "train {\n"
+                                 "  precision = bf16\n"
+                                 "  lr = 1\n"
+                                 "}\n";
+
+Test(traffic, attention_has_wide_accesses_and_no_bank_conflicts) {
+    write_text("model.ir", attentions);
+    run(0, "ampc model.ir -o a.bin --target cuda && head -c 4 /dev/zero >x");
+    json_t *lines = count_traffic("--data x=x:f32");
+    int launches = 0;
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        json_t *line = json_array_get(lines, i);
+        const char *name = json_string_value(json_object_get(line, "kernel"));
+        if (name && strstr(name, "attention")) {
+            launches++;
+            double bytes = number_at(line, "bytes");
+            cr_expect(number_at(line, "wavefronts") > 0 && number_at(line, "bank_conflicts") == 0,
+                      "%s", name);
+            // The rest is each query's norm and delta.
+            cr_expect(number_at(line, "wide_bytes") >= bytes - 64 * 4 * 12, "%s", name);
+            cr_expect(32 * number_at(line, "sectors") <= bytes, "%s", name);
+        }
+    }
+    cr_expect_eq(launches, 6);
 }

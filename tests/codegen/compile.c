@@ -1,6 +1,8 @@
 // What the compiler as a whole gives: the bytes of step.bin, the shape of its code, and its errors.
 #include "codegen/compile.h"
 #include "base/integer.h"
+#include "codegen/gpu_plans.h"
+#include "passes/pipeline.h"
 #include "runtime/step_file.h"
 #include "tests/support/check.h"
 
@@ -161,6 +163,42 @@ Test(compile, only_bf16_asks_for_a_newer_gpu) {
     StepFile brain = step_of(recipe_of(doubling, "type=bf16"));
     CHECK_INTEGER(brain.targets[1].header->compute_capability, 80);
     CHECK_CONTAINS(brain.targets[1].code.items, ".target sm_80");
+}
+
+static Recipe gpt2_124m(const char *layers) {
+    Recipe recipe = {.for_cuda = true};
+    Error error;
+    CHECK(source_read(&arena, &recipe.sources, SOURCE_DIR "/bench/gpt.ir", "gpt.ir", &error));
+    const char *defines[] = {"vocab=50257", "width=768", "heads=12", "time=1024", layers};
+    for (int i = 0; i < COUNT_OF(defines); i++) {
+        PUSH(&arena, recipe.defines, defines[i]);
+    }
+    return recipe;
+}
+
+// Of GPT-2 124M: the buffers that hold a number for each query and key.
+static int count_squares(const Plan *plan) {
+    int count = 0;
+    for (BufferId id = 0; id < plan->buffers.count; id++) {
+        int64_t bytes = plan->buffers.items[id].bytes;
+        count += bytes && bytes % (INT64_C(8) * 12 * 1024 * 1024 * dtype_size(DTYPE_F16)) == 0;
+    }
+    return count;
+}
+
+Test(compile, newer_gpus_get_a_plan_that_stores_no_scores) {
+    Recipe recipe = gpt2_124m("layers=12");
+    Error error;
+    Program *program = pipeline_read(&arena, &recipe.sources, &recipe.defines, &error);
+    GpuPlans gpus = {0};
+    CHECK(program && pipeline_lower(program, STAGE_COUNT - 1, &error) &&
+          gpu_make_plans(program, &recipe, MOST_GPU_PLANS, &gpus, &error));
+    CHECK(gpus.count == 2 && gpus.capabilities[0] == 80 && gpus.capabilities[1] == 75);
+    CHECK_INTEGER(count_squares(gpus.plans[0]), 0);
+    CHECK(count_squares(gpus.plans[1]) >= 12);
+    CHECK(gpus.plans[0]->memory_bytes <= INT64_C(7) << 30);
+    CHECK_CONTAINS(output_of(gpt2_124m("layers=1"), EMIT_PTX, NULL).data,
+                   "mma.sync.aligned.m16n8k16");
 }
 
 Test(compile, each_pass_can_be_shown) {

@@ -16,5 +16,7 @@ add_test(NAME gpu_check COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_check.sh ${
 add_test(NAME ptxas_check COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
   --build ${PROJECT_BINARY_DIR} --chips "75 120" --precisions f16
   ${PROJECT_SOURCE_DIR}/bench/tiny.ir)
-set_tests_properties(ptxas_check PROPERTIES
+add_test(NAME ptxas_attention COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
+  --build ${PROJECT_BINARY_DIR} --chips 90 --precisions f16 ${CMAKE_CURRENT_SOURCE_DIR}/attention.ir)
+set_tests_properties(ptxas_check ptxas_attention PROPERTIES
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CUDAToolkit_BIN_DIR})

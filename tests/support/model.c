@@ -54,6 +54,7 @@ static Step compile_to(const char *text, Setup setup, Emit emit, const char *aft
         .for_cpu = strncmp(setup.device, "cuda", strlen("cuda")) != 0,
         .for_cuda = strcmp(setup.device, "cpu") != 0,
         .no_fuse = setup.no_fuse,
+        .capability = setup.capability,
     };
     source_add(&arena, &recipe.sources, "model.ir", text, strlen(text));
     for (int i = 0; i < COUNT_OF(setup.defines) && setup.defines[i]; i++) {

@@ -37,6 +37,7 @@ typedef struct {
     bool no_fuse;
     uint64_t seed, avoid;
     int64_t total_steps, threads;
+    int capability; // As in a Recipe.
 } Setup;
 
 // The bytes of a step.bin, which the caller frees.

@@ -1,0 +1,143 @@
+// Attention on a GPU against the CPU, at the sizes where its tiling changes course.
+#include "base/arena.h"
+#include "base/integer.h"
+#include "base/scalar.h"
+#include "tests/support/model.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// After one window, each parameter is its own gradient.
+static const char model[] =
+    "const count = 1\nconst heads = 1\nconst groups = 1\nconst time = 20\nconst keys = time\n"
+    "const width = 16\nconst value_width = width\nconst causal = false\nconst rate = 0\n"
+    "const bias = 0\nconst frozen = \"\"\n"
+    "param q = 2 * normal([count, heads, time, width])\n"
+    "param k = normal([count, groups, keys, width])\n"
+    "param v = normal([count, groups, keys, value_width])\n"
+    "state slope = normal([count, heads, time, value_width])\n"
+    "fn unless_frozen(x, name) {\n"
+    "  if name == frozen {\n    return detach(x)\n  }\n  return x\n}\n"
+    "forward {\n"
+    "  i, j = arange(time)[:, none], arange(keys)\n"
+    // Some rows are masked whole, some in their first tile, and some are only moved far down.
+    "  masked = where(i % 5 == 1 or (i % 5 == 2 and j < 64), -inf, (i + 3 * j) % 7 / 4)\n"
+    "  biases = [0, masked, where(i % 2 == 0 or j % 2 == 0, -30000.0, 0.0)]\n"
+    "  output y = attention(q, unless_frozen(k, \"k\"), unless_frozen(v, \"v\"), causal=causal,\n"
+    "                       bias=biases[bias], dropout=rate)\n"
+    "  loss = sum(y * slope)\n"
+    "}\n"
+    "optimizer (p, g, lr) {\n  return g\n}\n"
+    "train {\n  precision = f16\n  loss_scale = 1\n  lr = 1\n}\n";
+
+static const char *const results[] = {"y", "q", "k", "v"};
+
+typedef struct {
+    double *values[COUNT_OF(results)];
+    size_t counts[COUNT_OF(results)];
+} Results;
+
+static void take_result(Arena *arena, ampc_trainer *trainer, int which, Results *outcome) {
+    ampc_tensor tensor = find_tensor(trainer, results[which], which == 0);
+    void *bytes = arena_allocate(arena, tensor.bytes, 1);
+    CHECK_OK(
+        (which ? ampc_read_tensor : ampc_read_output)(trainer, tensor.name, bytes, tensor.bytes));
+    DType dtype = (DType)tensor.type;
+    outcome->counts[which] = tensor.bytes / (size_t)dtype_size(dtype);
+    outcome->values[which] = NEW(arena, double, outcome->counts[which]);
+    for (size_t i = 0; i < outcome->counts[which]; i++) {
+        outcome->values[which][i] = scalar_to_double(scalar_read(bytes, (int64_t)i, dtype), dtype);
+    }
+}
+
+static Results run_on(Arena *arena, Setup setup, const char *device) {
+    setup.device = device;
+    Step step = model_compile(model, setup);
+    ampc_trainer *trainer = step_open(step, setup);
+    free(step.bytes);
+    Results outcome;
+    CHECK_OK(ampc_eval(trainer, 1, AMPC_EVAL_OUTPUTS));
+    take_result(arena, trainer, 0, &outcome);
+    CHECK_OK(ampc_train(trainer, 1));
+    CHECK_INTEGER(next_report(trainer).step, 1);
+    for (int i = 1; i < COUNT_OF(results); i++) {
+        take_result(arena, trainer, i, &outcome);
+    }
+    ampc_close(trainer);
+    return outcome;
+}
+
+// The tolerance is a share of the result's largest element. Returns how many products went to
+// cuBLASLt.
+static int64_t compare(Setup setup, double tolerance) {
+    Arena arena = {0};
+    Results expected = run_on(&arena, setup, "cpu");
+    int64_t matmuls = simulator_counters().matmul_launches;
+    Results actual = run_on(&arena, setup, "cuda");
+    for (int which = 0; which < COUNT_OF(results); which++) {
+        const double *wanted = expected.values[which];
+        double largest = 0;
+        for (size_t i = 0; i < expected.counts[which]; i++) {
+            largest = fmax(largest, fabs(wanted[i]));
+        }
+        CHECK(largest > 0 && isfinite(largest));
+        for (size_t i = 0; i < expected.counts[which]; i++) {
+            double got = actual.values[which][i];
+            if (!(fabs(got - wanted[i]) <= tolerance * largest)) {
+                fail_at(PLACE(got), "%s[%zu] is %g, not %g", results[which], i, got, wanted[i]);
+            }
+        }
+    }
+    arena_release(&arena);
+    return simulator_counters().matmul_launches - matmuls;
+}
+
+// The two devices round scores and weights at different points. These allow 8 roundings.
+#define F16 0x1p-8
+#define BF16 0x1p-5
+
+#define EXPECT_WHOLE(tolerance, ...) \
+    CHECK_INTEGER(compare((Setup){.defines = {__VA_ARGS__}, .capability = 80}, tolerance), 0)
+#define EXPECT_PRODUCTS(tolerance, ...) \
+    CHECK(compare((Setup){.defines = {__VA_ARGS__}}, tolerance) > 0)
+
+TestSuite(gpu_attention, .init = require_simulator);
+
+Test(gpu_attention, causal_over_several_blocks) {
+    EXPECT_WHOLE(F16, "time=150", "width=64", "causal=true");
+}
+
+Test(gpu_attention, whole_tiles) {
+    EXPECT_WHOLE(BF16, "time=128", "width=32", "precision=bf16");
+}
+
+Test(gpu_attention, grouped_and_wide) {
+    EXPECT_WHOLE(BF16, "time=37", "keys=70", "width=128", "heads=2", "precision=bf16");
+}
+
+Test(gpu_attention, more_keys_than_a_causal_mask_shows) {
+    EXPECT_WHOLE(F16, "time=9", "keys=67", "count=2", "heads=4", "groups=2", "width=8",
+                 "value_width=24", "causal=true");
+}
+
+Test(gpu_attention, more_queries_than_keys) {
+    EXPECT_WHOLE(F16, "time=70", "keys=3", "width=104", "value_width=40", "causal=true",
+                 "frozen=\"k\"");
+}
+
+Test(gpu_attention, masks_and_dropout) {
+    EXPECT_WHOLE(F16, "time=21", "keys=75", "heads=2", "bias=1", "rate=0.25");
+}
+
+Test(gpu_attention, a_huge_bias) {
+    EXPECT_WHOLE(F16, "time=19", "bias=2", "causal=true", "frozen=\"v\"");
+}
+
+Test(gpu_attention, f32_is_made_of_products) {
+    EXPECT_PRODUCTS(1e-5, "precision=f32", "causal=true");
+}
+
+Test(gpu_attention, an_older_gpu_finds_a_target_of_products) {
+    simulator_set("chip", "sm_75");
+    EXPECT_PRODUCTS(F16, "heads=2", "causal=true");
+}

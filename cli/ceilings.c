@@ -41,7 +41,8 @@ static Ceilings best_rates(const LaunchTimes *times) {
 
 static bool time_model(const Program *like, const char *device, const char *model, Ceilings *rates,
                        Error *error) {
-    Program program = {.arena = like->arena, .options = like->options, .has_compiled = true};
+    Program program = {
+        .arena = like->arena, .options = like->options, .has_compiled = true, .team = like->team};
     Recipe recipe = {.for_cpu = true, .for_cuda = true, .cpu = like->recipe.cpu};
     Source source = {"ceiling.ir", "ceiling.ir", model, strlen(model), .is_library = false};
     PUSH(program.arena, recipe.sources.files, &source);

@@ -6,8 +6,14 @@ static int64_t batch_of(const Course *course) {
     return course->dataset->runner->info.batch;
 }
 
+// Of all ranks.
+static int64_t window_micro_batches(const Course *course) {
+    const ampc_info *info = &course->dataset->runner->info;
+    return info->accumulate * info->ranks;
+}
+
 static int64_t window_rows(const Course *course) {
-    return batch_of(course) * course->dataset->runner->info.accumulate;
+    return batch_of(course) * window_micro_batches(course);
 }
 
 static int64_t count_windows(const Course *course, int64_t rows) {
@@ -24,7 +30,7 @@ static Place second_epoch(const Course *course) {
 
 Window course_window(const Course *course, int64_t number) {
     const Dataset *dataset = course->dataset;
-    int64_t accumulate = dataset->runner->info.accumulate;
+    int64_t accumulate = window_micro_batches(course);
     Place place = course->origin;
     // Without rows to count, the whole run is one epoch.
     if (!dataset->rows) {

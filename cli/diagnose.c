@@ -33,23 +33,24 @@ static bool copy_weights(const Runner *from, const Runner *to, Error *error) {
     return true;
 }
 
-static bool open_probe(Arena *arena, const Program *program, Probe *probe, const char *device,
-                       Runner *runner, Error *error) {
+// The probe runs on one rank, with windows as large as those of all.
+static bool open_probe(Arena *arena, const Program *program, const Runner *original, Probe *probe,
+                       const char *device, Runner *runner, Error *error) {
     Recipe recipe = program->recipe;
     recipe.for_cpu = strcmp(device, "cpu") == 0;
     recipe.for_cuda = !recipe.for_cpu;
     recipe.cpu = "native";
     recipe.probe = probe;
+    const ampc_info *info = &original->info;
+    if (info->ranks > 1) {
+        PUSH(arena, recipe.defines, "train.optimizer_shards=1");
+        PUSH(arena, recipe.defines,
+             arena_format(arena, "train.accumulate=%" PRId64, info->accumulate * info->ranks));
+    }
     Compilation result;
-    ampc_options options = AMPC_OPTIONS_INIT;
-    options.device = device;
-    options.seed = program->options->seed;
-    options.threads = (int64_t)program->options->threads;
     return compile(arena, &recipe, EMIT_STEP, NULL, &result, error) &&
-           succeeded(
-               ampc_open_memory(result.bytes.data, result.bytes.length, &options, &runner->handle),
-               error) &&
-           succeeded(ampc_get_info(runner->handle, &runner->info), error);
+           runner_open_step(runner, (SectionBytes){result.bytes.data, result.bytes.length},
+                            program->options, device, NULL, error) == AMPC_OK;
 }
 
 static Finding explain(const Probe *probe, const ampc_report *report) {
@@ -123,7 +124,7 @@ static bool investigate(Arena *arena, const Program *program, const Dataset *dat
     Probe probe = {.replay = {place_of(report->outcome), report->loss_scale, report->step,
                               incident->first_micro_batch}};
     bool reruns = probe.replay.fault == FAULT_IN_UPDATE;
-    if (reruns && incident->seconds > LONGEST_RERUN_SECONDS) {
+    if (reruns && incident->seconds * (double)dataset->runner->info.ranks > LONGEST_RERUN_SECONDS) {
         return FAIL(error,
                     "that takes a rerun, and this run has lasted over %d s. --resume from a recent "
                     "checkpoint, and it will be diagnosed",
@@ -131,8 +132,8 @@ static bool investigate(Arena *arena, const Program *program, const Dataset *dat
     }
     Runner runner = {.info = AMPC_INFO_INIT};
     Dataset shared;
-    bool done = open_probe(arena, program, &probe, reruns ? dataset->runner->info.device : "cpu",
-                           &runner, error) &&
+    bool done = open_probe(arena, program, dataset->runner, &probe,
+                           reruns ? dataset->runner->info.device : "cpu", &runner, error) &&
                 succeeded(ampc_set_total_steps(runner.handle, incident->total_steps), error) &&
                 dataset_share(dataset, &runner, &shared, error) &&
                 (reruns ? rerun(program->options, &shared, &probe, incident, finding, error)

@@ -13,5 +13,5 @@ typedef struct {
 } Incident;
 
 // Prints what it finds, or why it could not look. The dataset's runner must still hold the weights
-// that the window had, or ones near them.
+// that the window had, or ones near them. It needs no other rank.
 void diagnose(Program *program, const Dataset *dataset, const Incident *incident);

@@ -80,7 +80,7 @@ static bool plan_output(Evaluation *evaluation, ampc_tensor tensor, Error *error
         return FAIL(error, "the output `%s` is too large to gather over this data", tensor.name);
     }
     MappedFile memory;
-    if (!scratch_file_map(&memory, type_bytes(type), error)) {
+    if (!scratch_file_map(&memory, is_silent() ? (int64_t)tensor.bytes : type_bytes(type), error)) {
         error_context(error, "cannot write %s", evaluation->options->outputs);
         return false;
     }
@@ -100,22 +100,42 @@ static bool plan_outputs(Evaluation *evaluation, Error *error) {
     return true;
 }
 
-static ampc_status gather_outputs(void *context, int64_t rows) {
-    Evaluation *evaluation = context;
-    for (int i = 0; i < evaluation->outputs.count; i++) {
-        Gathered *output = &evaluation->outputs.items[i];
-        size_t bytes = output->tensor.bytes;
-        if (output->has_rows) {
-            bytes = bytes / (size_t)evaluation->runner.info.batch * (size_t)rows;
+// What a rank adds to an output in a round.
+static size_t bytes_of_rank(const Evaluation *evaluation, const Gathered *output, int64_t round,
+                            int rank) {
+    const Dataset *dataset = &evaluation->dataset;
+    int64_t rows = dataset->rows || rank == 0 ? dataset_rows_of_rank(dataset, round, rank) : 0;
+    size_t row = output->tensor.bytes / (size_t)evaluation->runner.info.batch;
+    return output->has_rows || rows == 0 ? row * (size_t)rows : output->tensor.bytes;
+}
+
+// The other ranks hold one micro-batch, which they hand to rank 0.
+static ampc_status gather_output(Evaluation *evaluation, Gathered *output, int64_t round,
+                                 Error *error) {
+    const Runner *runner = &evaluation->runner;
+    Ranks *ranks = runner->ranks;
+    size_t own = bytes_of_rank(evaluation, output, round, ranks->rank);
+    ampc_status status = own ? ampc_read_output(runner->handle, output->tensor.name,
+                                                output->memory.data + output->filled, own)
+                             : AMPC_OK;
+    status = team_agree_on(ranks, status, error);
+    for (int rank = 0; status == AMPC_OK && rank < ranks->count; rank++) {
+        size_t bytes = bytes_of_rank(evaluation, output, round, rank);
+        if (!team_collect(ranks, output->memory.data + output->filled, bytes, rank, error)) {
+            return AMPC_RANK_FAILED;
         }
-        ampc_status status = ampc_read_output(evaluation->runner.handle, output->tensor.name,
-                                              output->memory.data + output->filled, bytes);
-        if (status != AMPC_OK) {
-            return status;
-        }
-        output->filled += bytes;
+        output->filled += ranks->rank == 0 ? bytes : 0;
     }
-    return AMPC_OK;
+    return status;
+}
+
+static ampc_status gather_outputs(void *context, int64_t round, Error *error) {
+    Evaluation *evaluation = context;
+    ampc_status status = AMPC_OK;
+    for (int i = 0; status == AMPC_OK && i < evaluation->outputs.count; i++) {
+        status = gather_output(evaluation, &evaluation->outputs.items[i], round, error);
+    }
+    return status;
 }
 
 static bool write_outputs(const Evaluation *evaluation, Error *error) {
@@ -172,8 +192,17 @@ static ExitStatus evaluate(Evaluation *evaluation, Error *error) {
     }
     Sweep sweep = {&evaluation->dataset, evaluation->wanted, gather_outputs, evaluation};
     ampc_evaluation result = AMPC_EVALUATION_INIT;
-    if (!runner_load_weights(runner, options, error) || !plan_outputs(evaluation, error) ||
-        !sweep_run(&sweep, &result, error) || !write_outputs(evaluation, error)) {
+    if (!team_compare(runner->ranks, "the rows of --data", evaluation->dataset.rows, error) ||
+        !team_compare(runner->ranks, "having data for the loss",
+                      evaluation->wanted & AMPC_EVAL_LOSS, error) ||
+        !runner_load_weights(runner, options, error) || !plan_outputs(evaluation, error) ||
+        !sweep_run(&sweep, &result, error)) {
+        return STATUS_FAILED;
+    }
+    if (is_silent()) {
+        return STATUS_OK;
+    }
+    if (!write_outputs(evaluation, error)) {
         return STATUS_FAILED;
     }
     print_result(evaluation, &result);
@@ -190,6 +219,9 @@ ExitStatus run_eval(Program *program, Error *error) {
         mapped_file_close(&evaluation.outputs.items[i].memory);
     }
     dataset_close(&evaluation.dataset);
+    if (status != STATUS_OK) {
+        runner_abandon(&evaluation.runner, error);
+    }
     runner_close(&evaluation.runner);
     return status;
 }

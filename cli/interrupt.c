@@ -36,8 +36,9 @@ void interrupt_catch(void) {
     sigaction(SIGTERM, &action, NULL);
 }
 
-bool interrupt_was_caught(void) {
-    return caught;
+bool interrupt_poll(Ranks *ranks, int32_t *number, Error *error) {
+    *number = caught;
+    return team_take_highest(ranks, number, error);
 }
 
 void interrupt_end_process(void) {

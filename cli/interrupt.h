@@ -1,9 +1,10 @@
 // Lets SIGINT and SIGTERM ask a run to stop at the end of its window. A second one ends it at once.
 #pragma once
 
-#include <stdbool.h>
+#include "cli/team.h"
 
 void interrupt_catch(void);
-bool interrupt_was_caught(void);
+// Collective. Gives the signal that any rank has caught, or 0.
+bool interrupt_poll(Ranks *ranks, int32_t *number, Error *error);
 // Ends the process by the signal that was caught, so that a shell's loop or `&&` stops too.
 _Noreturn void interrupt_end_process(void);

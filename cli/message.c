@@ -10,6 +10,18 @@
 #include <string.h>
 #include <unistd.h>
 
+// It belongs to the process, as the streams do. Closing those would also hide what MPI, NCCL or a
+// failed assertion has to say.
+static bool silent;
+
+void stay_silent(void) {
+    silent = true;
+}
+
+bool is_silent(void) {
+    return silent;
+}
+
 static void print_characters(FILE *stream, const char *text, size_t length, bool keeps_layout) {
     for (size_t at = 0, size; at < length; at += size) {
         int32_t character = utf8_decode(text + at, length - at, &size);
@@ -46,6 +58,9 @@ static void finish_line(const char *text) {
 }
 
 void say(const char *format, ...) {
+    if (silent) {
+        return;
+    }
     Error note;
     va_list arguments;
     va_start(arguments, format);
@@ -56,6 +71,9 @@ void say(const char *format, ...) {
 }
 
 static void say_with_label(const char *label, const char *sequence, const char *message) {
+    if (silent) {
+        return;
+    }
     const char *own = memmem(message, strcspn(message, "\n"), label, strlen(label));
     if (own && own - message > 2 && strncmp(own - 2, ": ", 2) == 0) {
         print_plainly(stderr, message, (size_t)(own - message));

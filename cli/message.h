@@ -11,6 +11,11 @@ __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 void say_error(const char *message);
 void say_warning(const char *message);
 
+// From now on those three print nothing, as befits every rank but the first.
+void stay_silent(void);
+// Whether this process is to print neither progress nor results.
+bool is_silent(void);
+
 // Names come out of files, and must not steer a terminal: control characters, and bytes that are
 // not UTF-8, become '?'. Only line breaks and tabs stay.
 void print_plainly(FILE *stream, const char *text, size_t length);

@@ -3,6 +3,7 @@
 
 #include "cli/data/data_file.h"
 #include "cli/options.h"
+#include "cli/team.h"
 #include "codegen/compile.h"
 #include "runtime/ampc.h"
 #include "runtime/mapped_file.h"
@@ -24,6 +25,7 @@ typedef struct {
     Recipe recipe;      // What the file asks for, and over that what the options do.
     bool has_compiled;  // So that notes and warnings come only once.
     Strings imports;    // The paths of the files that the last compilation read, besides its own.
+    Team *team;         // That runs it.
 } Program;
 
 // Reads options->path. After a failure there is nothing to close.

@@ -123,6 +123,9 @@ void progress_add(Progress *progress, const ampc_report *report, int64_t epoch, 
     for (size_t i = 0; i < report->metric_count; i++) {
         remember(&progress->metrics[i], report->metrics[i]);
     }
+    if (is_silent()) {
+        return;
+    }
     double now = clock_seconds();
     double silence = now - progress->last_line;
     if (ends_epoch ? silence >= epoch_line_seconds

@@ -3,9 +3,10 @@
 #include "cli/message.h"
 #include "cli/outputs.h"
 #include "runtime/adapter.h"
-#include "runtime/device.h"
+#include "runtime/trainer.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 
 bool succeeded(ampc_status status, Error *error) {
@@ -14,6 +15,21 @@ bool succeeded(ampc_status status, Error *error) {
 
 static bool is_auto(const char *device) {
     return strcmp(device, "auto") == 0;
+}
+
+ampc_status runner_open_step(Runner *runner, SectionBytes step, const Options *options,
+                             const char *device, const void *communicator, Error *error) {
+    ampc_options settings = AMPC_OPTIONS_INIT;
+    settings.device = device;
+    settings.seed = options->seed;
+    settings.threads = (int64_t)options->threads;
+    settings.communicator = communicator;
+    ampc_status status = ampc_open_memory(step.items, step.count, &settings, &runner->handle);
+    if (!succeeded(status, error)) {
+        return status;
+    }
+    runner->ranks = &runner->handle->ranks;
+    return ampc_get_info(runner->handle, &runner->info);
 }
 
 // A failure to compile comes back as AMPC_BAD_FILE.
@@ -27,33 +43,50 @@ static ampc_status open_on(Runner *runner, Program *program, Recipe recipe, cons
     if (!program_step(program, recipe, is_auto(device) ? NULL : device, &runner->step, error)) {
         return AMPC_BAD_FILE;
     }
-    ampc_options settings = AMPC_OPTIONS_INIT;
-    settings.device = device;
-    settings.seed = program->options->seed;
-    settings.threads = (int64_t)program->options->threads;
-    SectionBytes bytes = runner->step.whole;
-    ampc_status status = ampc_open_memory(bytes.items, bytes.count, &settings, &runner->handle);
-    if (succeeded(status, error)) {
-        return ampc_get_info(runner->handle, &runner->info);
+    // A rank that has failed by now waits in team_finish, and would never open its trainer.
+    if (!team_agree(&program->team->ranks, true, error)) {
+        return AMPC_RANK_FAILED;
     }
-    error_context(error, "%s", program->options->path);
+    ampc_status status = runner_open_step(runner, runner->step.whole, program->options, device,
+                                          program->team->communicator, error);
+    if (status != AMPC_OK) {
+        error_context(error, "%s", program->options->path);
+    }
     return status;
 }
 
+static void announce(const Runner *runner, const Error *why_no_gpu) {
+    char ranks[48] = "";
+    if (runner->info.ranks > 1) {
+        snprintf(ranks, sizeof ranks, "%" PRId64 " ranks; rank 0 on ", runner->info.ranks);
+    }
+    if (why_no_gpu) {
+        say("running on %s%s (CUDA is not usable: %s)", ranks, runner->info.description,
+            why_no_gpu->message);
+    } else {
+        say("running on %s%s", ranks, runner->info.description);
+    }
+}
+
 // The library chooses alike, but only among the targets of a step that has been compiled already.
+// Several ranks open their GPUs together, so none can try and then fall back.
 static bool open_on_either(Runner *runner, Program *program, Recipe recipe, Error *error) {
-    ampc_status status = open_on(runner, program, recipe, "cuda", error);
-    if (status == AMPC_OK) {
-        say("running on %s", runner->info.description);
+    Failure failure;
+    if (cuda_find_gpu(&failure)) {
+        ampc_status status = open_on(runner, program, recipe, "cuda", error);
+        if (status == AMPC_OK) {
+            announce(runner, NULL);
+        }
+        if (status == AMPC_OK || status == AMPC_BAD_FILE || status == AMPC_OUT_OF_MEMORY ||
+            program->team->communicator) {
+            return status == AMPC_OK;
+        }
+        failure.error = *error;
     }
-    if (status == AMPC_OK || status == AMPC_BAD_FILE || status == AMPC_OUT_OF_MEMORY) {
-        return status == AMPC_OK;
-    }
-    Error why_no_gpu = *error;
     if (open_on(runner, program, recipe, "cpu", error) != AMPC_OK) {
         return false;
     }
-    say("running on %s (CUDA is not usable: %s)", runner->info.description, why_no_gpu.message);
+    announce(runner, &failure.error);
     return true;
 }
 
@@ -70,13 +103,18 @@ bool runner_open(Runner *runner, Program *program, Recipe recipe, const char *de
         return false;
     }
     if (is_auto(device)) {
-        say("running on %s", runner->info.description);
+        announce(runner, NULL);
     }
     return true;
 }
 
 void runner_close(Runner *runner) {
     ampc_close(runner->handle);
+    runner->handle = NULL;
+}
+
+void runner_abandon(Runner *runner, const Error *error) {
+    ampc_abandon(runner->handle, error->message);
     runner->handle = NULL;
 }
 
@@ -125,6 +163,10 @@ bool runner_has_ema(const Runner *runner, const Options *options, Error *error) 
            FAIL(error,
                 "%s keeps no moving averages; set `ema` in its train block, or give -D ema=0.999",
                 options->path);
+}
+
+int64_t runner_round_rows(const Runner *runner) {
+    return runner->info.batch * runner->info.ranks;
 }
 
 ampc_tensor runner_tensor(const Runner *runner, size_t index) {

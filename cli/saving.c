@@ -80,10 +80,15 @@ bool save_to(const Course *course, Place place, const char *path, Error *error) 
 static bool keep(Arena *arena, const Course *course, Place place, Error *error) {
     const Options *options = course->options;
     const char *path = kept_path(arena, options->save, place.window);
-    unlink(path);
-    return (linkat(AT_FDCWD, options->save, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ||
-            save_to(course, place, path, error)) &&
-           remove_old(arena, options, place.window, error);
+    Ranks *ranks = course->dataset->runner->ranks;
+    bool is_linked = false;
+    if (ranks->rank == 0) {
+        unlink(path);
+        is_linked = linkat(AT_FDCWD, options->save, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+    }
+    return team_broadcast(ranks, &is_linked, sizeof is_linked, error) &&
+           (is_linked || save_to(course, place, path, error)) &&
+           (ranks->rank != 0 || remove_old(arena, options, place.window, error));
 }
 
 bool save_and_keep(const Course *course, Place place, Error *error) {

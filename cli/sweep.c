@@ -18,7 +18,8 @@ static bool has_bad_index(const Sweep *sweep, int64_t rows) {
 
 // The library names only a row of some micro-batch, so this goes through them again, and then
 // through that one's rows. In the first micro-batch the library's row is the data's already.
-static int64_t find_bad_row(const Sweep *sweep) {
+// Every rank goes through all, and the message becomes that of the earliest.
+static int64_t find_bad_row(const Sweep *sweep, Error *error) {
     const Dataset *dataset = sweep->dataset;
     int64_t batch = dataset->runner->info.batch;
     Error lesser;
@@ -29,6 +30,9 @@ static int64_t find_bad_row(const Sweep *sweep) {
            !has_bad_index(sweep, dataset_rows_from(dataset, first))) {
         first += batch;
     }
+    if (first < dataset->used_rows && dataset->runner->info.ranks > 1) {
+        error_set(error, "%s", ampc_last_error());
+    }
     for (int64_t row = first; first && row < min_of(first + batch, dataset->used_rows); row++) {
         if (dataset_feed_copies(dataset, row, &lesser) && has_bad_index(sweep, batch)) {
             return row;
@@ -37,25 +41,39 @@ static int64_t find_bad_row(const Sweep *sweep) {
     return -1;
 }
 
-bool sweep_run(const Sweep *sweep, ampc_evaluation *result, Error *error) {
-    const Dataset *dataset = sweep->dataset;
-    ampc_trainer *handle = dataset->runner->handle;
-    ampc_status status = AMPC_OK;
-    for (int64_t number = 0; status == AMPC_OK && number < sweep_micro_batches(dataset); number++) {
-        if (interrupt_was_caught()) {
-            return FAIL(error, "interrupted");
-        }
-        int64_t position = number * dataset->runner->info.batch;
-        int64_t rows = dataset_rows_from(dataset, position);
-        if (!dataset_feed(dataset, &in_order, position, error)) {
-            return false;
-        }
-        status = ampc_eval(handle, (size_t)rows, sweep->wanted);
-        status = status == AMPC_OK && sweep->visit ? sweep->visit(sweep->context, rows) : status;
+static ampc_status run_round(const Sweep *sweep, int64_t round, Error *error) {
+    const Runner *runner = sweep->dataset->runner;
+    int32_t signal;
+    size_t rows;
+    bool is_fed = dataset_feed_round(sweep->dataset, &in_order, round, &rows, error);
+    if (!team_agree(runner->ranks, is_fed, error) ||
+        !interrupt_poll(runner->ranks, &signal, error)) {
+        return AMPC_BAD_FILE;
     }
-    status = status == AMPC_OK ? ampc_finish_eval(handle, result) : status;
-    if (!succeeded(status, error) && status == AMPC_BAD_INDEX) {
-        dataset_name_row(find_bad_row(sweep), error);
+    // Data without rows is a single micro-batch.
+    rows = sweep->dataset->rows || runner->info.rank == 0 ? rows : 0;
+    if (signal) {
+        error_set(error, "interrupted");
+        return AMPC_INVALID_ARGUMENT;
+    }
+    ampc_status status = ampc_eval(runner->handle, rows, sweep->wanted);
+    return succeeded(status, error) && sweep->visit ? sweep->visit(sweep->context, round, error)
+                                                    : status;
+}
+
+bool sweep_run(const Sweep *sweep, ampc_evaluation *result, Error *error) {
+    const Runner *runner = sweep->dataset->runner;
+    int64_t end = sweep_micro_batches(sweep->dataset) * runner->info.batch;
+    ampc_status status = AMPC_OK;
+    for (int64_t round = 0; status == AMPC_OK && round < end; round += runner_round_rows(runner)) {
+        status = run_round(sweep, round, error);
+    }
+    if (status == AMPC_OK) {
+        status = ampc_finish_eval(runner->handle, result);
+        succeeded(status, error);
+    }
+    if (status == AMPC_BAD_INDEX) {
+        dataset_name_row(find_bad_row(sweep, error), error);
     }
     return status == AMPC_OK;
 }

@@ -6,11 +6,11 @@
 typedef struct {
     const Dataset *dataset;
     unsigned wanted; // AMPC_EVAL_* bits
-    // Follows each micro-batch, unless it is NULL.
-    ampc_status (*visit)(void *context, int64_t rows);
+    // Follows each round, unless it is NULL. It fails on all ranks or on none.
+    ampc_status (*visit)(void *context, int64_t round, Error *error);
     void *context;
 } Sweep;
 
 int64_t sweep_micro_batches(const Dataset *dataset);
-// It fails early where an interrupt has been caught.
+// Collective, and fails on all ranks or on none. It fails early where an interrupt has been caught.
 bool sweep_run(const Sweep *sweep, ampc_evaluation *result, Error *error);

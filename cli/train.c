@@ -22,6 +22,7 @@ typedef struct {
     Log log;
     Progress progress;
     bool save_is_due;
+    int32_t signal;       // That a rank has caught, or 0.
     bool was_interrupted; // And has saved.
     int64_t bad_row;      // In the data, of the first index that was out of range; or -1.
     bool met_bad_index;
@@ -39,13 +40,16 @@ static int64_t find_bad_row(const Run *run, Window window, const ampc_report *re
 }
 
 static void diagnose_last(Run *run) {
+    run->diagnosed = run->last;
+    if (is_silent()) {
+        return;
+    }
     Window window = course_window(&run->course, run->last.window - 1);
     progress_stop(&run->progress);
     diagnose(run->program, &run->dataset,
              &(Incident){run->last, window.order, window.start.row, window.end,
                          window.start.micro_batch, run->course.windows,
                          clock_seconds() - run->progress.started});
-    run->diagnosed = run->last;
 }
 
 // The device runs on for a few windows after a bad index, and those are no part of the run.
@@ -92,11 +96,11 @@ static ExitStatus follow(Run *run, ampc_status status, Error *error) {
 }
 
 static ExitStatus train_window(Run *run, Window window, Error *error) {
-    for (int64_t at = window.start.row; at < window.end; at += run->runner.info.batch) {
-        if (!dataset_feed(&run->dataset, &window.order, at, error)) {
+    for (int64_t at = window.start.row; at < window.end; at += runner_round_rows(&run->runner)) {
+        size_t rows;
+        if (!dataset_feed_round(&run->dataset, &window.order, at, &rows, error)) {
             return STATUS_FAILED;
         }
-        size_t rows = (size_t)dataset_rows_from(&run->dataset, at);
         ExitStatus status = follow(run, ampc_train(run->runner.handle, rows), error);
         if (status != STATUS_OK) {
             return status;
@@ -118,16 +122,21 @@ static ExitStatus pause_at(Run *run, Place place, Error *error) {
     if (status != STATUS_OK) {
         return status;
     }
+    bool is_validated = true;
     if (run->validation.is_due) {
         progress_stop(&run->progress);
-        if (!validation_run(&run->validation, place, &run->log, error) && !interrupt_was_caught()) {
-            // The training itself is sound, and need not be lost.
-            Error lesser;
-            save(run, place, &lesser);
-            return STATUS_FAILED;
-        }
+        is_validated = validation_run(&run->validation, place, &run->log, error);
     }
-    bool stops = interrupt_was_caught();
+    Error lesser;
+    if (!interrupt_poll(run->runner.ranks, &run->signal, is_validated ? error : &lesser)) {
+        return STATUS_FAILED;
+    }
+    bool stops = run->signal != 0;
+    if (!is_validated && !stops) {
+        // The training itself is sound, and need not be lost.
+        save(run, place, &lesser);
+        return STATUS_FAILED;
+    }
     // Weights that give no finite loss may be the start of divergence, so the older file stays.
     bool is_sound = run->last.outcome != AMPC_OUTCOME_NONFINITE_LOSS;
     if ((stops || place.window == run->course.windows || (run->save_is_due && is_sound)) &&
@@ -143,7 +152,10 @@ static ExitStatus train_all(Run *run, Error *error) {
     for (int64_t number = run->course.origin.window;; number++) {
         Window window = course_window(&run->course, number);
         bool is_over = number == run->course.windows;
-        if (is_over || run->save_is_due || run->validation.is_due || interrupt_was_caught()) {
+        if (run->options->save && !interrupt_poll(run->runner.ranks, &run->signal, error)) {
+            return STATUS_FAILED;
+        }
+        if (is_over || run->save_is_due || run->validation.is_due || run->signal) {
             ExitStatus status = pause_at(run, window.start, error);
             if (status != STATUS_OK || is_over || run->was_interrupted) {
                 return status;
@@ -160,14 +172,15 @@ static ExitStatus train_all(Run *run, Error *error) {
 
 static bool open_log(Run *run, Error *error) {
     const Options *options = run->options;
-    return options->resume ? log_resume(&run->log, options->log, run->course.origin.window,
+    const char *path = is_silent() ? NULL : options->log;
+    return options->resume ? log_resume(&run->log, path, run->course.origin.window,
                                         run->validation.is_due, error)
-                           : log_open(&run->log, options->log, error);
+                           : log_open(&run->log, path, error);
 }
 
 static ExitStatus prepare(Run *run, Program *program, Error *error) {
     const Options *options = run->options;
-    if (!saving_check(program->arena, options, error) ||
+    if ((!is_silent() && !saving_check(program->arena, options, error)) ||
         !runner_open(&run->runner, program, program->recipe, NULL, error) ||
         !runner_can_train(&run->runner, options, error) ||
         !runner_has_ema(&run->runner, options, error)) {
@@ -184,10 +197,12 @@ static ExitStatus prepare(Run *run, Program *program, Error *error) {
         return STATUS_USAGE;
     }
     // The log comes last, so that a run that cannot start leaves an older one alone.
-    return status_of(runner_load_weights(&run->runner, options, error) &&
-                     resume_and_plan(&run->course, options, &run->dataset, error) &&
-                     validation_open(&run->validation, &run->course, error) &&
-                     open_log(run, error));
+    return status_of(
+        team_compare(run->runner.ranks, "the rows of --data", run->dataset.rows, error) &&
+        runner_load_weights(&run->runner, options, error) &&
+        resume_and_plan(&run->course, options, &run->dataset, error) &&
+        validation_open(&run->validation, &run->course, error) &&
+        team_agree(run->runner.ranks, true, error) && open_log(run, error));
 }
 
 static bool export_all(const Run *run, Error *error) {
@@ -198,6 +213,13 @@ static bool export_all(const Run *run, Error *error) {
             succeeded(ampc_export_ema(handle, options->export_ema), error)) &&
            (!options->export_adapter ||
             succeeded(ampc_export_adapter(handle, options->export_adapter), error));
+}
+
+static void print_summary(const Run *run) {
+    if (!is_silent()) {
+        progress_print_summary(&run->progress);
+        validation_print_summary(&run->validation);
+    }
 }
 
 ExitStatus run_train(Program *program, Error *error) {
@@ -217,16 +239,19 @@ ExitStatus run_train(Program *program, Error *error) {
             "command with --resume %s",
             run.progress.window, run.course.windows, run.options->save);
     } else if (status == STATUS_OK) {
-        progress_print_summary(&run.progress);
-        validation_print_summary(&run.validation);
+        print_summary(&run);
         status = status_of(export_all(&run, error));
     }
     log_close(&run.log);
     validation_close(&run.validation);
     dataset_close(&run.dataset);
+    if (status != STATUS_OK) {
+        runner_abandon(&run.runner, error);
+    }
     runner_close(&run.runner);
-    if (run.was_interrupted) {
+    // A launcher would take death by a signal for a crash, and kill the ranks that are left.
+    if (run.was_interrupted && !program->team->communicator) {
         interrupt_end_process();
     }
-    return status;
+    return run.was_interrupted ? (ExitStatus)(SIGNAL_STATUS + run.signal) : status;
 }

@@ -46,8 +46,8 @@ static void consider_best_file(Validation *validation, const char *path) {
     }
 }
 
-// With --save-best, the mark to beat is what that file holds.
-static void recall(Validation *validation) {
+// With --save-best, the mark to beat is what that file holds, where rank 0 is.
+static bool recall(Validation *validation, Error *error) {
     const Runner *runner = validation->dataset.runner;
     const char *best = validation->course->options->save_best;
     validation->is_due = note_get(runner, NOTE_VAL_DUE) == 1;
@@ -57,6 +57,10 @@ static void recall(Validation *validation) {
         consider_best(validation, note_get(runner, NOTE_VAL_ROWS), note_get(runner, NOTE_VAL_EMA),
                       note_get(runner, NOTE_BEST_LOSS), note_get(runner, NOTE_BEST_WINDOW));
     }
+    return team_broadcast(runner->ranks, &validation->best_loss, sizeof validation->best_loss,
+                          error) &&
+           team_broadcast(runner->ranks, &validation->best_window, sizeof validation->best_window,
+                          error);
 }
 
 bool validation_open(Validation *validation, const Course *course, Error *error) {
@@ -73,8 +77,10 @@ bool validation_open(Validation *validation, const Course *course, Error *error)
         error_context(error, "--val");
         return false;
     }
-    if (options->resume) {
-        recall(validation);
+    if (!team_compare(course->dataset->runner->ranks, "the rows of --val", validation->dataset.rows,
+                      error) ||
+        (options->resume && !recall(validation, error))) {
+        return false;
     }
     if (course->dataset->runner->info.has_ema) {
         say(options->ema
@@ -137,19 +143,23 @@ bool validation_run(Validation *validation, Place place, Log *log, Error *error)
                         options->ema};
     if (!measure(validation, &record.result, error) ||
         !succeeded(ampc_get_position(runner->handle, &record.position), error) ||
-        !log_validation(log, &runner->info, &record, error)) {
+        !team_agree(runner->ranks, log_validation(log, &runner->info, &record, error), error)) {
         return false;
     }
     validation->is_due = false;
     bool is_best = isfinite(record.result.loss) && record.result.loss < validation->best_loss;
-    print_result(&runner->info, &record, is_best);
+    if (!is_silent()) {
+        print_result(&runner->info, &record, is_best);
+    }
     if (!is_best) {
         return true;
     }
     validation->best_loss = record.result.loss;
     validation->best_window = place.window;
-    return !options->save_best || (validation_note(validation, error) && log_sync(log, error) &&
-                                   save_to(validation->course, place, options->save_best, error));
+    return !options->save_best ||
+           (team_agree(runner->ranks, validation_note(validation, error) && log_sync(log, error),
+                       error) &&
+            save_to(validation->course, place, options->save_best, error));
 }
 
 void validation_print_summary(const Validation *validation) {

@@ -25,6 +25,19 @@ if(CUDAToolkit_FOUND)
   endif()
 endif()
 
+# So it is with MPI, which only a run on several ranks loads.
+set(AMPC_HAS_MPI OFF CACHE INTERNAL "Whether the runtime is built with MPI")
+if(AMPC_MPI)
+  pkg_check_modules(MPICH QUIET mpich)
+endif()
+if(AMPC_MPI AND MPICH_FOUND)
+  set(AMPC_HAS_MPI ON CACHE INTERNAL "Whether the runtime is built with MPI")
+  file(GLOB mpi_sources CONFIGURE_DEPENDS mpi/*.c)
+  set_source_files_properties(no_mpi.c PROPERTIES HEADER_FILE_ONLY ON)
+  target_sources(ampc_runtime PRIVATE ${mpi_sources})
+  target_include_directories(ampc_runtime SYSTEM PRIVATE ${MPICH_INCLUDE_DIRS})
+endif()
+
 # libampc.so and libampc.a are made from one object, in which only ampc_* stays global, so that
 # neither can clash with a name in the program that links it.
 # Link-time optimisation would leave no machine code to make it from.

@@ -335,6 +335,9 @@ bool adapter_export(ampc_trainer *trainer, const char *folder, Failure *failure)
     if (!adapter_check(trainer, failure)) {
         return false;
     }
+    if (trainer->ranks.rank != 0) {
+        return true;
+    }
     size_t count = trainer->file.loras.count;
     Adapter adapter = {trainer, calloc(count, sizeof(Layer)), count};
     if (!adapter.layers) {

@@ -10,6 +10,12 @@
  * allocate nothing. Structs: each begins with its size and only ever grows. Start from its _INIT
  * value.
  *
+ * Ranks: trainers that are opened with a communicator train one model together. All make the same
+ * calls, in the same order, of those that are marked collective; the rest are each rank's own. Only
+ * rank 0 writes files. A collective call that fails on one rank fails on all, with its status and
+ * its message. But ampc_train and ampc_eval do not wait for the others, so a rank whose call is
+ * refused must repeat it or else close its trainer, upon which the others get AMPC_RANK_FAILED.
+ *
  * The library never prints, exits or installs a signal handler, and it leaves the floating-point
  * mode and the current CUDA device as it found them. A step.bin holds machine code: open only files
  * that you would run as a program.
@@ -40,7 +46,8 @@ typedef enum ampc_status {
     AMPC_OUT_OF_MEMORY = 6,
     AMPC_DEVICE_FAILED = 7, /* The trainer can only be closed. */
     AMPC_BAD_INDEX = 8, /* An index was out of range. Its window was skipped; training may go on. */
-    AMPC_DIVERGED = 9   /* Training has stopped for good. Tensors can still be read. */
+    AMPC_DIVERGED = 9,  /* Training has stopped for good. Tensors can still be read. */
+    AMPC_RANK_FAILED = 10 /* Another rank gave up or made other calls. Close the trainer. */
 } ampc_status;
 
 /* The release, such as "0.1.0". */
@@ -65,19 +72,25 @@ typedef struct ampc_options {
     int64_t total_steps; /* The model's `total_steps`. A model that uses it cannot train with 0. */
     int64_t threads;     /* On the CPU; 0 for as many as the process may use. */
     uint64_t avoid;
+    /* NULL, or the address of an MPI_Comm of MPICH's. The trainer works on a duplicate, from the
+     * calling thread. Initialising and finalising MPI is left to the caller. */
+    const void *communicator;
 } ampc_options;
 
 /* clang-format off */
-#define AMPC_OPTIONS_INIT {sizeof(ampc_options), "auto", 0, 0, 0, 0}
+#define AMPC_OPTIONS_INIT {sizeof(ampc_options), "auto", 0, 0, 0, 0, NULL}
 /* clang-format on */
 
-/* `options` may be NULL. On failure *trainer is NULL. */
+/* Collective. `options` may be NULL. On failure *trainer is NULL. Ranks whose step, seed,
+ * total_steps or kind of device differ are refused. */
 AMPC_API ampc_status ampc_open(const char *path, const ampc_options *options,
                                ampc_trainer **trainer);
 AMPC_API ampc_status ampc_open_memory(const void *step, size_t bytes, const ampc_options *options,
                                       ampc_trainer **trainer);
-/* Waits for queued work, and frees everything. NULL is allowed. */
+/* Collective. Waits for queued work, and frees everything. NULL is allowed. */
 AMPC_API void ampc_close(ampc_trainer *trainer);
+/* The same, for a rank that cannot go on. The other ranks' message then holds `reason`. */
+AMPC_API void ampc_abandon(ampc_trainer *trainer, const char *reason);
 
 /* What a step holds */
 
@@ -92,11 +105,12 @@ typedef struct ampc_info {
     size_t tensor_count;
     size_t metric_count;
     const char *const *metric_names;
-    int64_t has_ema; /* Whether it keeps moving averages of its weights. */
+    int64_t has_ema;     /* Whether it keeps moving averages of its weights. */
+    int64_t rank, ranks; /* This trainer's number, from 0, and how many train together. */
 } ampc_info;
 
 /* clang-format off */
-#define AMPC_INFO_INIT {sizeof(ampc_info), NULL, NULL, 0, 0, 0, NULL, 0, 0, NULL, 0}
+#define AMPC_INFO_INIT {sizeof(ampc_info), NULL, NULL, 0, 0, 0, NULL, 0, 0, NULL, 0, 0, 1}
 /* clang-format on */
 
 AMPC_API ampc_status ampc_get_info(const ampc_trainer *trainer, ampc_info *info);
@@ -155,17 +169,19 @@ AMPC_API ampc_status ampc_get_tensor(const ampc_trainer *trainer, size_t index,
  * Any other input takes all its bytes, and stays set. */
 AMPC_API ampc_status ampc_set_input(ampc_trainer *trainer, const char *name, const void *data,
                                     size_t bytes);
-/* Queues one micro-batch, and closes the window if that fills it. It waits only when the device is
- * several micro-batches behind. AMPC_BAD_INDEX and AMPC_DIVERGED tell of an earlier window, at a
- * call that does not depend on timing; after AMPC_BAD_INDEX this micro-batch is still queued. */
+/* Collective. Queues one micro-batch, and closes the window if that fills it. It waits only when
+ * the device is several micro-batches behind. AMPC_BAD_INDEX and AMPC_DIVERGED tell of an earlier
+ * window, at a call that does not depend on timing; after AMPC_BAD_INDEX this micro-batch is still
+ * queued. Of several ranks, one that has no data sets no input with rows, and passes 0. */
 AMPC_API ampc_status ampc_train(ampc_trainer *trainer, size_t rows);
-/* Closes a part-filled window. Does nothing where none is open. */
+/* Collective. Closes a part-filled window. Does nothing where none is open. */
 AMPC_API ampc_status ampc_flush(ampc_trainer *trainer);
-/* Waits for all queued work, and returns the oldest error that no call has returned yet. */
+/* Collective. Waits for all queued work, and returns the oldest error that no call has returned
+ * yet. */
 AMPC_API ampc_status ampc_wait(ampc_trainer *trainer);
-/* Multiplies `lr` in the windows that close from now on. */
+/* Collective. Multiplies `lr` in the windows that close from now on. */
 AMPC_API ampc_status ampc_set_lr_factor(ampc_trainer *trainer, double factor);
-/* Replaces ampc_options.total_steps. */
+/* Collective. Replaces ampc_options.total_steps. */
 AMPC_API ampc_status ampc_set_total_steps(ampc_trainer *trainer, int64_t total_steps);
 
 typedef enum ampc_outcome {
@@ -215,7 +231,7 @@ enum {
 };
 
 /* Queues one micro-batch. `wanted` holds one or both of the first two bits, and may hold the third.
- */
+ * It is collective only where the model sums across ranks in evaluation; `rows` may then be 0. */
 AMPC_API ampc_status ampc_eval(ampc_trainer *trainer, size_t rows, unsigned wanted);
 
 typedef struct ampc_evaluation {
@@ -230,13 +246,16 @@ typedef struct ampc_evaluation {
 #define AMPC_EVALUATION_INIT {sizeof(ampc_evaluation), 0, 0, 0, NULL}
 /* clang-format on */
 
-/* Waits, gives the means over the micro-batches since the last such call, and starts afresh. */
+/* Collective. Waits, gives the means over all ranks' micro-batches since the last such call, and
+ * starts afresh. */
 AMPC_API ampc_status ampc_finish_eval(ampc_trainer *trainer, ampc_evaluation *evaluation);
 /* Waits, and copies the first `bytes` of an output of the last ampc_eval. */
 AMPC_API ampc_status ampc_read_output(ampc_trainer *trainer, const char *name, void *data,
                                       size_t bytes);
 
-/* Weights. These calls wait for queued work, and those that write refuse an open window. */
+/* Weights. These calls wait for queued work, and those that write refuse an open window.
+ * All are collective, but for reading a tensor other than a sharded optimizer state. What ranks
+ * write or load must be the same. */
 
 /* A parameter, a state, an optimizer state or an average, whole and in its own type. One that is
  * kept in 16 bits may be read and written as f32 too; `bytes` tells which. */
@@ -272,7 +291,7 @@ AMPC_API ampc_status ampc_export_ema(ampc_trainer *trainer, const char *path);
  * model that trains anything else. */
 AMPC_API ampc_status ampc_export_adapter(ampc_trainer *trainer, const char *folder);
 
-/* Checkpoints, which may be taken inside a window too */
+/* Checkpoints, which may be taken inside a window too. Saving and resuming are collective. */
 
 /* Writes all that the run needs to go on with the same bits. It first waits as ampc_wait does, and
  * if that gives an error, returns it and writes nothing. A failure leaves an older file whole. */

@@ -39,11 +39,12 @@ static void copy_members(void *to, const void *from) {
     memcpy((char *)to + sizeof size, (const char *)from + sizeof size, size - sizeof size);
 }
 
-static bool enter(ampc_trainer *trainer) {
+static bool enter(ampc_trainer *trainer, const char *call) {
     if (trainer->fatal.status != AMPC_OK) {
         last = trainer->fatal;
         return false;
     }
+    ranks_begin_call(&trainer->ranks, call);
     trainer->callers_mode = float_mode_reset();
     if (DEVICE_CALL(trainer, enter, &last)) {
         return true;
@@ -56,15 +57,18 @@ static bool enter(ampc_trainer *trainer) {
 static bool leave(ampc_trainer *trainer, bool succeeded) {
     trainer->device->functions->leave(trainer->device);
     float_mode_restore(trainer->callers_mode);
-    if (!succeeded && last.status == AMPC_DEVICE_FAILED) {
+    if (!succeeded && (last.status == AMPC_DEVICE_FAILED || last.status == AMPC_RANK_FAILED)) {
         trainer->fatal = last;
     }
     return succeeded;
 }
 
 // Calls a function of trainer.h with the device entered.
-#define CALL(function, ...) \
-    (GIVEN(trainer) && enter(trainer) && leave(trainer, function(__VA_ARGS__, &last)))
+#define ENTERED(call) (GIVEN(trainer) && enter(trainer, __func__) && leave(trainer, call))
+#define CALL(function, ...) ENTERED(function(__VA_ARGS__, &last))
+// The same, where a failure on one rank is to be one on all.
+#define JOINT_CALL(function, ...) \
+    ENTERED(ranks_agree(&trainer->ranks, function(__VA_ARGS__, &last), &last))
 
 // For functions with parameters of these names. Memory that is only read is never written through.
 #define ON_HOST (&(CallerMemory){(void *)data, bytes, false, NULL})
@@ -78,7 +82,7 @@ const char *ampc_last_error(void) {
     return last.error.message;
 }
 
-// Takes over `bytes`.
+// Takes over `bytes`. They are NULL where `last` says why, which the other ranks must learn.
 static bool open_bytes(char *bytes, size_t size, const char *path, const ampc_options *callers,
                        ampc_trainer **trainer) {
     ampc_options options = AMPC_OPTIONS_INIT;
@@ -96,12 +100,13 @@ ampc_status ampc_open(const char *path, const ampc_options *options, ampc_traine
         return last.status;
     }
     *trainer = NULL;
+    if (!GIVEN(path) || (options && !SIZED(options))) {
+        return last.status;
+    }
     char *bytes;
-    size_t size;
-    return status_of(
-        GIVEN(path) && (!options || SIZED(options)) &&
-        FILE_CALL(&last, file_read(path, MAX_STEP_BYTES, &bytes, &size, &last.error)) &&
-        open_bytes(bytes, size, path, options, trainer));
+    size_t size = 0;
+    bool is_read = FILE_CALL(&last, file_read(path, MAX_STEP_BYTES, &bytes, &size, &last.error));
+    return status_of(open_bytes(is_read ? bytes : NULL, size, path, options, trainer));
 }
 
 ampc_status ampc_open_memory(const void *step, size_t bytes, const ampc_options *options,
@@ -114,17 +119,22 @@ ampc_status ampc_open_memory(const void *step, size_t bytes, const ampc_options 
         return last.status;
     }
     char *copy = malloc(bytes ? bytes : 1);
-    return status_of(
-        (copy || OUT_OF_MEMORY(&last)) &&
-        open_bytes(memcpy(copy, step, bytes), bytes, "the step in memory", options, trainer));
+    if (copy || OUT_OF_MEMORY(&last)) {
+        memcpy(copy, step, bytes);
+    }
+    return status_of(open_bytes(copy, bytes, "the step in memory", options, trainer));
+}
+
+void ampc_abandon(ampc_trainer *trainer, const char *reason) {
+    if (trainer) {
+        FloatMode mode = float_mode_reset();
+        trainer_close(trainer, reason);
+        float_mode_restore(mode);
+    }
 }
 
 void ampc_close(ampc_trainer *trainer) {
-    if (trainer) {
-        FloatMode mode = float_mode_reset();
-        trainer_close(trainer);
-        float_mode_restore(mode);
-    }
+    ampc_abandon(trainer, NULL);
 }
 
 ampc_status ampc_get_info(const ampc_trainer *trainer, ampc_info *info) {
@@ -145,6 +155,8 @@ ampc_status ampc_get_info(const ampc_trainer *trainer, ampc_info *info) {
         .metric_count = trainer->layout.metric_count,
         .metric_names = trainer->layout.metric_names,
         .has_ema = trainer->layout.has_ema,
+        .rank = trainer->ranks.rank,
+        .ranks = trainer->ranks.count,
     };
     copy_members(info, &own);
     return AMPC_OK;
@@ -182,11 +194,11 @@ ampc_status ampc_wait(ampc_trainer *trainer) {
 }
 
 ampc_status ampc_set_lr_factor(ampc_trainer *trainer, double factor) {
-    return status_of(CALL(trainer_set_lr_factor, trainer, factor));
+    return status_of(JOINT_CALL(trainer_set_lr_factor, trainer, factor));
 }
 
 ampc_status ampc_set_total_steps(ampc_trainer *trainer, int64_t total_steps) {
-    return status_of(CALL(trainer_set_total_steps, trainer, total_steps));
+    return status_of(JOINT_CALL(trainer_set_total_steps, trainer, total_steps));
 }
 
 const char *ampc_outcome_name(ampc_outcome outcome) {
@@ -224,7 +236,7 @@ ampc_status ampc_eval(ampc_trainer *trainer, size_t rows, unsigned wanted) {
 
 ampc_status ampc_finish_eval(ampc_trainer *trainer, ampc_evaluation *evaluation) {
     ampc_evaluation own = AMPC_EVALUATION_INIT;
-    if (!SIZED(evaluation) || !CALL(trainer_finish_eval, trainer, &own)) {
+    if (!SIZED(evaluation) || !JOINT_CALL(trainer_finish_eval, trainer, &own)) {
         return last.status;
     }
     copy_members(evaluation, &own);
@@ -244,7 +256,7 @@ ampc_status ampc_read_tensor(ampc_trainer *trainer, const char *name, void *data
 ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const void *data,
                               size_t bytes) {
     return status_of(GIVEN(name) && GIVEN(data) &&
-                     CALL(trainer_write_tensor, trainer, name, ON_HOST));
+                     JOINT_CALL(trainer_write_tensor, trainer, name, ON_HOST));
 }
 
 ampc_status ampc_set_input_device(ampc_trainer *trainer, const char *name, const void *data,
@@ -268,15 +280,15 @@ ampc_status ampc_read_tensor_device(ampc_trainer *trainer, const char *name, voi
 ampc_status ampc_write_tensor_device(ampc_trainer *trainer, const char *name, const void *data,
                                      size_t bytes, void *stream) {
     return status_of(GIVEN(name) && GIVEN(data) &&
-                     CALL(trainer_write_tensor, trainer, name, ON_DEVICE));
+                     JOINT_CALL(trainer_write_tensor, trainer, name, ON_DEVICE));
 }
 
 ampc_status ampc_save(ampc_trainer *trainer, const char *path) {
-    return status_of(GIVEN(path) && CALL(trainer_save, trainer, path));
+    return status_of(GIVEN(path) && JOINT_CALL(trainer_save, trainer, path));
 }
 
 ampc_status ampc_resume(ampc_trainer *trainer, const char *path) {
-    return status_of(GIVEN(path) && CALL(trainer_resume, trainer, path));
+    return status_of(GIVEN(path) && JOINT_CALL(trainer_resume, trainer, path));
 }
 
 ampc_status ampc_get_position(ampc_trainer *trainer, ampc_position *position) {
@@ -326,19 +338,19 @@ ampc_status ampc_load_weights(ampc_trainer *trainer, ampc_weights *weights) {
     }
     ampc_weights own = AMPC_WEIGHTS_INIT;
     copy_members(&own, weights);
-    bool loaded = CALL(trainer_load_weights, trainer, &own);
+    bool loaded = JOINT_CALL(trainer_load_weights, trainer, &own);
     copy_members(weights, &own);
     return status_of(loaded);
 }
 
 ampc_status ampc_export(ampc_trainer *trainer, const char *path) {
-    return status_of(GIVEN(path) && CALL(trainer_export, trainer, path, false));
+    return status_of(GIVEN(path) && JOINT_CALL(trainer_export, trainer, path, false));
 }
 
 ampc_status ampc_export_ema(ampc_trainer *trainer, const char *path) {
-    return status_of(GIVEN(path) && CALL(trainer_export, trainer, path, true));
+    return status_of(GIVEN(path) && JOINT_CALL(trainer_export, trainer, path, true));
 }
 
 ampc_status ampc_export_adapter(ampc_trainer *trainer, const char *folder) {
-    return status_of(GIVEN(folder) && CALL(adapter_export, trainer, folder));
+    return status_of(GIVEN(folder) && JOINT_CALL(adapter_export, trainer, folder));
 }

@@ -99,6 +99,22 @@ bool checkpoint_holds(const StepFile *step, const StepVariable *variable, bool w
     return false;
 }
 
+bool checkpoint_holds_for_each_rank(const StepVariable *variable) {
+    return variable->role == ROLE_COUNTER || variable->role == ROLE_WORKING ||
+           variable->role == ROLE_GRADIENT || variable->role == ROLE_TOTAL;
+}
+
+RankName checkpoint_name_for(int rank, const char *name) {
+    RankName own;
+    size_t prefix = strnlen(name, strlen(RESERVED_PREFIX));
+    if (rank == 0) {
+        snprintf(own.text, sizeof own.text, "%s", name);
+    } else {
+        snprintf(own.text, sizeof own.text, RESERVED_PREFIX "rank.%d.%s", rank, name + prefix);
+    }
+    return own;
+}
+
 // As JSON with sorted keys, so that equal inputs give equal text.
 static json_t *describe_inputs(const StepFile *step) {
     json_t *inputs = json_object();
@@ -118,12 +134,12 @@ static json_t *describe_inputs(const StepFile *step) {
     return description;
 }
 
-json_t *checkpoint_settings(const StepFile *step) {
+json_t *checkpoint_settings(const StepFile *step, int ranks) {
     const StepProgram *program = step->program;
     json_t *settings = json_pack("{ss}", KEY_PRECISION, dtype_name((DType)program->precision));
     if (!metadata_set_count(settings, KEY_BATCH, program->batch) ||
         !metadata_set_count(settings, KEY_ACCUMULATE, program->accumulate) ||
-        !metadata_set_count(settings, KEY_RANKS, 1) ||
+        !metadata_set_count(settings, KEY_RANKS, ranks) ||
         json_object_set_new(settings, KEY_INPUTS, describe_inputs(step)) != 0) {
         json_decref(settings);
         return NULL;

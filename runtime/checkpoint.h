@@ -7,7 +7,8 @@
 #include "runtime/step_file.h"
 
 enum {
-    CHECKPOINT_FORMAT = 1 // The value of CHECKPOINT_KEY.
+    CHECKPOINT_FORMAT = 1, // The value of CHECKPOINT_KEY.
+    MAX_RANK_NAME = 1024,
 };
 
 // Keys of the metadata.
@@ -37,8 +38,18 @@ bool checkpoint_summarise(const Safetensors *file, Summary *summary, Error *erro
 int64_t checkpoint_count(const Safetensors *file, const char *key);
 
 bool checkpoint_holds(const StepFile *step, const StepVariable *variable, bool window_is_open);
-// The metadata that the step decides, all of which an open window depends on. Returns NULL where
-// memory runs out.
-struct json_t *checkpoint_settings(const StepFile *step);
+// Whether it holds it once for each rank, where a window is open.
+bool checkpoint_holds_for_each_rank(const StepVariable *variable);
+
+typedef struct {
+    char text[MAX_RANK_NAME];
+} RankName;
+
+// The name of a rank's own tensor or key, which begins with RESERVED_PREFIX. Rank 0's is `name`.
+RankName checkpoint_name_for(int rank, const char *name);
+
+// The metadata that the step and the ranks decide, all of which an open window depends on. Returns
+// NULL where memory runs out.
+struct json_t *checkpoint_settings(const StepFile *step, int ranks);
 // Returns false where memory runs out.
 bool metadata_set_count(struct json_t *metadata, const char *key, int64_t count);

@@ -1,9 +1,11 @@
 // Evaluation adds to the result variables on the device, and the host reads them only when asked.
 #include "runtime/trainer.h"
 
+#include "base/integer.h"
 #include "runtime/report.h"
 
 #include <math.h>
+#include <string.h>
 
 static bool has_means(const Layout *layout) {
     bool found = layout->result.loss.sum;
@@ -31,12 +33,12 @@ bool trainer_eval(ampc_trainer *trainer, size_t rows, unsigned wanted, Failure *
     }
     ListKind list = trainer_eval_list(trainer, wanted);
     if (!trainer_send_batch(trainer, rows, 1U << list, failure) ||
-        !trainer_run(trainer, (ListRun){.list = list}, failure)) {
+        !trainer_run(trainer, (ListRun){list, .idle = rows == 0}, failure)) {
         return false;
     }
     Evaluation *evaluation = &trainer->evaluation;
     evaluation->rows += wanted & AMPC_EVAL_LOSS ? (int64_t)rows : 0;
-    evaluation->outputs = wanted & AMPC_EVAL_OUTPUTS ? OUTPUTS_QUEUED : OUTPUTS_NONE;
+    evaluation->outputs = rows && (wanted & AMPC_EVAL_OUTPUTS) ? OUTPUTS_QUEUED : OUTPUTS_NONE;
     return true;
 }
 
@@ -62,6 +64,20 @@ static double mean_of(const ampc_trainer *trainer, MeanVariables mean) {
     return weight > 0 ? sum / weight : NAN;
 }
 
+// The results hold no fault, so all of them are sums.
+static bool add_up_ranks(ampc_trainer *trainer, int64_t *rows, Failure *failure) {
+    char *results = trainer->evaluation.results;
+    int64_t bytes = trainer->layout.roles[ROLE_RESULT].bytes;
+    StepCollective sums[] = {
+        {COLLECTIVE_SUM, DTYPE_F64, .count = bytes / dtype_size(DTYPE_F64)},
+        {COLLECTIVE_SUM, DTYPE_I64, .offset = bytes, .count = 1},
+    };
+    memcpy(results + bytes, rows, sizeof *rows);
+    bool added = ranks_exchange(&trainer->ranks, results, sums, COUNT_OF(sums), failure);
+    memcpy(rows, results + bytes, sizeof *rows);
+    return added;
+}
+
 bool trainer_finish_eval(ampc_trainer *trainer, ampc_evaluation *means, Failure *failure) {
     Evaluation *evaluation = &trainer->evaluation;
     const Layout *layout = &trainer->layout;
@@ -76,6 +92,9 @@ bool trainer_finish_eval(ampc_trainer *trainer, ampc_evaluation *means, Failure 
     evaluation->totals_are_bad = false;
     if (is_bad) {
         *failure = evaluation->fault;
+        return false;
+    }
+    if (!add_up_ranks(trainer, &means->rows, failure)) {
         return false;
     }
     means->loss = mean_of(trainer, layout->result.loss);

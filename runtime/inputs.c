@@ -86,6 +86,9 @@ bool trainer_set_input(ampc_trainer *trainer, const char *name, const CallerMemo
 static bool check_rows(const ampc_trainer *trainer, size_t rows, Failure *failure) {
     const StepProgram *program = trainer->file.program;
     const char *why_full = step_string(&trainer->file, program->needs_full_rows);
+    if (rows == 0 && trainer->ranks.count > 1) {
+        return true;
+    }
     if (rows == 0 || rows > (size_t)program->batch) {
         return REFUSE(failure, "a micro-batch has 1 to %" PRId64 " rows, not %zu", program->batch,
                       rows);
@@ -103,7 +106,7 @@ static bool check_inputs(const ampc_trainer *trainer, size_t rows, uint32_t list
     for (size_t i = 0; i < trainer->layout.input_count; i++) {
         const Tensor *input = &trainer->layout.tensors[i];
         int64_t set = trainer->rows_set[i];
-        if (set == 0 && (input->variable->readers & lists)) {
+        if (set == 0 && (rows || !has_rows(input)) && (input->variable->readers & lists)) {
             return REFUSE(failure, "input `%s` is not set%s", input->name,
                           has_rows(input) ? "; it must be set anew for each micro-batch" : "");
         }
@@ -123,19 +126,19 @@ static void fill_missing_rows(char *first, size_t row, size_t rows, size_t batch
 }
 
 bool trainer_send_batch(ampc_trainer *trainer, size_t rows, uint32_t lists, Failure *failure) {
+    const Layout *layout = &trainer->layout;
     char *staging;
     if (!check_rows(trainer, rows, failure) || !check_inputs(trainer, rows, lists, failure) ||
         !DEVICE_CALL(trainer, stage_batch, &staging, failure)) {
         return false;
     }
-    const Layout *layout = &trainer->layout;
-    bool in_parts = memchr(trainer->set_on_device, true, layout->input_count);
+    bool in_parts = rows == 0 || memchr(trainer->set_on_device, true, layout->input_count);
     for (size_t i = 0; i < layout->input_count; i++) {
         const Tensor *input = &layout->tensors[i];
         if (!has_rows(input)) {
             continue;
         }
-        if (trainer->rows_set[i] && !trainer->set_on_device[i]) {
+        if (rows && trainer->rows_set[i] && !trainer->set_on_device[i]) {
             fill_missing_rows(staged(trainer, staging, input->variable), row_bytes(trainer, input),
                               rows, (size_t)trainer->file.program->batch);
             if (in_parts &&

@@ -40,6 +40,10 @@ static bool fits_role(const StepFile *file, const StepVariable *variable) {
     if (step_name_after(file, variable, LOADED_PREFIX)) {
         return role == ROLE_CONTROL && type_equal(type, type_scalar(DTYPE_BOOL));
     }
+    const char *name = step_string(file, variable->name);
+    if (strcmp(name, VARIABLE_RANK) == 0 || strcmp(name, VARIABLE_RANKS) == 0) {
+        return role == ROLE_CONTROL && type_equal(type, type_scalar(DTYPE_I32));
+    }
     if (role == ROLE_BATCH && !step_name_after(file, variable, RESERVED_PREFIX)) {
         return type.rank > 0 && type.sizes[0] == file->program->batch;
     }

@@ -57,17 +57,30 @@ static bool fits(const StoredTensor *stored, Type type) {
             (stored_type_is_real(stored->type) && dtype_is_real(type.dtype)));
 }
 
+// Whose state of an open window this rank goes on with. With other ranks, match_window refuses it.
+static int keeper_of(const Resumption *resumption) {
+    const Ranks *ranks = &resumption->trainer->ranks;
+    bool is_same = checkpoint_count(&resumption->file, KEY_RANKS) == ranks->count;
+    return resumption->summary.pending && is_same ? ranks->rank : 0;
+}
+
 static void match_variable(Resumption *resumption, size_t index, Differences *differences) {
     const StepVariable *variable = &resumption->step->variables.items[index];
     const char *name = step_string(resumption->step, variable->name);
     const StoredTensor *stored = safetensors_find(&resumption->file, name);
+    if (stored) {
+        resumption->is_used[stored - resumption->file.tensors] = true;
+    }
+    if (keeper_of(resumption) && checkpoint_holds_for_each_rank(variable)) {
+        stored = safetensors_find(&resumption->file,
+                                  checkpoint_name_for(keeper_of(resumption), name).text);
+    }
     if (!stored) {
         if (belongs_to_model(name) && listing_begin_item(&differences->missing)) {
             error_append(&differences->missing.text, "%s", name);
         }
         return;
     }
-    resumption->is_used[stored - resumption->file.tensors] = true;
     if (!fits(stored, variable->type) && listing_begin_item(&differences->unlike)) {
         error_append(&differences->unlike.text, "%s (%s in the model, %s in the checkpoint)", name,
                      type_name(variable->type).text, stored_tensor_type_name(stored).text);
@@ -137,12 +150,14 @@ static bool match_window(Resumption *resumption, Failure *failure) {
 }
 
 static bool says(const Resumption *resumption, const char *key, StepString string) {
-    const char *text = safetensors_text(&resumption->file, key);
+    const char *text =
+        safetensors_text(&resumption->file, checkpoint_name_for(keeper_of(resumption), key).text);
     return text && strcmp(text, step_string(resumption->step, string)) == 0;
 }
 
 static bool match_fault(Resumption *resumption, Failure *failure) {
-    int64_t limit = checkpoint_count(&resumption->file, KEY_FAULT_LIMIT);
+    int64_t limit = checkpoint_count(
+        &resumption->file, checkpoint_name_for(keeper_of(resumption), KEY_FAULT_LIMIT).text);
     if (limit < 0) {
         return true;
     }
@@ -184,7 +199,7 @@ static bool prepare(Resumption *resumption, Failure *failure) {
     resumption->sources = calloc(resumption->step->variables.count, sizeof *resumption->sources);
     resumption->is_used = calloc(resumption->file.count, sizeof *resumption->is_used);
     resumption->notes = json_object();
-    resumption->settings = checkpoint_settings(resumption->step);
+    resumption->settings = checkpoint_settings(resumption->step, resumption->trainer->ranks.count);
     resumption->piece = malloc(sizeof *resumption->piece);
     if (!resumption->sources || !resumption->is_used || !resumption->notes ||
         !resumption->settings || !resumption->piece || !copy_notes(resumption)) {
@@ -246,10 +261,15 @@ bool trainer_resume(ampc_trainer *trainer, const char *path, Failure *failure) {
     if (!FILE_CALL(failure, safetensors_open(&resumption.file, path, &failure->error))) {
         return false;
     }
-    bool resumed = prepare(&resumption, failure) && restore(&resumption, failure);
+    bool resumed = prepare(&resumption, failure);
     if (!resumed) {
         error_context(&failure->error, "%s", path);
     }
+    const char *checksum = safetensors_text(&resumption.file, CHECKSUM_KEY);
+    resumed =
+        resumed &&
+        ranks_compare(&trainer->ranks, "their checkpoint", failure, "checksum %s", checksum) &&
+        restore(&resumption, failure);
     free(resumption.sources);
     free(resumption.is_used);
     free(resumption.piece);

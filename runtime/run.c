@@ -57,3 +57,13 @@ bool run_next(RunWalk *walk, LaunchGroup *group) {
     }
     return false;
 }
+
+bool run_is_joint(const TargetView *target, const Ranks *ranks, ListRun run) {
+    RunWalk walk = run_walk(target, ranks, run);
+    for (LaunchGroup group; !walk.is_alone && run_next(&walk, &group);) {
+        if (group.are_collectives) {
+            return true;
+        }
+    }
+    return false;
+}

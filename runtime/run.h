@@ -31,3 +31,5 @@ typedef struct {
 RunWalk run_walk(const TargetView *target, const Ranks *ranks, ListRun run);
 // Gives the next group, or returns false after the last.
 bool run_next(RunWalk *walk, LaunchGroup *group);
+// Whether any of its groups is of collectives.
+bool run_is_joint(const TargetView *target, const Ranks *ranks, ListRun run);

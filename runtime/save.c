@@ -6,6 +6,7 @@
 
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MAX_NOTE_NAME = 200
@@ -80,10 +81,11 @@ bool trainer_get_position(ampc_trainer *trainer, ampc_position *position, Failur
                        failure);
 }
 
-static bool describe_fault(ampc_trainer *trainer, json_t *metadata, Failure *failure) {
+static bool describe_fault(ampc_trainer *trainer, int rank, json_t *metadata, Failure *failure) {
     const StepFile *step = &trainer->file;
     double number;
-    if (!trainer_read_scalar(trainer, RESERVED_PREFIX FAULT_SITE, &number, failure)) {
+    if (!trainer_read_scalar(trainer, RESERVED_PREFIX FAULT_SITE, &number, failure) ||
+        !ranks_move(&trainer->ranks, &number, sizeof number, rank, 0, failure)) {
         return false;
     }
     if (!(number >= 1 && number <= (double)step->sites.count)) {
@@ -93,11 +95,19 @@ static bool describe_fault(ampc_trainer *trainer, json_t *metadata, Failure *fai
     // The location only tells like checks apart, so one that is not UTF-8 can be left out.
     errno = 0;
     json_t *location = json_string(step_string(step, site->location));
-    return ((json_object_set_new(metadata, KEY_FAULT_LOCATION, location) == 0 || errno != ENOMEM) &&
-            json_object_set_new(metadata, KEY_FAULT_INPUT,
+    return ((json_object_set_new(metadata, checkpoint_name_for(rank, KEY_FAULT_LOCATION).text,
+                                 location) == 0 ||
+             errno != ENOMEM) &&
+            json_object_set_new(metadata, checkpoint_name_for(rank, KEY_FAULT_INPUT).text,
                                 json_string(step_string(step, site->input))) == 0 &&
-            metadata_set_count(metadata, KEY_FAULT_LIMIT, site->limit)) ||
+            metadata_set_count(metadata, checkpoint_name_for(rank, KEY_FAULT_LIMIT).text,
+                               site->limit)) ||
            OUT_OF_MEMORY(failure);
+}
+
+// Those whose own state the checkpoint holds.
+static int count_keepers(const ampc_trainer *trainer) {
+    return trainer->windows.micro_batches ? trainer->ranks.count : 1;
 }
 
 static bool complete_metadata(ampc_trainer *trainer, json_t *metadata, Failure *failure) {
@@ -105,44 +115,88 @@ static bool complete_metadata(ampc_trainer *trainer, json_t *metadata, Failure *
                        json_object_set_new(metadata, KEY_RELEASE, json_string(AMPC_RELEASE)) == 0 &&
                        metadata_set_count(metadata, KEY_PENDING, trainer->windows.micro_batches) &&
                        (!trainer->notes || json_object_update(metadata, trainer->notes) == 0);
-    return is_complete ? describe_fault(trainer, metadata, failure) : OUT_OF_MEMORY(failure);
+    is_complete = is_complete || OUT_OF_MEMORY(failure);
+    for (int rank = 0; is_complete && rank < count_keepers(trainer); rank++) {
+        is_complete = describe_fault(trainer, rank, metadata, failure);
+    }
+    return is_complete;
 }
 
-// Wider elements come first, which leaves every tensor aligned. Returns how many there are.
-static size_t order_variables(const ampc_trainer *trainer, const StepVariable **order,
-                              NamedType *types) {
+// A tensor of the file.
+typedef struct {
+    const StepVariable *variable;
+    int keeper;
+    char *own_name; // Where the keeper is not rank 0.
+} Entry;
+
+typedef struct {
+    Entry *entries;
+    NamedType *types;
+    size_t count;
+} Contents;
+
+static bool add_entries(const ampc_trainer *trainer, const StepVariable *variable,
+                        Contents *contents, Failure *failure) {
+    const char *name = step_string(&trainer->file, variable->name);
+    int keepers = checkpoint_holds_for_each_rank(variable) ? count_keepers(trainer) : 1;
+    if (keepers > 1 && strlen(checkpoint_name_for(keepers - 1, name).text) + 1 == MAX_RANK_NAME) {
+        return REFUSE(failure, "`%s` has too long a name to be saved inside a window", name);
+    }
+    for (int rank = 0; rank < keepers; rank++) {
+        char *own_name = rank ? strdup(checkpoint_name_for(rank, name).text) : NULL;
+        if (rank && !own_name) {
+            return OUT_OF_MEMORY(failure);
+        }
+        contents->entries[contents->count] = (Entry){variable, rank, own_name};
+        contents->types[contents->count++] = (NamedType){rank ? own_name : name, variable->type};
+    }
+    return true;
+}
+
+// Wider elements come first, which leaves every tensor aligned.
+static bool list_contents(const ampc_trainer *trainer, Contents *contents, Failure *failure) {
     const StepFile *step = &trainer->file;
-    size_t count = 0;
+    size_t most = step->variables.count * (size_t)count_keepers(trainer);
+    contents->entries = calloc(most, sizeof *contents->entries);
+    contents->types = calloc(most, sizeof *contents->types);
+    bool listed = (contents->entries && contents->types) || OUT_OF_MEMORY(failure);
     for (int64_t size = sizeof(int64_t); size > 0; size /= 2) {
-        for (size_t i = 0; i < step->variables.count; i++) {
+        for (size_t i = 0; listed && i < step->variables.count; i++) {
             const StepVariable *variable = &step->variables.items[i];
             if (dtype_size(variable->type.dtype) == size &&
                 checkpoint_holds(step, variable, trainer->windows.micro_batches > 0)) {
-                order[count] = variable;
-                types[count++] = (NamedType){step_string(step, variable->name), variable->type};
+                listed = add_entries(trainer, variable, contents, failure);
             }
         }
     }
-    return count;
+    return listed;
 }
 
+// Every rank goes through the tensors, to hand rank 0 what only it has.
 static bool write_checkpoint(ampc_trainer *trainer, const char *path, json_t *metadata,
                              Failure *failure) {
-    const StepVariable **order = calloc(trainer->file.variables.count, sizeof *order);
-    NamedType *types = calloc(trainer->file.variables.count, sizeof *types);
+    Error *error = &failure->error;
+    Contents contents = {0};
     Piece *piece = malloc(sizeof *piece);
     SafetensorsWriter writer = {0};
-    bool written = (order && types && piece) || OUT_OF_MEMORY(failure);
-    size_t count = written ? order_variables(trainer, order, types) : 0;
-    written = written && FILE_CALL(failure, safetensors_begin_sealed(&writer, path, types, count,
-                                                                     metadata, &failure->error));
-    for (size_t i = 0; written && i < count; i++) {
-        written = transfer_out(trainer, order[i], order[i]->type.dtype, &writer, piece, failure);
+    bool writes = trainer->ranks.rank == 0;
+    bool written = (piece || OUT_OF_MEMORY(failure)) && list_contents(trainer, &contents, failure);
+    written =
+        written &&
+        (!writes || FILE_CALL(failure, safetensors_begin_sealed(&writer, path, contents.types,
+                                                                contents.count, metadata, error)));
+    for (size_t i = 0; written && i < contents.count; i++) {
+        const Entry *entry = &contents.entries[i];
+        written = transfer_out(trainer, entry->variable, entry->keeper, entry->variable->type.dtype,
+                               &writer, piece, failure);
     }
-    written = written && FILE_CALL(failure, safetensors_commit(&writer, &failure->error));
+    written = written && (!writes || FILE_CALL(failure, safetensors_commit(&writer, error)));
     safetensors_discard(&writer);
-    free(order);
-    free(types);
+    for (size_t i = 0; i < contents.count; i++) {
+        free(contents.entries[i].own_name);
+    }
+    free(contents.entries);
+    free(contents.types);
     free(piece);
     return written;
 }
@@ -155,7 +209,7 @@ bool trainer_save(ampc_trainer *trainer, const char *path, Failure *failure) {
     if (!trainer_wait(trainer, failure)) {
         return false;
     }
-    json_t *metadata = checkpoint_settings(&trainer->file);
+    json_t *metadata = checkpoint_settings(&trainer->file, trainer->ranks.count);
     bool saved = complete_metadata(trainer, metadata, failure) &&
                  write_checkpoint(trainer, path, metadata, failure);
     json_decref(metadata);

@@ -50,12 +50,12 @@ static bool copy_widened(ampc_trainer *trainer, const StepVariable *variable, vo
     uint16_t piece[1 << 13];
     for (int64_t first = 0; first < type_elements(variable->type); first += COUNT_OF(piece)) {
         int64_t count = min_of(type_elements(variable->type) - first, COUNT_OF(piece));
-        Span span = {variable->offset + first * dtype_size(dtype), count * dtype_size(dtype)};
+        Elements elements = {variable, first, count};
         for (int64_t i = 0; writes && i < count; i++) {
             scalar_write(piece, i, dtype, scalar_read(singles, first + i, DTYPE_F32));
         }
-        if (!(writes ? DEVICE_CALL(trainer, write, span, piece, failure)
-                     : DEVICE_CALL(trainer, read, span, piece, failure))) {
+        if (!(writes ? trainer_write_elements(trainer, elements, piece, failure)
+                     : trainer_read_elements(trainer, elements, ALL_RANKS, piece, failure))) {
             return false;
         }
         for (int64_t i = 0; !writes && i < count; i++) {
@@ -72,18 +72,31 @@ static const StepVariable *find_kept(ampc_trainer *trainer, const char *name,
         layout_find(&trainer->layout, name, kinds, "parameter or state", failure);
     bool fits = tensor && (is_widened(tensor->variable, memory) ||
                            tensor_takes_bytes(tensor, memory->bytes, failure));
+    if (fits && memory->on_device && step_is_shared_out(&trainer->file, tensor->variable)) {
+        fits = REFUSE(failure, "`%s` is sharded, and is read and written through host memory only",
+                      name);
+    }
     return fits && trainer_check_memory(trainer, memory, failure) ? tensor->variable : NULL;
+}
+
+static bool copy_whole(ampc_trainer *trainer, const StepVariable *variable,
+                       const CallerMemory *memory, bool writes, Failure *failure) {
+    if (is_widened(variable, memory)) {
+        return copy_widened(trainer, variable, memory->data, writes, failure);
+    }
+    if (memory->on_device) {
+        return (writes ? trainer_copy_in : trainer_copy_out)(trainer, variable->offset, memory,
+                                                             failure);
+    }
+    Elements all = {variable, 0, type_elements(variable->type)};
+    return writes ? trainer_write_elements(trainer, all, memory->data, failure)
+                  : trainer_read_elements(trainer, all, ALL_RANKS, memory->data, failure);
 }
 
 bool trainer_read_tensor(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                          Failure *failure) {
     const StepVariable *variable = find_kept(trainer, name, memory, failure);
-    if (!variable) {
-        return false;
-    }
-    return is_widened(variable, memory)
-               ? copy_widened(trainer, variable, memory->data, false, failure)
-               : trainer_copy_out(trainer, variable->offset, memory, failure);
+    return variable && copy_whole(trainer, variable, memory, false, failure);
 }
 
 // The window's gradients would belong to two sets of weights.
@@ -99,9 +112,11 @@ bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const CallerM
                           Failure *failure) {
     const StepVariable *variable = find_kept(trainer, name, memory, failure);
     return variable && trainer_allows_writes(trainer, failure) &&
-           (is_widened(variable, memory)
-                ? copy_widened(trainer, variable, memory->data, true, failure)
-                : trainer_copy_in(trainer, variable->offset, memory, failure)) &&
+           ranks_compare_bytes(&trainer->ranks, "the name of the tensor", name, strlen(name),
+                               failure) &&
+           ranks_compare_bytes(&trainer->ranks, name, memory->data,
+                               memory->on_device ? 0 : memory->bytes, failure) &&
+           copy_whole(trainer, variable, memory, true, failure) &&
            trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
            (memory->on_device || DEVICE_CALL(trainer, wait, failure));
 }

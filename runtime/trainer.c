@@ -39,7 +39,7 @@ static bool allocate_buffers(ampc_trainer *trainer, Failure *failure) {
     trainer->set_on_device = calloc(layout->input_count + 1, sizeof *trainer->set_on_device);
     windows->history = calloc(KEPT_REPORTS, (size_t)layout->roles[ROLE_REPORT].bytes + 1);
     windows->metrics = calloc(layout->metric_count + 1, sizeof *windows->metrics);
-    evaluation->results = calloc(1, (size_t)layout->roles[ROLE_RESULT].bytes + 1);
+    evaluation->results = calloc(1, (size_t)layout->roles[ROLE_RESULT].bytes + sizeof(int64_t));
     evaluation->metrics = calloc(layout->metric_count + 1, sizeof *evaluation->metrics);
     return (trainer->rows_set && trainer->set_on_device && windows->history && windows->metrics &&
             evaluation->results && evaluation->metrics) ||
@@ -77,6 +77,36 @@ static bool open_either(const DeviceRequest *request, Device **device, Failure *
     return false;
 }
 
+static bool has_cuda_target(const StepFile *file, Failure *failure) {
+    for (size_t i = 0; i < file->target_count; i++) {
+        if (file->targets[i].header->kind == TARGET_CUDA) {
+            return true;
+        }
+    }
+    return FAIL_AS(failure, AMPC_NO_DEVICE, "the step has no code for CUDA");
+}
+
+static bool compare_ranks(ampc_trainer *trainer, const ampc_options *options, const char *device,
+                          Failure *failure) {
+    Ranks *ranks = &trainer->ranks;
+    const StepFile *file = &trainer->file;
+    uint32_t wanted = file->program->ranks;
+    if (!ranks_compare(ranks, "their kind of device", failure, "%.*s", (int)strcspn(device, ":"),
+                       device) ||
+        !ranks_compare_bytes(ranks, "their model or its compile options", file->source.items,
+                             file->source.count, failure) ||
+        !ranks_compare_bytes(ranks, "their compiled code (give all one step.bin)",
+                             file->whole.items, file->whole.count, failure) ||
+        !ranks_compare(ranks, "their seed", failure, "%" PRIu64, options->seed)) {
+        return false;
+    }
+    return !wanted || wanted == (uint32_t)ranks->count ||
+           REFUSE(failure,
+                  "the step was compiled for %u rank%s, and runs on %d; recompile it with "
+                  "`" RECOMPILE_COMMAND " -D optimizer_shards=%d`",
+                  wanted, wanted == 1 ? "" : "s", ranks->count, ranks->count);
+}
+
 static void advise_fitting(const StepFile *file, Failure *failure) {
     int64_t bytes = 0;
     for (size_t i = 0; i < file->target_count; i++) {
@@ -108,6 +138,14 @@ static bool open_device(ampc_trainer *trainer, const ampc_options *options, Fail
     };
     const char *name = options->device ? options->device : "auto";
     Failure why_no_gpu = {AMPC_OK, {""}};
+    // Ranks open their GPUs together, so none can try and then fall back.
+    if (strcmp(name, "auto") == 0 && trainer->ranks.count > 1) {
+        bool has_gpu = has_cuda_target(&trainer->file, &why_no_gpu) && cuda_find_gpu(&why_no_gpu);
+        name = has_gpu ? "cuda" : "cpu";
+    }
+    if (!compare_ranks(trainer, options, name, failure)) {
+        return false;
+    }
     bool opened;
     if (strcmp(name, "auto") == 0) {
         opened = open_either(&request, &trainer->device, &why_no_gpu, failure);
@@ -130,7 +168,7 @@ static bool open_device(ampc_trainer *trainer, const ampc_options *options, Fail
 }
 
 bool trainer_run(ampc_trainer *trainer, ListRun run, Failure *failure) {
-    trainer->ranks.runs++;
+    trainer->ranks.runs += run_is_joint(trainer->device->target, &trainer->ranks, run);
     return DEVICE_CALL(trainer, run, run, failure);
 }
 
@@ -144,6 +182,9 @@ bool trainer_set_total_steps(ampc_trainer *trainer, int64_t total_steps, Failure
         return REFUSE(failure, "total_steps must be from 0 to %d, not %" PRId64, INT32_MAX,
                       total_steps);
     }
+    if (!ranks_compare(&trainer->ranks, "total_steps", failure, "%" PRId64, total_steps)) {
+        return false;
+    }
     trainer->total_steps = total_steps;
     int32_t value = (int32_t)total_steps;
     return write_control(trainer, trainer->layout.total_steps, &value, failure);
@@ -154,7 +195,8 @@ bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failur
         return REFUSE(failure, "the factor on lr must be finite and 0 or more, not %g", factor);
     }
     float value = (float)factor;
-    return write_control(trainer, trainer->layout.lr_factor, &value, failure);
+    return ranks_compare(&trainer->ranks, "the factor on lr", failure, "%.9g", value) &&
+           write_control(trainer, trainer->layout.lr_factor, &value, failure);
 }
 
 static bool zero_spare_rows(ampc_trainer *trainer, Failure *failure) {
@@ -196,6 +238,9 @@ static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failu
             return false;
         }
     }
+    if (!initialise_ranks(trainer, failure)) {
+        return false;
+    }
     const TargetView *target = trainer->device->target;
     Span tables = {target->header->tables_offset, (int64_t)target->tables.count};
     return zero_spare_rows(trainer, failure) &&
@@ -215,7 +260,8 @@ static bool set_up(ampc_trainer *trainer, size_t size, const char *path,
         error_context(&failure->error, "%s", path);
         return false;
     }
-    if (!allocate_buffers(trainer, failure) || !open_device(trainer, options, failure) ||
+    if (!allocate_buffers(trainer, failure) ||
+        !ranks_agree(&trainer->ranks, open_device(trainer, options, failure), failure) ||
         !DEVICE_CALL(trainer, enter, failure)) {
         return false;
     }
@@ -226,25 +272,39 @@ static bool set_up(ampc_trainer *trainer, size_t size, const char *path,
 
 ampc_trainer *trainer_open(char *bytes, size_t size, const char *path, const ampc_options *options,
                            Failure *failure) {
-    ampc_trainer *trainer = calloc(1, sizeof *trainer);
+    Ranks ranks;
+    ampc_trainer *trainer = NULL;
+    if (ranks_open(&ranks, options->communicator, failure) && bytes) {
+        trainer = calloc(1, sizeof *trainer);
+        (void)(trainer || OUT_OF_MEMORY(failure));
+    }
     if (!trainer) {
         free(bytes);
-        (void)OUT_OF_MEMORY(failure);
+        ranks_agree(&ranks, false, failure);
+        ranks_leave(&ranks, failure);
+        ranks_close(&ranks);
         return NULL;
     }
     trainer->bytes = bytes;
-    trainer->ranks = ONE_RANK;
-    if (!set_up(trainer, size, path, options, failure)) {
-        trainer_close(trainer);
+    trainer->ranks = ranks;
+    if (!ranks_agree(&trainer->ranks, set_up(trainer, size, path, options, failure), failure)) {
+        trainer->fatal = *failure;
+        trainer_close(trainer, NULL);
         return NULL;
     }
     return trainer;
 }
 
-void trainer_close(ampc_trainer *trainer) {
+void trainer_close(ampc_trainer *trainer, const char *reason) {
+    Failure *why = &trainer->fatal;
+    if (reason || !why->status) {
+        error_set(&why->error, "%s", reason ? reason : "it has closed its trainer");
+    }
+    ranks_leave(&trainer->ranks, why);
     if (trainer->device) {
         trainer->device->functions->close(trainer->device);
     }
+    ranks_close(&trainer->ranks);
     layout_destroy(&trainer->layout);
     adapter_base_destroy(&trainer->adapter_base);
     json_decref(trainer->notes);

@@ -36,7 +36,7 @@ typedef struct {
     } outputs;
     bool totals_are_bad;
     Failure fault; // Why outputs or totals are bad.
-    char *results; // A copy of the result span.
+    char *results; // A copy of the result span, and room for a count of rows.
     double *metrics;
 } Evaluation;
 
@@ -57,7 +57,7 @@ struct ampc_trainer {
     struct json_t *notes;     // By their keys in a checkpoint; or NULL.
     LaunchTime *launch_times; // For each launch; NULL before the first profile.
     FloatMode callers_mode;
-    Failure fatal; // Has a status once the device has failed.
+    Failure fatal; // Has a status once the device or another rank has failed.
 };
 
 #define DEVICE_CALL(trainer, function, ...) \
@@ -65,10 +65,12 @@ struct ampc_trainer {
 
 // trainer.c
 
-// Takes over `bytes`, which came from malloc. `path` is for messages.
+// Takes over `bytes`, which came from malloc; or they are NULL, and `failure` says why. `path` is
+// for messages.
 ampc_trainer *trainer_open(char *bytes, size_t size, const char *path, const ampc_options *options,
                            Failure *failure);
-void trainer_close(ampc_trainer *trainer);
+// `reason`, for the other ranks, may be NULL.
+void trainer_close(ampc_trainer *trainer, const char *reason);
 bool trainer_run(ampc_trainer *trainer, ListRun run, Failure *failure);
 bool trainer_set_total_steps(ampc_trainer *trainer, int64_t total_steps, Failure *failure);
 bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failure);
@@ -81,6 +83,25 @@ bool trainer_copy_in(ampc_trainer *trainer, int64_t offset, const CallerMemory *
                      Failure *failure);
 bool trainer_copy_out(ampc_trainer *trainer, int64_t offset, const CallerMemory *memory,
                       Failure *failure);
+
+// shares.c
+
+// Elements of a variable, wherever they lie.
+typedef struct {
+    const StepVariable *variable;
+    int64_t first, count;
+} Elements;
+
+enum {
+    ALL_RANKS = -1
+};
+
+// Gives them to the rank `reader`, or to ALL_RANKS. Collective where the variable lies in shares.
+bool trainer_read_elements(ampc_trainer *trainer, Elements elements, int reader, void *data,
+                           Failure *failure);
+// Writes those of them that this rank keeps.
+bool trainer_write_elements(ampc_trainer *trainer, Elements elements, const void *data,
+                            Failure *failure);
 
 // inputs.c
 

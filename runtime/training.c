@@ -81,13 +81,20 @@ static bool check_trainable(const ampc_trainer *trainer, Failure *failure) {
     return check_not_stopped(trainer, failure);
 }
 
+// A rank without rows does not run the launches that would overwrite them.
+static bool clear_accumulators(ampc_trainer *trainer, Failure *failure) {
+    return DEVICE_CALL(trainer, zero, trainer->layout.roles[ROLE_GRADIENT], failure) &&
+           DEVICE_CALL(trainer, zero, trainer->layout.roles[ROLE_TOTAL], failure);
+}
+
 bool trainer_train(ampc_trainer *trainer, size_t rows, Failure *failure) {
     Windows *windows = &trainer->windows;
     ListKind list = windows->micro_batches == 0 ? LIST_FIRST : LIST_NEXT;
     bool closes = windows->micro_batches + 1 == trainer->file.program->accumulate;
     if (!check_trainable(trainer, failure) ||
         !trainer_send_batch(trainer, rows, TRAINING_LISTS, failure) ||
-        !trainer_run(trainer, (ListRun){list, .closes = closes}, failure)) {
+        (rows == 0 && list == LIST_FIRST && !clear_accumulators(trainer, failure)) ||
+        !trainer_run(trainer, (ListRun){list, closes, .idle = rows == 0}, failure)) {
         return false;
     }
     windows->micro_batches++;

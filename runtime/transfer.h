@@ -17,5 +17,7 @@ typedef struct {
 // The two have equally many elements.
 bool transfer_in(ampc_trainer *trainer, const StoredTensor *stored, const StepVariable *variable,
                  Piece *piece, Failure *failure);
-bool transfer_out(ampc_trainer *trainer, const StepVariable *variable, DType dtype,
+// Rank 0 writes the variable as rank `keeper` has it. Collective, unless that is rank 0 itself and
+// the variable is whole.
+bool transfer_out(ampc_trainer *trainer, const StepVariable *variable, int keeper, DType dtype,
                   SafetensorsWriter *writer, Piece *piece, Failure *failure);

@@ -31,12 +31,28 @@ static bool load_matches(ampc_trainer *trainer, const Match *matches, Failure *f
            DEVICE_CALL(trainer, wait, failure);
 }
 
+// Ranks that began with different weights would stay apart for good.
+static bool compare_matches(ampc_trainer *trainer, const Match *matches, Failure *failure) {
+    for (size_t i = 0; i < trainer->layout.tensor_count; i++) {
+        const Tensor *tensor = &trainer->layout.tensors[i];
+        const StoredTensor *stored = matches[i].stored;
+        int64_t bytes = stored ? stored->elements * stored_type_size(stored->type) : 0;
+        if (tensor_is_weight(tensor) &&
+            !ranks_compare_bytes(&trainer->ranks, tensor->name, stored ? stored->data : "",
+                                 (size_t)bytes, failure)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure) {
     Matching matching = {.step = &trainer->file, .layout = &trainer->layout, .request = weights};
     AdapterBase base = {0};
     bool loaded = trainer_allows_writes(trainer, failure) &&
                   matching_create(&matching, &trainer->warning, failure) &&
                   adapter_base_create(&base, &matching, failure) &&
+                  compare_matches(trainer, matching.matches, failure) &&
                   load_matches(trainer, matching.matches, failure);
     adapter_base_destroy(loaded ? &trainer->adapter_base : &base);
     if (loaded) {
@@ -55,7 +71,7 @@ static Type exported_type(const Tensor *tensor) {
 static bool export_tensor(ampc_trainer *trainer, const Tensor *tensor, bool averages,
                           SafetensorsWriter *writer, Piece *piece, Failure *failure) {
     const StepVariable *variable = averages ? tensor->average : tensor->variable;
-    return transfer_out(trainer, variable, exported_type(tensor).dtype, writer, piece, failure);
+    return transfer_out(trainer, variable, 0, exported_type(tensor).dtype, writer, piece, failure);
 }
 
 // Wider elements come first, which leaves every tensor aligned. Returns how many there are.
@@ -92,6 +108,9 @@ bool trainer_write_weights(ampc_trainer *trainer, const char *path, const Tensor
 bool trainer_export(ampc_trainer *trainer, const char *path, bool averages, Failure *failure) {
     if (averages && !layout_demand_ema(&trainer->layout, failure)) {
         return false;
+    }
+    if (trainer->ranks.rank != 0) {
+        return true;
     }
     const Tensor **order = calloc(trainer->layout.tensor_count + 1, sizeof *order);
     NamedType *types = calloc(trainer->layout.tensor_count + 1, sizeof *types);

@@ -378,11 +378,22 @@ bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t positi
     if (!feed_order(dataset, order_rows(dataset, shuffle, position), error)) {
         return false;
     }
-    int64_t next = position + dataset->runner->info.batch;
+    int64_t next = position + runner_round_rows(dataset->runner);
     if (next < dataset->used_rows && gatherer_is_slow(dataset->gatherer)) {
         gatherer_expect(dataset->gatherer, dataset->order, order_rows(dataset, shuffle, next));
     }
     return true;
+}
+
+int64_t dataset_rows_of_rank(const Dataset *dataset, int64_t round, int64_t rank) {
+    return max_of(dataset_rows_from(dataset, round + rank * dataset->runner->info.batch), 0);
+}
+
+bool dataset_feed_round(const Dataset *dataset, const Shuffle *shuffle, int64_t round, size_t *rows,
+                        Error *error) {
+    const ampc_info *info = &dataset->runner->info;
+    *rows = (size_t)dataset_rows_of_rank(dataset, round, info->rank);
+    return *rows == 0 || dataset_feed(dataset, shuffle, round + info->rank * info->batch, error);
 }
 
 bool dataset_feed_copies(const Dataset *dataset, int64_t row, Error *error) {

@@ -54,6 +54,12 @@ bool dataset_share(const Dataset *dataset, const Runner *runner, Dataset *shared
 int64_t dataset_rows_from(const Dataset *dataset, int64_t position);
 // Sets the selected inputs to that micro-batch.
 bool dataset_feed(const Dataset *dataset, const Shuffle *shuffle, int64_t position, Error *error);
+// In a round, the ranks take a micro-batch each, in their order, from the position `round` on.
+// Those that come after the end of the data have 0 rows.
+int64_t dataset_rows_of_rank(const Dataset *dataset, int64_t round, int64_t rank);
+// Sets the inputs to this rank's.
+bool dataset_feed_round(const Dataset *dataset, const Shuffle *shuffle, int64_t round, size_t *rows,
+                        Error *error);
 // Sets them to a full micro-batch in which every row is this one.
 bool dataset_feed_copies(const Dataset *dataset, int64_t row, Error *error);
 // The row of the data that is row `row` of that micro-batch.

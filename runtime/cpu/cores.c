@@ -62,10 +62,20 @@ int cores_within_quota(int cores, const char *membership, const char *root) {
     return cores;
 }
 
+static int within_own_quota(int cores) {
+    return cores_within_quota(cores, "/proc/self/cgroup", "/sys/fs/cgroup");
+}
+
 int usable_cores(void) {
     cpu_set_t allowed;
     int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : sysconf(_SC_NPROCESSORS_ONLN);
-    return cores_within_quota((int)max_of(cores, 1), "/proc/self/cgroup", "/sys/fs/cgroup");
+    return within_own_quota((int)max_of(cores, 1));
+}
+
+// Ranks on one machine are taken to be in one container.
+int cores_of_rank(const Ranks *ranks) {
+    int share = ranks->cores ? ranks->cores : usable_cores() / ranks->local_count;
+    return (int)max_of(min_of(share, within_own_quota(INT_MAX) / ranks->local_count), 1);
 }

@@ -208,7 +208,8 @@ static bool set_up(Cpu *cpu, const DeviceRequest *request, Failure *failure) {
     if (!choose_target(request->file, &device->target, failure) || !load_code(cpu, failure)) {
         return false;
     }
-    cpu->resources.pool = pool_create(request->threads ? request->threads : usable_cores());
+    cpu->resources.pool =
+        pool_create(request->threads ? request->threads : cores_of_rank(request->ranks));
     if (!cpu->resources.pool) {
         return OUT_OF_MEMORY(failure);
     }

@@ -105,7 +105,15 @@ static bool run_collectives(const Schedule *schedule, const LaunchGroup *group, 
         memset(block + collectives[i].offset, 0,
                (size_t)(collectives[i].count * dtype_size((DType)collectives[i].dtype)));
     }
-    return ranks_exchange(schedule->resources->ranks, block, collectives, group->count, failure);
+    LaunchTime *times = schedule->resources->times;
+    double start = times ? clock_seconds() : 0;
+    bool done =
+        ranks_exchange(schedule->resources->ranks, block, collectives, group->count, failure);
+    for (uint32_t i = 0; times && i < group->count; i++) {
+        times[group->first + i].calls++;
+        times[group->first + i].seconds += (clock_seconds() - start) / group->count;
+    }
+    return done;
 }
 
 bool schedule_run(const Schedule *schedule, ListRun run, Failure *failure) {

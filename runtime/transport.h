@@ -1,0 +1,40 @@
+// What runtime/ranks.c needs of MPI, without its types. A call that fails gives AMPC_RANK_FAILED.
+#pragma once
+
+#include "runtime/ranks.h"
+
+enum {
+    ANY_RANK = -1,
+    NO_RANK = -2,
+};
+
+typedef struct Transport Transport;
+
+struct Transport {
+    // Gives every rank the `bytes` of each, in the order of the ranks. It sleeps if some are late.
+    bool (*gather)(Transport *transport, const void *own, void *all, int bytes, Failure *failure);
+    // These two expect the other ranks at once.
+    bool (*exchange)(Transport *transport, char *block, const StepCollective *collectives,
+                     size_t count, Failure *failure);
+    bool (*move)(Transport *transport, char *data, size_t bytes, int from, int to,
+                 Failure *failure);
+
+    // Sends a number to every other rank, without waiting. All must have received the one before.
+    bool (*notify)(Transport *transport, int64_t number, Failure *failure);
+    // Waits for the number of rank *from. For ANY_RANK it does not wait, and sets *from to the
+    // sender or to NO_RANK.
+    bool (*receive)(Transport *transport, int *from, int64_t *number, Failure *failure);
+
+    void (*close)(Transport *transport);
+};
+
+// Collective. Tells `ranks` its place. Where it is alone, *transport stays NULL.
+bool transport_open(const void *communicator, Ranks *ranks, Transport **transport,
+                    Failure *failure);
+
+// For a program that owns MPI, as the command does and the library never does. The communicator is
+// that of all its processes.
+bool world_start(const void **communicator, Failure *failure);
+void world_finish(void);
+// Has the launcher end every process.
+void world_abort(int status);

@@ -45,38 +45,36 @@ static LLVMValueRef flip_sign(Unit *unit, LLVMValueRef x, LLVMValueRef flags) {
 // The number fraction * 2^exponent.
 typedef struct {
     LLVMValueRef fraction; // An f32 from sqrt(1/2) to sqrt(2).
-    LLVMValueRef exponent; // An i32.
+    LLVMValueRef exponent; // An i32. That of an exponential has a bias, and counts modulo 1024.
 } Scaled;
 
-// e^r * 2^n, where |r| <= ln(2) / 2 and `rounded` is n + ROUNDER.
+// e^r * 2^n, where |r| <= ln(2) / 2 and `rounded` is n + bias + ROUNDER.
 static Scaled reduced_exp(Unit *unit, LLVMValueRef r, LLVMValueRef rounded) {
     // e^r for |r| <= 0.347
     static const double terms[] = {
         1, 1, 0.49999994, 0.166665211, 0.041668281, 0.0083686905, 0.00138195127};
-    LLVMValueRef origin = bits_of_single(unit, real_like(r, ROUNDER));
-    LLVMValueRef exponent = binary(unit, LLVMSub, bits_of_single(unit, rounded), origin);
-    return (Scaled){POLYNOMIAL(unit, r, terms), exponent};
+    return (Scaled){POLYNOMIAL(unit, r, terms), bits_of_single(unit, rounded)};
 }
 
-static Scaled scaled_exp(Unit *unit, LLVMValueRef x) {
-    LLVMValueRef rounded = fused(unit, x, real_like(x, M_LOG2E), real_like(x, ROUNDER));
-    LLVMValueRef n = with_real(unit, LLVMFSub, rounded, ROUNDER);
+static Scaled scaled_exp(Unit *unit, LLVMValueRef x, int bias) {
+    LLVMValueRef rounded = fused(unit, x, real_like(x, M_LOG2E), real_like(x, ROUNDER + bias));
+    LLVMValueRef n = with_real(unit, LLVMFSub, rounded, ROUNDER + bias);
     // ln(2) in two parts, since x - n ln(2) cancels its leading digits.
     LLVMValueRef r = fused(unit, n, real_like(x, -0x1.62e43p-1), x);
     r = fused(unit, n, real_like(x, 0x1.05c61p-29), r);
     return reduced_exp(unit, r, rounded);
 }
 
-// For exponents from -126 to 127.
+// For exponents from -126 to 127, with EXPONENT_BIAS.
 static LLVMValueRef multiply_out(Unit *unit, Scaled number) {
-    LLVMValueRef biased = with_whole(unit, LLVMAdd, number.exponent, EXPONENT_BIAS);
-    LLVMValueRef factor = single_of_bits(unit, with_whole(unit, LLVMShl, biased, FRACTION_BITS));
-    return binary(unit, LLVMFMul, number.fraction, factor);
+    LLVMValueRef factor = with_whole(unit, LLVMShl, number.exponent, FRACTION_BITS);
+    return binary(unit, LLVMFMul, number.fraction, single_of_bits(unit, factor));
 }
 
-// For exponents of twice that range. It rounds once, to a subnormal or an infinity if need be.
+// For exponents of twice that range and bias. It rounds once, to a subnormal or an infinity if need
+// be.
 static LLVMValueRef multiply_out_far(Unit *unit, Scaled number) {
-    LLVMValueRef half = with_whole(unit, LLVMAShr, number.exponent, 1);
+    LLVMValueRef half = with_whole(unit, LLVMLShr, number.exponent, 1);
     LLVMValueRef rest = binary(unit, LLVMSub, number.exponent, half);
     return multiply_out(unit, (Scaled){multiply_out(unit, (Scaled){number.fraction, half}), rest});
 }
@@ -86,7 +84,8 @@ LLVMValueRef emit_exp(Unit *unit, LLVMValueRef x) {
     LLVMValueRef vanishes = real_is(unit, x, LLVMRealOLT, -104);
     LLVMValueRef zero = real_like(x, 0);
     LLVMValueRef bounded = choose(unit, vanishes, zero, at_most(unit, x, 89));
-    return choose(unit, vanishes, zero, multiply_out_far(unit, scaled_exp(unit, bounded)));
+    return choose(unit, vanishes, zero,
+                  multiply_out_far(unit, scaled_exp(unit, bounded, 2 * EXPONENT_BIAS)));
 }
 
 LLVMValueRef emit_tanh(Unit *unit, LLVMValueRef x) {
@@ -99,7 +98,8 @@ LLVMValueRef emit_tanh(Unit *unit, LLVMValueRef x) {
     LLVMValueRef near = fused(unit, excess, size, size);
 
     // 1 - 2 / (e^2x + 1)
-    LLVMValueRef grown = multiply_out(unit, scaled_exp(unit, binary(unit, LLVMFAdd, size, size)));
+    LLVMValueRef grown =
+        multiply_out(unit, scaled_exp(unit, binary(unit, LLVMFAdd, size, size), EXPONENT_BIAS));
     LLVMValueRef gap = binary(unit, LLVMFDiv, real_like(x, 2), with_real(unit, LLVMFAdd, grown, 1));
     LLVMValueRef far = binary(unit, LLVMFSub, real_like(x, 1), gap);
     return with_sign_of(unit, choose(unit, real_is(unit, size, LLVMRealOLT, 0.625), near, far), x);
@@ -116,7 +116,7 @@ LLVMValueRef emit_erf(Unit *unit, LLVMValueRef x) {
     LLVMValueRef near = fused(unit, POLYNOMIAL(unit, square(unit, size), near_terms), size, size);
 
     LLVMValueRef logarithm = POLYNOMIAL(unit, with_real(unit, LLVMFSub, size, 1), far_terms);
-    LLVMValueRef gap = multiply_out(unit, scaled_exp(unit, logarithm));
+    LLVMValueRef gap = multiply_out(unit, scaled_exp(unit, logarithm, EXPONENT_BIAS));
     LLVMValueRef far = binary(unit, LLVMFSub, real_like(x, 1), gap);
     return with_sign_of(unit, choose(unit, real_is(unit, size, LLVMRealOLT, 1), near, far), x);
 }
@@ -182,7 +182,8 @@ static LLVMValueRef positive_power(Unit *unit, LLVMValueRef x, LLVMValueRef y) {
     t = at_least(unit, at_most(unit, t, 200), -200);
     LLVMValueRef n = nearest_whole(unit, t);
     LLVMValueRef r = with_real(unit, LLVMFMul, binary(unit, LLVMFSub, t, n), M_LN2);
-    LLVMValueRef rounded = with_real(unit, LLVMFAdd, to_single(unit, n), ROUNDER);
+    LLVMValueRef rounded =
+        with_real(unit, LLVMFAdd, to_single(unit, n), ROUNDER + 2 * EXPONENT_BIAS);
     LLVMValueRef power = multiply_out_far(unit, reduced_exp(unit, to_single(unit, r), rounded));
 
     // These hold even if the other operand is infinite or NaN.

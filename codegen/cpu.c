@@ -3,6 +3,7 @@
 // the end of a tensor.
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/cpu_lanes.h"
 #include "codegen/cpu_product.h"
 #include "codegen/reduction.h"
 #include "codegen/target.h"
@@ -40,12 +41,12 @@ static bool has_serial_loop(const Kernel *kernel) {
 }
 
 static Cut cut_rows(const Kernel *kernel, const X86 *x86) {
-    Cut cut = {.lanes = x86->lanes, .block_columns = BLOCK_COLUMNS};
+    Cut cut = {.lanes = cpu_point_lanes(kernel, x86), .block_columns = BLOCK_COLUMNS};
     if (kernel->kind == KERNEL_ROW) {
         cut.block_columns = kernel->columns;
     } else if (has_serial_loop(kernel)) {
         // Several vectors at once make several chains, and use whole cache lines of each row.
-        cut.lanes *= MOST_CHAINS;
+        cut.lanes = x86->lanes * MOST_CHAINS;
         cut.block_columns = cut.lanes;
     }
     cut.blocks = ceil_divide(kernel->columns, cut.block_columns);
@@ -91,7 +92,7 @@ static void emit_block_of_points(Emitter *emitter, Cut cut, LLVMValueRef block) 
 // ---- Rows ----
 
 // How many vectors a turn of the sweep's loop takes, each with totals of its own.
-static int count_chains(const Emitter *emitter, const Sweep *sweep) {
+static int count_chains(const Emitter *emitter, const Sweep *sweep, int lanes) {
     const Kernel *kernel = emitter->kernel;
     const X86 *x86 = &emitter->unit->x86;
     int64_t operations = 0;
@@ -103,11 +104,11 @@ static int count_chains(const Emitter *emitter, const Sweep *sweep) {
     for (int32_t i = 0; i < sweep->reductions.count; i++) {
         total_bytes += dtype_size(sweep_reduction(emitter, sweep, i)->dtype);
     }
-    int64_t registers = ceil_divide(total_bytes, dtype_size(DTYPE_F32));
+    int64_t registers = ceil_divide(total_bytes, dtype_size(DTYPE_F32)) * (lanes / x86->lanes);
     int chains = registers ? MOST_CHAINS : 1;
     while (chains > 1 &&
            (chains * operations > BUSY_OPERATIONS || chains * registers > x86->registers / 2 ||
-            (int64_t)chains * x86->lanes * FEWEST_TURNS > kernel->columns)) {
+            (int64_t)chains * lanes * FEWEST_TURNS > kernel->columns)) {
         chains /= 2;
     }
     return chains;
@@ -115,9 +116,8 @@ static int count_chains(const Emitter *emitter, const Sweep *sweep) {
 
 // Sweeps from column `begin` for as many turns as fit the row, and returns where they end.
 // `totals` holds the first chain's, and has room for all; the others are merged into it.
-static int64_t sweep_vectors(Emitter *emitter, const Sweep *sweep, int64_t begin, int chains,
-                             LLVMValueRef *totals) {
-    int lanes = emitter->unit->x86.lanes;
+static int64_t sweep_vectors(Emitter *emitter, const Sweep *sweep, int64_t begin, int lanes,
+                             int chains, LLVMValueRef *totals) {
     int64_t step = (int64_t)chains * lanes;
     int64_t turns = (emitter->kernel->columns - begin) / step;
     if (!turns) {
@@ -144,15 +144,15 @@ static int64_t sweep_vectors(Emitter *emitter, const Sweep *sweep, int64_t begin
     return end;
 }
 
-static void emit_sweep(Emitter *emitter, int32_t number) {
+static void emit_sweep(Emitter *emitter, int32_t number, int lanes) {
     Sweep sweep = sweep_describe(emitter, number);
     int32_t count = sweep.reductions.count;
-    int chains = count_chains(emitter, &sweep);
+    int chains = count_chains(emitter, &sweep, lanes);
     LLVMValueRef *totals = NEW(emitter->arena, LLVMValueRef, chains * count);
-    int64_t done = sweep_vectors(emitter, &sweep, 0, chains, totals);
-    sweep_vectors(emitter, &sweep, done, 1, totals);
+    int64_t done = sweep_vectors(emitter, &sweep, 0, lanes, chains, totals);
+    sweep_vectors(emitter, &sweep, done, lanes, 1, totals);
     Scope row = emitter_enter(emitter);
-    if (move_to_tail(emitter, emitter->unit->x86.lanes)) {
+    if (move_to_tail(emitter, lanes)) {
         sweep_point(emitter, &sweep, totals);
     }
     emitter_leave(emitter, &row);
@@ -163,9 +163,9 @@ static void emit_sweep(Emitter *emitter, int32_t number) {
     }
 }
 
-static void emit_row(Emitter *emitter) {
+static void emit_row(Emitter *emitter, int lanes) {
     for (int32_t number = 0; number < emitter->kernel->sweeps; number++) {
-        emit_sweep(emitter, number);
+        emit_sweep(emitter, number, lanes);
         emit_invariants(emitter);
     }
     emit_row_writes(emitter);
@@ -180,7 +180,7 @@ static void emit_units(Emitter *emitter, LLVMValueRef begin, LLVMValueRef end) {
     emitter_set_row(emitter, emit_quotient(emitter, units.counter, cut.blocks));
     emit_invariants(emitter);
     if (emitter->kernel->kind == KERNEL_ROW) {
-        emit_row(emitter);
+        emit_row(emitter, cut.lanes);
     } else {
         emit_block_of_points(emitter, cut, emit_remainder(emitter, units.counter, cut.blocks));
     }

@@ -1,12 +1,13 @@
 // Emits the CPU's matrix product, with the sizes that cpu_tiling.h names:
 //
-//   for each block of columns, in each row of units that the call has a part of
+//   for each block of the result, in each line of units that the call has a part of
 //     for each block of k
 //       pack the block of the right side, which stays in the second-level cache
 //       for each slab of rows
-//         pack the slab of the left side, which stays in the first-level cache
-//         for each tile: multiply in registers, and keep the sums in scratch memory
-//         after the last block of k: run the kernel's map over the slab's sums
+//         pack the slab of the left side
+//         for each strip of its rows, which stays in the first-level cache
+//           for each tile: multiply in registers, and keep the sums in scratch memory
+//           after the last block of k: run the kernel's map over the strip's sums
 //
 // Packing and the map go through the emitter, so they apply any index map and any epilogue. Edges
 // have code of their own, and nothing outside a tensor is read or written.
@@ -22,7 +23,8 @@
 #include <assert.h>
 
 enum {
-    MOST_SUMS = 32
+    MOST_SUMS = 32,
+    MOST_SLAB_VECTORS = 8,
 };
 
 typedef struct {
@@ -32,18 +34,18 @@ typedef struct {
     Tiling tiling;
     LLVMValueRef scratch;
     // Where the loops around the code being emitted are.
-    LLVMValueRef matrix; // Within the batch.
-    Range rows, slab;
-    Range columns, depth; // Of the block.
+    LLVMValueRef matrix;        // Within the batch.
+    Range rows, columns, depth; // Of the block.
+    Range slab, strip;
 } Multiplier;
 
 int64_t cpu_product_units(const Kernel *kernel, const X86 *x86) {
-    Tiling tiling = tiling_choose(&kernel->product, x86);
+    Tiling tiling = tiling_choose(kernel, x86);
     return kernel->product.batch * tiling.units_down * tiling.units_across;
 }
 
 int64_t cpu_product_scratch(const Kernel *kernel, const X86 *x86) {
-    return tiling_choose(&kernel->product, x86).scratch_elements * dtype_size(DTYPE_F32);
+    return tiling_choose(kernel, x86).scratch_elements * dtype_size(DTYPE_F32);
 }
 
 // ---- Scratch memory ----
@@ -75,11 +77,15 @@ static void store(const Multiplier *self, LLVMValueRef address, LLVMValueRef val
 }
 
 // These three take positions in the product, which are within the slab and the blocks at hand.
+// The left side's row is the first of a tile.
 static LLVMValueRef left_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef depth) {
     row = range_position(self->emitter, self->slab, row);
     depth = range_position(self->emitter, self->depth, depth);
-    return self->product->left.transposed ? element_at(self, self->tiling.left, depth, row)
-                                          : element_at(self, self->tiling.left, row, depth);
+    if (self->product->left.transposed) {
+        row = emit_quotient(self->emitter, row, self->tiling.tile_rows);
+        depth = emit_multiply_add(self->emitter, depth, self->tiling.panel_rows, NULL);
+    }
+    return element_at(self, self->tiling.left, row, depth);
 }
 
 static LLVMValueRef right_at(const Multiplier *self, LLVMValueRef depth, LLVMValueRef column) {
@@ -97,7 +103,7 @@ static bool has_one_block(const Multiplier *self) {
 }
 
 static LLVMValueRef sum_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef column) {
-    row = range_position(self->emitter, has_one_block(self) ? self->slab : self->rows, row);
+    row = range_position(self->emitter, has_one_block(self) ? self->strip : self->rows, row);
     return element_at(self, self->tiling.sums, row,
                       range_position(self->emitter, self->columns, column));
 }
@@ -138,10 +144,14 @@ static void read_ahead(Multiplier *self, const Factor *factor) {
     }
 }
 
+static bool starts_line(const Multiplier *self, const Factor *factor, int first) {
+    return first * dtype_size(factor_type(self, factor)) % CACHE_LINE_BYTES == 0;
+}
+
 static LLVMValueRef read_vector(Multiplier *self, const Factor *factor, const Walk *walk,
                                 int first) {
     LLVMValueRef raw = read_raw(self, factor, walk, first, self->tiling.lanes);
-    if (first * dtype_size(factor_type(self, factor)) % CACHE_LINE_BYTES == 0) {
+    if (starts_line(self, factor, first)) {
         read_ahead(self, factor);
     }
     return widen(self, factor, raw);
@@ -157,20 +167,58 @@ static void pack_step(Multiplier *self, const Factor *factor, const Walk *walk,
     }
 }
 
-static void pack_left(Multiplier *self) {
+static void pack_left_as_it_lies(Multiplier *self) {
     Emitter *emitter = self->emitter;
     const Factor *left = &self->product->left;
-    CountedLoop rows =
-        range_each(emitter, left->transposed ? self->depth : self->slab, NOTHING_CARRIED);
+    int lanes = self->tiling.lanes;
+    CountedLoop rows = range_each(emitter, self->slab, NOTHING_CARRIED);
     seek_row(self, left, rows.counter);
-    Walk walk = left->transposed ? walk_over(self->slab, self->product->m, self->tiling.slab_rows)
-                                 : walk_over(self->depth, self->product->k, self->tiling.lanes);
+    Walk walk = walk_over(self->depth, self->product->k, self->tiling.left_step);
     while (walk_next(emitter, &walk)) {
-        pack_step(self, left, &walk,
-                  left->transposed ? left_at(self, walk.at, rows.counter)
-                                   : left_at(self, rows.counter, walk.at));
+        emitter_set_column(emitter, walk.at, walk.count, walk.step);
+        LLVMValueRef raw = emit_lanes(emitter, left->value);
+        read_ahead(self, left);
+        LLVMValueRef address = left_at(self, rows.counter, walk.at);
+        for (int first = 0; first < walk.count; first += lanes) {
+            LLVMValueRef part = shuffle_slice(self->unit, raw, first, lanes);
+            store(self, beyond(self, address, first), widen(self, left, part));
+        }
     }
     loop_end(emitter, &rows);
+}
+
+// Deals one row of [k, m] out to the panels, before widening, while there are fewer bytes to move.
+static void deal_step(Multiplier *self, const Walk *walk, LLVMValueRef address) {
+    const Factor *left = &self->product->left;
+    const Tiling *tiling = &self->tiling;
+    LLVMValueRef raw[MOST_SLAB_VECTORS];
+    int count = 0;
+    for (int first = 0; first < walk->count; first += PANEL_LANES) {
+        raw[count++] = read_raw(self, left, walk, first, PANEL_LANES);
+        if (starts_line(self, left, first)) {
+            read_ahead(self, left);
+        }
+    }
+    raw[count] = LLVMConstNull(LLVMTypeOf(raw[0]));
+    for (int row = 0; row < walk->count; row++) {
+        int64_t inside = row % tiling->tile_rows;
+        if (inside % PANEL_LANES == 0) {
+            LLVMValueRef part = shuffle_window(self->unit, raw, row, PANEL_LANES);
+            int64_t offset = row / tiling->tile_rows * tiling->left.stride + inside;
+            store(self, beyond(self, address, offset), widen(self, left, part));
+        }
+    }
+}
+
+static void pack_left_transposed(Multiplier *self) {
+    Emitter *emitter = self->emitter;
+    Walk walk = walk_over(self->slab, self->product->m, self->tiling.slab_rows);
+    while (walk_next(emitter, &walk)) {
+        CountedLoop depth = range_each(emitter, self->depth, NOTHING_CARRIED);
+        seek_row(self, &self->product->left, depth.counter);
+        deal_step(self, &walk, left_at(self, self->slab.begin, depth.counter));
+        loop_end(emitter, &depth);
+    }
 }
 
 static void pack_right_as_it_lies(Multiplier *self) {
@@ -290,8 +338,15 @@ static void seek_result_row(Multiplier *self, LLVMValueRef row) {
     emitter_set_row(emitter, emit_multiply_add(emitter, self->matrix, self->product->m, row));
 }
 
-// Asks for the lines that the tile below this one will write, so that they come while it
-// multiplies.
+static void prefetch_row(Multiplier *self, const Tile *tile, int32_t slot, IndexId index) {
+    int64_t step = CACHE_LINE_BYTES / dtype_size(self->emitter->kernel->slots.items[slot].dtype);
+    for (int64_t column = 0; column < tile->columns; column += step) {
+        cache_prefetch(self->emitter, slot, index, tile->rows, column);
+    }
+}
+
+// Asks for the lines that the map will read and write for the tile below this one, so that they
+// come while it multiplies.
 static void prefetch_results(Multiplier *self, const Tile *tile) {
     Emitter *emitter = self->emitter;
     const Kernel *kernel = emitter->kernel;
@@ -301,9 +356,16 @@ static void prefetch_results(Multiplier *self, const Tile *tile) {
     emitter_set_column(emitter, tile->column, 1, 1);
     for (int32_t i = 0; i < kernel->writes.count; i++) {
         const Write *write = &kernel->writes.items[i];
-        int64_t step = CACHE_LINE_BYTES / dtype_size(kernel->slots.items[write->slot].dtype);
-        for (int64_t j = 0; j < tile->columns && !bypasses_cache(self, write); j += step) {
-            cache_prefetch(emitter, write->slot, write->index, tile->rows, j);
+        if (!bypasses_cache(self, write)) {
+            prefetch_row(self, tile, write->slot, write->index);
+        }
+    }
+    for (ValueId id = kernel->values.count - 1; kernel->values.items[id].kind != VALUE_PRODUCT;
+         id--) {
+        const Value *value = &kernel->values.items[id];
+        if (value->kind == VALUE_LOAD && value->depends == (ON_ROW | ON_COLUMN) &&
+            !kernel->slots.items[value->slot].written) {
+            prefetch_row(self, tile, value->slot, value->index);
         }
     }
     loop_end(emitter, &rows);
@@ -381,10 +443,10 @@ static void dotted_tile(Multiplier *self, const Walk *down, const Walk *across) 
     move_sums(self, &tile, tile.columns, true);
 }
 
-static void multiply_slab(Multiplier *self) {
+static void multiply_strip(Multiplier *self) {
     Walk across = walk_over(self->columns, self->product->n, self->tiling.tile_columns);
     while (walk_next(self->emitter, &across)) {
-        Walk down = walk_over(self->slab, self->product->m, self->tiling.tile_rows);
+        Walk down = walk_over(self->strip, self->product->m, self->tiling.tile_rows);
         while (walk_next(self->emitter, &down)) {
             if (self->tiling.access == RIGHT_DOTTED) {
                 dotted_tile(self, &down, &across);
@@ -397,13 +459,13 @@ static void multiply_slab(Multiplier *self) {
 
 // ---- The nest of loops ----
 
-static void map_slab(Multiplier *self) {
+static void map_strip(Multiplier *self) {
     Emitter *emitter = self->emitter;
     const Kernel *kernel = emitter->kernel;
-    CountedLoop rows = range_each(emitter, self->slab, NOTHING_CARRIED);
+    CountedLoop rows = range_each(emitter, self->strip, NOTHING_CARRIED);
     seek_result_row(self, rows.counter);
     emit_invariants(emitter);
-    Walk walk = walk_over(self->columns, self->product->n, self->tiling.lanes);
+    Walk walk = walk_over(self->columns, self->product->n, self->tiling.map_lanes);
     while (walk_next(emitter, &walk)) {
         emitter_set_column(emitter, walk.at, walk.count, walk.step);
         LLVMValueRef sums = load(self, sum_at(self, rows.counter, walk.at), walk.count);
@@ -417,7 +479,23 @@ static void map_slab(Multiplier *self) {
     loop_end(emitter, &rows);
 }
 
-static void emit_block_of_columns(Multiplier *self) {
+static void multiply_slab(Multiplier *self) {
+    Emitter *emitter = self->emitter;
+    if (self->product->left.transposed) {
+        pack_left_transposed(self);
+    } else {
+        pack_left_as_it_lies(self);
+    }
+    CountedLoop strips = range_each_part(emitter, self->slab, self->tiling.slab_rows,
+                                         self->tiling.strip_rows, &self->strip);
+    multiply_strip(self);
+    Branch last = in_last_block(self);
+    map_strip(self);
+    branch_end(emitter, &last);
+    loop_end(emitter, &strips);
+}
+
+static void multiply_block(Multiplier *self) {
     Emitter *emitter = self->emitter;
     const Product *product = self->product;
     const Tiling *tiling = &self->tiling;
@@ -432,32 +510,37 @@ static void emit_block_of_columns(Multiplier *self) {
     }
     CountedLoop slabs =
         range_each_part(emitter, self->rows, product->m, tiling->slab_rows, &self->slab);
-    pack_left(self);
     multiply_slab(self);
-    Branch last = in_last_block(self);
-    map_slab(self);
-    branch_end(emitter, &last);
     loop_end(emitter, &slabs);
     loop_end(emitter, &blocks);
 }
 
-// A call's units that lie side by side are done together, so that they share the packed left side.
-static void emit_row_of_units(Multiplier *self, LLVMValueRef line, Range units) {
+static int64_t units_in_line(const Tiling *tiling) {
+    return tiling->runs_down ? tiling->units_down : tiling->units_across;
+}
+
+// The call's units in one line are done together.
+static void multiply_line(Multiplier *self, LLVMValueRef line, Range units) {
     Emitter *emitter = self->emitter;
     const Product *product = self->product;
     const Tiling *tiling = &self->tiling;
-    self->matrix = product->batch == 1 ? emit_number(emitter, 0)
-                                       : emit_quotient(emitter, line, tiling->units_down);
-    LLVMValueRef down = emit_remainder(emitter, line, tiling->units_down);
-    Range part = {down, emit_offset(emitter, down, 1)};
-    self->rows = range_scale(emitter, part, tiling->unit_rows, product->m);
-
-    LLVMValueRef first = emit_multiply_add(emitter, line, tiling->units_across, NULL);
-    Range across = range_clip(emitter, units, first, tiling->units_across);
-    Range columns = range_scale(emitter, across, tiling->unit_columns, product->n);
+    int64_t length = units_in_line(tiling);
+    int64_t lines = tiling->units_down * tiling->units_across / length;
+    self->matrix =
+        product->batch == 1 ? emit_number(emitter, 0) : emit_quotient(emitter, line, lines);
+    LLVMValueRef place = emit_remainder(emitter, line, lines);
+    Range one = {place, emit_offset(emitter, place, 1)};
+    Range run = range_clip(emitter, units, emit_multiply_add(emitter, line, length, NULL), length);
+    Range rows = range_scale(emitter, tiling->runs_down ? run : one, tiling->unit_rows, product->m);
+    Range columns =
+        range_scale(emitter, tiling->runs_down ? one : run, tiling->unit_columns, product->n);
+    self->rows = rows;
+    self->columns = columns;
     CountedLoop blocks =
-        range_each_part(emitter, columns, product->n, tiling->block_columns, &self->columns);
-    emit_block_of_columns(self);
+        tiling->runs_down
+            ? range_each_part(emitter, rows, product->m, tiling->block_rows, &self->rows)
+            : range_each_part(emitter, columns, product->n, tiling->block_columns, &self->columns);
+    multiply_block(self);
     loop_end(emitter, &blocks);
 }
 
@@ -467,14 +550,14 @@ void cpu_product_emit(Emitter *emitter, const X86 *x86, LLVMValueRef begin, LLVM
     Multiplier self = {.emitter = emitter,
                        .unit = emitter->unit,
                        .product = product,
-                       .tiling = tiling_choose(product, x86),
+                       .tiling = tiling_choose(emitter->kernel, x86),
                        .scratch = scratch};
-    int64_t across = self.tiling.units_across;
+    int64_t length = units_in_line(&self.tiling);
     Branch any = branch_begin(emitter, emit_below(emitter, begin, end), NOTHING_CARRIED);
-    Range lines = {emit_quotient(emitter, begin, across),
-                   emit_quotient(emitter, emit_offset(emitter, end, across - 1), across)};
+    Range lines = {emit_quotient(emitter, begin, length),
+                   emit_quotient(emitter, emit_offset(emitter, end, length - 1), length)};
     CountedLoop loop = range_each(emitter, lines, NOTHING_CARRIED);
-    emit_row_of_units(&self, loop.counter, (Range){begin, end});
+    multiply_line(&self, loop.counter, (Range){begin, end});
     loop_end(emitter, &loop);
     branch_end(emitter, &any);
     for (int32_t i = 0; i < emitter->kernel->writes.count; i++) {

@@ -2,13 +2,22 @@
 #include "codegen/cpu_tiling.h"
 
 #include "base/integer.h"
+#include "codegen/cpu_lanes.h"
 
 enum {
     FEW_ROWS = 16,
     SHORTEST_DOT = 128, // Below this k, summing the lanes costs more than transposing.
     SHALLOW = 32,       // Up to this k, a core multiplies faster than it can write to memory.
     MOST_TILE_ROWS = 14,
-    LINE_ELEMENTS = 16,         // Of f32 in a cache line.
+    SHORTEST_STEP = 4, // Of packing.
+    LONGEST_STEP = 32,
+    // Of the right side's block: about half of the second-level cache of most CPUs with AVX2.
+    BLOCK_ELEMENTS = 72 * 1024,
+    WIDEST_BLOCK = 256,
+    DEEPEST_BLOCK = 576, // So that a strip of the left side stays in the first-level cache.
+    TALLEST_BLOCK = 512, // Where its sums wait in memory for the next block of k.
+    SLAB_ROWS = 48,      // Of [k, m]: enough columns to use most of each cache line that is read.
+    LINE_ELEMENTS = 16,  // Of f32 in a cache line.
     NEAR_ELEMENTS = 32 * 1024,  // A matrix of fewer is likely to be in the core's own caches...
     DISTANT_ELEMENTS = 2 << 20, // ...and one of this many is not likely to stay in any.
 };
@@ -39,30 +48,46 @@ static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) 
     tiling->tile_rows = share(product->m, rows, 1);
 }
 
-// Each unit packs the right side anew, which costs as much as multiplying about 8 rows. So units
-// are tall, and become shorter only to give threads something to share.
-static int64_t choose_unit_rows(const Tiling *tiling, const Product *product) {
-    int64_t strips = product->batch * ceil_divide(product->n, tiling->unit_columns);
-    int64_t rows = 512;
-    while (rows > 64 && strips * ceil_divide(product->m, rows) < (rows > 128 ? 64 : 8)) {
-        rows /= 2;
+// A step that stays inside one run, such as a row of a convolution's window, is a single load.
+static int64_t choose_left_step(const Tiling *tiling, const Kernel *kernel) {
+    const Factor *left = &kernel->product.left;
+    const Value *value = &kernel->values.items[left->value];
+    if (left->transposed || tiling->access == RIGHT_DOTTED || value->kind != VALUE_LOAD) {
+        return tiling->lanes;
     }
-    return share(product->m, rows, tiling->slab_rows);
+    int64_t period = index_column_period(&kernel->indices, value->index);
+    if (period % tiling->lanes == 0) {
+        return common_divisor(period, tiling->access == RIGHT_PACKED ? LONGEST_STEP : 16);
+    }
+    int64_t step = LONGEST_STEP;
+    while (period % step) {
+        step--;
+    }
+    return step < SHORTEST_STEP ? tiling->lanes : step;
 }
 
-// A block of the right side takes a quarter of the second-level cache of most CPUs with these
-// lanes.
+// Both sides are packed in whole steps along k.
+static int64_t depth_multiple(const Tiling *tiling, const Product *product) {
+    int64_t right_step = product->right.transposed ? tiling->lanes : 1;
+    return tiling->left_step * right_step / common_divisor(tiling->left_step, right_step);
+}
+
+// Each call packs one side anew, which costs about as much as multiplying 8 rows or columns. So
+// threads share out the longer axis.
 static void cut_packed(Tiling *tiling, const Product *product) {
     int64_t lanes = tiling->lanes;
-    tiling->slab_rows = tiling->tile_rows;
-    if (product->left.transposed && !tiling->is_write_bound) {
-        // Enough columns of [k, m] to use most of each cache line that is read.
-        tiling->slab_rows *= 3 * lanes / tiling->tile_rows;
+    tiling->strip_rows = tiling->slab_rows = tiling->tile_rows;
+    if (product->left.transposed) {
+        tiling->slab_rows *= SLAB_ROWS / tiling->tile_rows;
     }
-    tiling->unit_columns = tiling->tile_columns;
-    tiling->unit_rows = choose_unit_rows(tiling, product);
-    tiling->block_columns = share(product->n, 16 * lanes, tiling->unit_columns);
-    tiling->block_depth = share(product->k, 256, lanes);
+    tiling->block_columns = share(product->n, WIDEST_BLOCK, tiling->tile_columns);
+    int64_t deepest = min_of(BLOCK_ELEMENTS / tiling->block_columns, DEEPEST_BLOCK);
+    tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
+    int64_t tallest = product->k > tiling->block_depth ? TALLEST_BLOCK : product->m;
+    tiling->block_rows = share(product->m, tallest, tiling->slab_rows);
+    tiling->runs_down = product->m > product->n;
+    tiling->unit_rows = tiling->runs_down ? tiling->slab_rows : tiling->block_rows;
+    tiling->unit_columns = tiling->runs_down ? tiling->block_columns : tiling->tile_columns;
     tiling->left_lead = product->left.transposed ? (Lead){.columns = tiling->slab_rows}
                                                  : (Lead){.rows = tiling->slab_rows};
     tiling->right_lead.rows = product->right.transposed ? lanes : 8;
@@ -72,7 +97,8 @@ static void cut_packed(Tiling *tiling, const Product *product) {
 static void cut_streamed(Tiling *tiling, const Product *product) {
     tiling->unit_columns = 512;
     tiling->block_columns = share(product->n, 1024, tiling->unit_columns);
-    tiling->block_depth = 16;
+    int64_t deepest = max_of(16, 8192 / max_of(product->n, 32));
+    tiling->block_depth = share(product->k, deepest, tiling->left_step);
     tiling->right_lead.rows = 16;
 }
 
@@ -86,7 +112,7 @@ static void cut_dotted(Tiling *tiling, const Product *product) {
 
 static void choose_cuts(Tiling *tiling, const Product *product) {
     tiling->slab_rows = round_up(product->m, tiling->tile_rows);
-    tiling->unit_rows = tiling->slab_rows;
+    tiling->strip_rows = tiling->unit_rows = tiling->block_rows = tiling->slab_rows;
     switch (tiling->access) {
     case RIGHT_PACKED:
         cut_packed(tiling, product);
@@ -123,21 +149,33 @@ static ScratchMatrix reserve(Tiling *tiling, int64_t rows, int64_t columns) {
 
 static void lay_out_scratch(Tiling *tiling, const Product *product) {
     int64_t depth = tiling->block_depth;
-    tiling->left = product->left.transposed ? reserve(tiling, depth, tiling->slab_rows)
-                                            : reserve(tiling, tiling->slab_rows, depth);
+    if (product->left.transposed) {
+        tiling->panel_rows = round_up(tiling->tile_rows, PANEL_LANES);
+        tiling->left =
+            reserve(tiling, tiling->slab_rows / tiling->tile_rows, depth * tiling->panel_rows);
+    } else {
+        // Packing stores whole vectors.
+        int64_t excess = -tiling->left_step & (tiling->lanes - 1);
+        tiling->left = reserve(tiling, tiling->slab_rows, depth + excess);
+    }
     if (tiling->access == RIGHT_PACKED) {
         int64_t panels = tiling->block_columns / tiling->tile_columns;
         tiling->right = reserve(tiling, panels, depth * tiling->tile_columns);
     }
-    int64_t rows = product->k > depth ? tiling->unit_rows : tiling->slab_rows;
+    int64_t rows = product->k > depth ? tiling->block_rows : tiling->strip_rows;
     tiling->sums = reserve(tiling, rows, tiling->block_columns);
 }
 
-Tiling tiling_choose(const Product *product, const X86 *x86) {
+Tiling tiling_choose(const Kernel *kernel, const X86 *x86) {
+    const Product *product = &kernel->product;
     Tiling tiling = {.access = choose_access(product), .lanes = x86->lanes};
     tiling.is_write_bound =
         product->k <= SHALLOW && product->batch * product->m * product->n >= DISTANT_ELEMENTS;
+    tiling.left_step = choose_left_step(&tiling, kernel);
     choose_tile(&tiling, product, x86);
+    tiling.map_lanes = tiling.tile_columns > tiling.lanes
+                           ? common_divisor(tiling.tile_columns, cpu_point_lanes(kernel, x86))
+                           : tiling.lanes;
     choose_cuts(&tiling, product);
     choose_prefetches(&tiling, product);
     lay_out_scratch(&tiling, product);

@@ -6,6 +6,10 @@
 #include "codegen/x86.h"
 #include "passes/kernel.h"
 
+enum {
+    PANEL_LANES = 8 // A transposed left side is packed in vectors of this many rows.
+};
+
 // How a tile gets at the right side.
 typedef enum {
     RIGHT_PACKED, // From a copy in f32, in the order that tiles read it.
@@ -28,20 +32,26 @@ typedef struct {
 typedef struct {
     RightAccess access;
     int lanes;
-    int64_t tile_rows, slab_rows, unit_rows;
-    int64_t tile_columns, unit_columns, block_columns;
-    int64_t block_depth;
+    int64_t tile_rows, strip_rows, slab_rows, unit_rows, block_rows;
+    int64_t map_lanes, tile_columns, unit_columns, block_columns;
+    int64_t left_step, block_depth;   // The step is what packing reads at once of a row of [m, k].
     int64_t units_down, units_across; // In one matrix of the batch.
+    // Whether units are numbered down the result, rather than across it. Neighbours that one call
+    // has are done together, and share what it packs of the other side.
+    bool runs_down;
 
     Lead left_lead, right_lead; // Zero for no prefetching.
     bool prefetches_results;
     // Whether the result is too large to stay cached, and takes longer to write than to compute.
     bool is_write_bound;
 
-    ScratchMatrix left;  // A slab: [slab_rows, block_depth], or transposed as the left side is.
+    // A slab: [slab_rows, block_depth]. If the left side is transposed, each row is instead a panel
+    // [block_depth, panel_rows] that holds the rows of one tile.
+    ScratchMatrix left;
+    int64_t panel_rows;
     ScratchMatrix right; // A block. Each of its rows is a panel [block_depth, tile_columns].
-    ScratchMatrix sums;  // [unit_rows, block_columns]; only a slab's rows if k is one block.
+    ScratchMatrix sums;  // [block_rows, block_columns]; only a strip's rows if k is one block.
     int64_t scratch_elements;
 } Tiling;
 
-Tiling tiling_choose(const Product *product, const X86 *x86);
+Tiling tiling_choose(const Kernel *kernel, const X86 *x86);

@@ -45,6 +45,12 @@ LLVMValueRef shuffle_slice(Unit *unit, LLVMValueRef value, int first, int count)
     return shuffle(unit, value, LLVMConstNull(LLVMTypeOf(value)), picks, count);
 }
 
+LLVMValueRef shuffle_window(Unit *unit, const LLVMValueRef *vectors, int first, int count) {
+    int lanes = lanes_of(vectors[0]);
+    return every(unit, vectors[first / lanes], vectors[(first + count - 1) / lanes], first % lanes,
+                 1, count);
+}
+
 // In each granule, takes runs of `run` lanes from a and b in turn, from its low or its high half.
 static LLVMValueRef interleave(Unit *unit, LLVMValueRef a, LLVMValueRef b, int granule, int run,
                                int half) {

@@ -280,6 +280,21 @@ bool index_stride(const Indices *indices, IndexId id, Loop loop, int64_t *stride
     return true;
 }
 
+int64_t index_column_period(const Indices *indices, IndexId id) {
+    const Index *index = index_at(indices, id);
+    int64_t period = 0;
+    for (int i = 0; i < index->term_count; i++) {
+        Term term = index->terms[i];
+        if (term.kind == TERM_LOOP || term.kind == TERM_VALUE ||
+            !(term_depends(indices, term) & ON_COLUMN)) {
+            continue;
+        }
+        period = common_divisor(period, index_column_period(indices, term.operand));
+        period = term.kind == TERM_GUARDED ? period : common_divisor(period, term.size);
+    }
+    return period;
+}
+
 int64_t index_alignment(const Indices *indices, IndexId id, int64_t lanes) {
     const Index *index = index_at(indices, id);
     int64_t alignment = index->constant;

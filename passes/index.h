@@ -72,6 +72,9 @@ IndexId index_remainder(Indices *indices, IndexId a, int64_t divisor);
 
 // Whether the index is `stride` times the loop variable plus a part that does not depend on it.
 bool index_stride(const Indices *indices, IndexId id, Loop loop, int64_t *stride);
+// Within aligned runs of this many columns, no division in the index steps; 0 if none ever does.
+// It is a guide to speed, and holds only where the dividends begin at multiples of it.
+int64_t index_column_period(const Indices *indices, IndexId id);
 // A number that divides the index wherever the column is a multiple of `lanes`; 0 if it is always
 // 0.
 int64_t index_alignment(const Indices *indices, IndexId id, int64_t lanes);

@@ -150,7 +150,7 @@ static bool crosses_ranks(const Fusion *fusion, Home home) {
 static Candidate examine(Fuser *fuser, NodeId id) {
     const Fusion *fusion = fuser->fusion;
     const Node *node = &fusion->graph.items[id];
-    Candidate candidate = {.id = id, .domain = member_domain(&fusion->graph, id)};
+    Candidate candidate = {.id = id, .domain = member_domain(fusion, id)};
     candidate.period = candidate.domain.points;
     if (node->op == OP_STORE || is_stack(fusion, id)) {
         for (int i = 0; i < node->operand_count; i++) {

@@ -8,7 +8,8 @@
 
 // A scatter is cut into parts until it has about this many points, each of which scans all indices.
 enum {
-    SCATTER_POINTS = 1 << 14
+    GPU_SCATTER_POINTS = 1 << 14,
+    CPU_SCATTER_POINTS = 1 << 10,
 };
 
 // An element of a node. Where the guard is false its value is not wanted, and the position is void.
@@ -357,7 +358,8 @@ ValueId scalarise(Scalariser *s, NodeId id, IndexId position) {
 
 // Nodes that give a kernel its kind
 
-Group member_domain(const Graph *graph, NodeId id) {
+Group member_domain(const Fusion *fusion, NodeId id) {
+    const Graph *graph = &fusion->graph;
     const Node *node = &graph->items[id];
     Type type = node->op == OP_STORE ? graph->items[node->operands[0]].type : node->type;
     Group domain = {.kind = KERNEL_MAP, .points = type_elements(type)};
@@ -372,10 +374,10 @@ Group member_domain(const Graph *graph, NodeId id) {
     } else if (node->op == OP_SCATTER_ADD) {
         int axis = (int)node->attributes[ATTRIBUTE_AXIS];
         int64_t lines = domain.points / type.sizes[axis];
+        int64_t wanted = fusion->options.library_gemms ? GPU_SCATTER_POINTS : CPU_SCATTER_POINTS;
         domain.kind = KERNEL_SCATTER;
         domain.columns = type_span(type, axis + 1, type.rank);
-        domain.points =
-            lines * min_of(ceil_divide(SCATTER_POINTS, lines), min_of(type.sizes[axis], 256));
+        domain.points = lines * min_of(ceil_divide(wanted, lines), min_of(type.sizes[axis], 256));
     } else if (op_info(node->op)->form == FORM_REDUCTION && type.sizes[2] == 1) {
         domain.kind = KERNEL_ROW;
         domain.columns = graph->items[node->operands[0]].type.sizes[1];

@@ -43,4 +43,4 @@ ValueId scalarise_member(Scalariser *scalariser, NodeId id);
 
 // The points that computing a stored node runs over, and the kind and columns that it demands;
 // 0 columns leave the choice open.
-Group member_domain(const Graph *graph, NodeId id);
+Group member_domain(const Fusion *fusion, NodeId id);

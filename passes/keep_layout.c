@@ -227,7 +227,7 @@ static void sink_permutes(Program *program, Graph *graph) {
                      .products = NEW(program->arena, bool, graph->count)};
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
-        bool passes_on = op_is_view(node->op) || node->op == OP_CAST;
+        bool passes_on = op_is_view(node->op) || node->op == OP_CAST || node->op == OP_CUSTOM;
         sinker.products[id] =
             passes_on ? sinker.products[node->operands[0]] : node->op == OP_MATMUL;
         if (node->op == OP_CUSTOM) {

@@ -16,6 +16,9 @@ void pad_products(Program *program, Graph *graph);
 // Whether a product is one that padding aligns.
 bool is_worth_aligning(const Graph *graph, const Node *product);
 
+// split_products.c: cuts a long k into parts where the result is small, for the CPU's threads.
+void split_products(Program *program, Graph *graph);
+
 // reductions.c: leaves each reduction as one of axis 1 of [outer, length, inner], and splits long
 // ones.
 void shape_reductions(Program *program, Graph *graph);

@@ -155,11 +155,23 @@ static NodeId simplify_cast(Simplifier *simplifier, Node node) {
         return intern(simplifier, x);
     }
     // Rounding before moving lets all views of a value share one 16-bit tensor. Before a slice
-    // it would round more elements, unless it only undoes a cast.
-    if (op_is_view(x.op) && (x.op != OP_SLICE || was_cast_from(simplifier, x, to))) {
+    // it would round more elements, unless it only undoes a cast or the slice is of windows.
+    if (op_is_view(x.op) && (x.op != OP_SLICE || was_cast_from(simplifier, x, to) ||
+                             operand(simplifier, &x, 0).op == OP_UNFOLD)) {
         node.type = operand(simplifier, &x, 0).type;
         simplifier->sole_user = false;
         return add_like(simplifier, x, add_like(simplifier, node, x.operands[0], to), to);
+    }
+    if (x.op == OP_PAD) {
+        NodeId rounded[2];
+        for (int i = 0; i < 2; i++) {
+            node.type = operand(simplifier, &x, i).type;
+            simplifier->sole_user = false;
+            rounded[i] = add_like(simplifier, node, x.operands[i], to);
+        }
+        x.type.dtype = to;
+        x.operands = rounded;
+        return add(simplifier, x);
     }
     return NONE;
 }

@@ -288,6 +288,8 @@ Graph specialise(Program *program, PlanOptions options, ListKind list) {
     lower_attention(program, options, &graph);
     if (options.library_gemms && options.fuse) {
         prepare_products(program, &graph);
+    } else if (!options.library_gemms) {
+        split_products(program, &graph);
     }
     static void (*const steps[])(Program *, Graph *) = {shape_reductions, simplify_graph,
                                                         isolate_stores};

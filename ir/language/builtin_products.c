@@ -2,6 +2,8 @@
 #include "ir/attention.h"
 #include "ir/language/expander.h"
 
+#include <inttypes.h>
+
 // Which axes `none`, an axis or a list of axes names, as bits.
 static unsigned reduced_axes(Expander *expander, Value value, Type type) {
     if (value.kind == VALUE_NONE) {
@@ -164,6 +166,20 @@ static Value take(Expander *expander, const Value *arguments) {
     return tensor_value(build_reshape(builder, build_gather(builder, table, index, axis), type));
 }
 
+// A lookup whose indices need no check.
+static Value reverse(Expander *expander, const Value *arguments) {
+    NodeId x = to_tensor(expander, arguments[0], "'x'");
+    int axis = expect_axis(expander, arguments[1], type_at(expander, x));
+    int64_t size = type_at(expander, x).sizes[axis];
+    if (size > INT32_MAX) {
+        fail_here(expander, "an axis of %" PRId64 " is too long to reverse", size);
+    }
+    Builder *builder = builder_of(expander);
+    NodeId last = build_scalar(builder, DTYPE_I32, (double)size - 1);
+    NodeId index = build_binary(builder, OP_SUBTRACT, last, build_iota(builder, size));
+    return tensor_value(size > 1 ? build_gather(builder, x, index, axis) : x);
+}
+
 const Builtin product_builtins[] = {
     {"sum(x, axis=none, keep=false)", reduce, OP_SUM},
     {"max(x, axis=none, keep=false)", reduce, OP_MAX},
@@ -172,5 +188,6 @@ const Builtin product_builtins[] = {
     {"_attention(q, k, v, bias, kept, causal)", attend, 0},
     {"take(table, index, axis=0)", take, 0},
     {"check_index(i, n)", check_index, 0},
+    {"_reverse(x, axis)", reverse, 0},
     {0},
 };

@@ -185,6 +185,8 @@ static const Case blocks[] = {
     {"conv", "conv(p@x([2, 4, 9]), p@k([6, 2, 3]), stride=2, dilation=2, groups=2)"},
     {"conv1d", "conv1d(p@x([1, 2, 10]), 3, 1, bias=false)"},
     {"conv2d", "conv2d(p@x([2, 2, 5, 6]), 3, [3, 2], padding=1)"},
+    {"conv_phases", "conv2d(p@x([1, 4, 7, 6]), 4, [5, 3], [3, 2], [4, 0], groups=2)"},
+    {"conv_dilated", "conv2d(p@x([1, 2, 6, 5]), 2, [2, 3], 1, [3, 1], [2, 1])"},
     {"depthwise", "conv2d(p@x([2, 3, 5, 4]), 3, 3, stride=2, padding=1, groups=3)"},
     {"channels_last",
      "x = silu(conv2d@a(p@x([2, 2, 5, 6]), 3, 2))\n"

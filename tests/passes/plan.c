@@ -121,6 +121,39 @@ Test(plan, convolutions_stay_channels_last) {
     arena_release(&arena);
 }
 
+Test(plan, no_product_of_a_convolution_stores_its_patches_on_the_cpu) {
+    const char *model =
+        "const batch = 2\nconst options = [3, 1, 1, 1]\ninput x : f32[batch, 16, 48, 48]\n"
+        "forward {\n  kernel, stride, dilation, groups = options\n"
+        "  loss = conv2d@b(conv2d@a(x, 16, 1), 16, kernel, stride, 1, dilation, groups) ** 2\n}\n"
+        "optimizer (p, g, lr) {\n  return sgd(p, g, lr)\n}\ntrain {\n  lr = 1\n}\n";
+    const char *options[] = {NULL, "options=[5, 2, 1, 1]", "options=[3, 1, 2, 1]",
+                             "options=[5, 2, 2, 1]", "options=[3, 1, 1, 2]"};
+    // The patches take at least 5 times as much as x does in 16 bits; x in f32 takes twice.
+    const int64_t x_bytes = INT64_C(2) * 16 * 48 * 48 * 2;
+    Arena arena = {0};
+    for (int i = 0; i < COUNT_OF(options); i++) {
+        const Plan *plan = plan_create(lowered(&arena, model, options[i]), for_cpu);
+        for (BufferId id = 0; id < plan->buffers.count; id++) {
+            CHECK(plan->buffers.items[id].bytes < 3 * x_bytes);
+        }
+    }
+    arena_release(&arena);
+}
+
+Test(plan, a_long_sum_with_a_small_result_is_split_on_the_cpu) {
+    Arena arena = {0};
+    const Plan *plan = plan_create(lowered(&arena, residual, "batch=4096"), for_cpu);
+    int split = 0;
+    for (KernelId id = 0; id < plan->kernels.count; id++) {
+        Product product = plan->kernels.items[id]->product;
+        split += product.batch > 1;
+        CHECK(product.batch <= 1 || (product.m == 100 && product.batch * product.k == 4096));
+    }
+    CHECK_INTEGER(split, 1); // The gradient of the head's weight.
+    arena_release(&arena);
+}
+
 static int64_t activation_bytes(const Plan *plan) {
     int64_t end = 0;
     for (VariableId id = 0; id < plan->program->variables.count; id++) {

@@ -8,7 +8,7 @@
 
 enum {
     CHECKPOINT_FORMAT = 1, // The value of CHECKPOINT_KEY.
-    MAX_RANK_NAME = 1024,
+    MAX_RANK_NAME = 1024,  // Twice the longest name that a model may have.
 };
 
 // Keys of the metadata.

@@ -139,9 +139,6 @@ static bool add_entries(const ampc_trainer *trainer, const StepVariable *variabl
                         Contents *contents, Failure *failure) {
     const char *name = step_string(&trainer->file, variable->name);
     int keepers = checkpoint_holds_for_each_rank(variable) ? count_keepers(trainer) : 1;
-    if (keepers > 1 && strlen(checkpoint_name_for(keepers - 1, name).text) + 1 == MAX_RANK_NAME) {
-        return REFUSE(failure, "`%s` has too long a name to be saved inside a window", name);
-    }
     for (int rank = 0; rank < keepers; rank++) {
         char *own_name = rank ? strdup(checkpoint_name_for(rank, name).text) : NULL;
         if (rank && !own_name) {

@@ -238,9 +238,6 @@ static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failu
             return false;
         }
     }
-    if (!initialise_ranks(trainer, failure)) {
-        return false;
-    }
     const TargetView *target = trainer->device->target;
     Span tables = {target->header->tables_offset, (int64_t)target->tables.count};
     return zero_spare_rows(trainer, failure) &&

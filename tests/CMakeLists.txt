@@ -29,6 +29,15 @@ function(ampc_test name)
   set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "Tested: 0 ")
 endfunction()
 
+find_program(AMPC_MPIRUN NAMES mpirun.mpich mpiexec.hydra)
+if(AMPC_HAS_MPI AND AMPC_MPIRUN)
+  set(CAN_RUN_RANKS ON)
+endif()
+# Ranks that hang are killed. Looking for network cards and GPUs would take a third of MPI_Init, and
+# hwloc's plug-ins leak.
+set(RANKS_ENVIRONMENT MPIEXEC_TIMEOUT=200 UCX_TLS=self,sm HWLOC_PLUGINS_PATH=/nonexistent
+  HWLOC_COMPONENTS=-pci,-linuxio)
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt gpusim/*/CMakeLists.txt)
 list(REMOVE_ITEM suites ${CMAKE_CURRENT_SOURCE_DIR}/gpusim/CMakeLists.txt)
 foreach(suite ${suites})

@@ -19,16 +19,6 @@ const char *dtype_name(DType dtype) {
     return dtypes[dtype].name;
 }
 
-bool dtype_from_name(const char *name, size_t length, DType *dtype) {
-    for (int i = 0; i < DTYPE_COUNT; i++) {
-        if (strlen(dtypes[i].name) == length && memcmp(dtypes[i].name, name, length) == 0) {
-            *dtype = (DType)i;
-            return true;
-        }
-    }
-    return false;
-}
-
 int64_t dtype_size(DType dtype) {
     return dtypes[dtype].size;
 }

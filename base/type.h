@@ -31,7 +31,6 @@ enum {
 #define MAX_ELEMENTS (INT64_C(1) << 40)
 
 const char *dtype_name(DType dtype);
-bool dtype_from_name(const char *name, size_t length, DType *dtype);
 int64_t dtype_size(DType dtype);
 bool dtype_is_real(DType dtype);
 // f16 or bf16: types that are stored and multiplied as matrices, but have no other arithmetic.

@@ -1,7 +1,6 @@
 #include "ir/op.h"
 
 #include <assert.h>
-#include <string.h>
 
 static const OpInfo ops[] = {
 #define X(id, name, form, fewest, most, attributes) {name, FORM_##form, fewest, most, attributes},
@@ -13,16 +12,6 @@ static_assert(sizeof ops / sizeof *ops == OP_COUNT, "OP_COUNT must follow the ta
 
 const OpInfo *op_info(Op op) {
     return &ops[op];
-}
-
-bool op_from_name(const char *name, size_t length, Op *op) {
-    for (int i = 0; i < OP_COUNT; i++) {
-        if (strlen(ops[i].name) == length && memcmp(ops[i].name, name, length) == 0) {
-            *op = (Op)i;
-            return true;
-        }
-    }
-    return false;
 }
 
 bool op_is_elementwise(Op op) {

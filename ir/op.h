@@ -8,7 +8,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 
 // How an op's operands and result relate. The first five are elementwise.
 typedef enum {
@@ -197,7 +196,6 @@ typedef struct {
 } OpInfo;
 
 const OpInfo *op_info(Op op);
-bool op_from_name(const char *name, size_t length, Op *op);
 bool op_is_elementwise(Op op);
 bool op_is_effect(Op op);
 bool op_is_collective(Op op);

@@ -77,7 +77,7 @@ static void build_record(Builder *builder, Region region, int32_t site, NodeId i
     fields[FIELD_POSITION] = first;
     fields[FIELD_VALUE] =
         build_reduce_all(builder, OP_SUM, build_masked(builder, is_first, index, 0));
-    fields[FIELD_MICRO] = build_load(builder, program_find(program, VARIABLE_MICRO));
+    fields[FIELD_MICRO] = build_load_named(builder, VARIABLE_MICRO);
 
     NodeId recorded = build_load(builder, record_field(program, region, FIELD_SITE));
     NodeId is_free = build_with(builder, OP_EQUAL, recorded, 0);

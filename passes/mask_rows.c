@@ -40,7 +40,7 @@ static void demand_full_rows(Program *program, const Origin *origin, const char 
 
 static NodeId build_real_rows(Builder *builder, Type shape, int64_t stride) {
     int64_t batch = builder->program->settings.batch;
-    NodeId rows = build_load(builder, program_find(builder->program, VARIABLE_ROWS));
+    NodeId rows = build_load_named(builder, VARIABLE_ROWS);
     NodeId real = build_binary(builder, OP_LESS, build_iota(builder, batch), rows);
     real = build_reshape(builder, real, TYPE(DTYPE_BOOL, batch, 1));
     Type spread = TYPE(DTYPE_BOOL, type_elements(shape) / (batch * stride), batch, stride);

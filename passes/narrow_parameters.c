@@ -41,7 +41,6 @@ static bool *choose_narrow(const Program *program) {
 
 // Gives an f32 that the 16-bit type holds exactly.
 static NodeId build_random_rounding(Builder *builder, NodeId x, VariableId parameter, DType dtype) {
-    const Program *program = builder->program;
     NodeId spacing = build_unary(builder, OP_BINADE, x);
     spacing = build_with(builder, OP_MAXIMUM, spacing, dtype == DTYPE_F16 ? 0x1p-14 : 0x1p-126);
     spacing = build_with(builder, OP_MULTIPLY, spacing, dtype == DTYPE_F16 ? 0x1p-10 : 0x1p-7);
@@ -49,11 +48,10 @@ static NodeId build_random_rounding(Builder *builder, NodeId x, VariableId param
     NodeId whole = build_unary(builder, OP_FLOOR, steps);
     NodeId fraction = build_binary(builder, OP_SUBTRACT, steps, whole);
 
-    NodeId seed = build_load(builder, program_find(program, VARIABLE_SEED));
-    NodeId step =
-        build_cast(builder, build_load(builder, program_find(program, VARIABLE_STEP)), DTYPE_I64);
+    NodeId seed = build_load_named(builder, VARIABLE_SEED);
+    NodeId step = build_cast(builder, build_load_named(builder, VARIABLE_STEP), DTYPE_I64);
     // The model's own streams are not negative.
-    int64_t stream = -1 - random_name_hash(program->variables.items[parameter].name, 0);
+    int64_t stream = -1 - random_name_hash(builder->program->variables.items[parameter].name, 0);
     Node random = {
         .op = OP_RANDOM, .type = type_of(builder, x), .attributes = {stream}, OPERANDS(seed, step)};
     NodeId rounds_up = build_binary(builder, OP_LESS, build_node(builder, random), fraction);

@@ -23,7 +23,7 @@ static void build_scaler(Builder *builder, NodeId live) {
     VariableId clean = declare_scalar(program, SCALER_CLEAN, ROLE_COUNTER, DTYPE_I64, 0);
     VariableId overflows = declare_scalar(program, SCALER_OVERFLOWS, ROLE_COUNTER, DTYPE_I64, 0);
 
-    NodeId outcome = build_load(builder, program_find(program, REPORT_OUTCOME));
+    NodeId outcome = build_load_named(builder, REPORT_OUTCOME);
     NodeId applied = build_with(builder, OP_EQUAL, outcome, OUTCOME_APPLIED);
     NodeId overflow = build_with(builder, OP_EQUAL, outcome, OUTCOME_OVERFLOW);
     NodeId clean_run = build_streak(builder, clean, applied, overflow);
@@ -53,7 +53,7 @@ bool adjust_scale(Program *program, Error *error) {
         return true;
     }
     Rewrite r = rewrite_begin(program, &program->regions[REGION_CLOSE]);
-    NodeId latched = build_load(&r.builder, program_find(program, COUNTER_DIVERGENCE));
+    NodeId latched = build_load_named(&r.builder, COUNTER_DIVERGENCE);
     NodeId live = build_with(&r.builder, OP_EQUAL, latched, DIVERGENCE_NONE);
     rewrite_through_last(&r, OP_STORE);
     build_scaler(&r.builder, live);

@@ -21,10 +21,6 @@ static void declare_protocol(Program *program) {
     build_store(&init, micro, build_scalar(&init, DTYPE_I64, 0), NONE);
 }
 
-static NodeId load_named(Expander *expander, const char *name) {
-    return build_load(builder_of(expander), program_find(expander->program, name));
-}
-
 // Makes `frame` that of `forward`, and runs the top-level statements.
 static void open_region(Expander *expander, Region region, Frame *frame) {
     RegionState *now = &expander->now;
@@ -32,11 +28,11 @@ static void open_region(Expander *expander, Region region, Frame *frame) {
     expander->builder.graph = &expander->program->regions[region];
     *frame = new_frame(expander, expander->model.forward, PURPOSE_FORWARD);
     expander->frame = frame;
-    now->seed = load_named(expander, VARIABLE_SEED);
-    now->step = load_named(expander, VARIABLE_STEP);
-    now->total_steps = load_named(expander, VARIABLE_TOTAL_STEPS);
+    now->seed = build_load_named(builder_of(expander), VARIABLE_SEED);
+    now->step = build_load_named(builder_of(expander), VARIABLE_STEP);
+    now->total_steps = build_load_named(builder_of(expander), VARIABLE_TOTAL_STEPS);
     now->counter = region == REGION_CLOSE ? build_cast(builder_of(expander), now->step, DTYPE_I64)
-                                          : load_named(expander, VARIABLE_MICRO);
+                                          : build_load_named(builder_of(expander), VARIABLE_MICRO);
     Global **globals = expander->model.globals.items;
     for (int32_t i = 0; i < expander->model.globals.count; i++) {
         globals[i]->started = false;
@@ -134,7 +130,7 @@ static void expand_update(Expander *expander, NodeId lr) {
     Program *program = expander->program;
     Builder *builder = &expander->builder;
     builder->origin = origin_of(expander, expander->model.settings[SETTING_LR]);
-    NodeId factor = build_load(builder, program_find(program, VARIABLE_LR_FACTOR));
+    NodeId factor = build_load_named(builder, VARIABLE_LR_FACTOR);
     lr = build_binary(builder, OP_MULTIPLY, lr, factor);
     VariableId report =
         program_add_variable(program, REPORT_LR, ROLE_REPORT, type_scalar(DTYPE_F64));

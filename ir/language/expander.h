@@ -10,6 +10,7 @@
 #include "ir/language/limits.h"
 #include "ir/language/syntax.h"
 #include "ir/language/value.h"
+#include "ir/rows.h"
 
 typedef struct {
     enum {
@@ -104,12 +105,10 @@ typedef struct {
 } Model;
 
 typedef struct {
-    // Element i belongs to row i / row_stride % batch. It is 0 where the tensor has no rows.
-    int64_t row_stride;
-    bool shuffled; // It has rows, but that formula may not hold.
-    bool varies;   // It depends on a variable.
-    bool derived;  // Its copy in `init` reads a parameter or a state.
-    NodeId copy;   // In `init`, or NONE.
+    RowStride rows;
+    bool varies;  // It depends on a variable.
+    bool derived; // Its copy in `init` reads a parameter or a state.
+    NodeId copy;  // In `init`, or NONE.
 } Facts;
 
 // A variable, as the region being built sees it.

@@ -61,7 +61,7 @@ static void copy_node(Copy *copy, NodeId id) {
         check_is_kept(copy, &node);
         facts[id].derived = true;
     } else if (node.op == OP_RANDOM) {
-        operands[0] = build_load(&copy->init, program_find(expander->program, VARIABLE_SEED));
+        operands[0] = build_load_named(&copy->init, VARIABLE_SEED);
         operands[1] = build_scalar(&copy->init, DTYPE_I64, 0);
         node.attributes[0] = next_stream(copy);
     }

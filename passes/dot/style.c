@@ -15,6 +15,7 @@ static const struct {
     [PART_BACKWARD] = {"backward pass", "#e4e7eb"},
     [PART_LOSS_SCALE] = {"loss scale", "#ffe27a"},
     [PART_ACCUMULATE] = {"accumulate", "#b3e6b0"},
+    [PART_RANKS] = {"sum across ranks", "#c3c9ff"},
     [PART_UNSCALE] = {"unscale", "#ffbd80"},
     [PART_CLIP] = {"clip", "#d9bff7"},
     [PART_SKIP] = {"skip on overflow", "#ffb0b0"},
@@ -30,6 +31,7 @@ static const Part stage_parts[STAGE_COUNT] = {
     [STAGE_RECOMPUTE] = PART_BACKWARD,
     [STAGE_LOSS_SCALE] = PART_LOSS_SCALE,
     [STAGE_ACCUMULATE] = PART_ACCUMULATE,
+    [STAGE_COMBINE_RANKS] = PART_RANKS,
     [STAGE_UNSCALE] = PART_UNSCALE,
     [STAGE_CLIP] = PART_CLIP,
     [STAGE_NARROW_PARAMETERS] = PART_PRECISION,
@@ -46,7 +48,7 @@ Part part_of(const Node *node) {
         return PART_MODEL; // Autocast only rebuilds it on other operands.
     }
     bool is_protocol = op_info(node->op)->form == FORM_PROTOCOL || node->op == OP_ACCUMULATE ||
-                       node->op == OP_CLEAR;
+                       node->op == OP_CLEAR || node->op == OP_COMBINE || node->op == OP_AGREE;
     return part == PART_MODEL && is_protocol ? PART_OTHER : part;
 }
 

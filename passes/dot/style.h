@@ -12,6 +12,7 @@ typedef enum {
     PART_BACKWARD,
     PART_LOSS_SCALE,
     PART_ACCUMULATE,
+    PART_RANKS,
     PART_UNSCALE,
     PART_CLIP,
     PART_SKIP,

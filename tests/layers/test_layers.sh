@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# The tree keeps its layers, and each kind of breach would be found.
+set -euo pipefail
+root=$1
+"$root/scripts/check-layers" "$root"
+
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+cp -r "$root"/{base,ir,passes,codegen,runtime,cli} "$copy"
+
+while read -r folder header; do
+    echo "#include $header" >"$copy/$folder/breach.c"
+    if answer=$("$root/scripts/check-layers" "$copy" 2>&1) || [[ $answer != *breach.c* ]]; then
+        echo "$header in $folder/ was not refused: $answer"
+        exit 1
+    fi
+    rm "$copy/$folder/breach.c"
+done <<'END'
+base "ir/op.h"
+ir "passes/plan.h"
+passes "runtime/step_format.h"
+codegen "runtime/device.h"
+runtime "ir/op.h"
+cli "runtime/trainer.h"
+passes <llvm-c/Core.h>
+runtime/cpu <cuda_runtime_api.h>
+cli <mpi.h>
+base <immintrin.h>
+END

@@ -98,7 +98,9 @@ static void add_member(const Planner *planner, Scalariser *s, NodeId id) {
 
 // With a margin, since the emitter adds terms in any order and rounds grids up.
 static bool needs_wide_indices(const Scalariser *s) {
-    int64_t largest = s->extents[LOOP_ROW] * s->extents[LOOP_COLUMN];
+    // An attention numbers its points only for a bias or dropout, whose indices are met below.
+    bool numbers_points = s->kernel->kind != KERNEL_ATTENTION;
+    int64_t largest = s->extents[LOOP_ROW] * (numbers_points ? s->extents[LOOP_COLUMN] : 1);
     for (int i = 0; i < s->bindings.count; i++) {
         largest = max_of(largest, s->bindings.items[i].elements);
     }

@@ -50,11 +50,21 @@ static void take_result(Arena *arena, ampc_trainer *trainer, int which, Results 
     }
 }
 
-static Results run_on(Arena *arena, Setup setup, const char *device) {
-    setup.device = device;
+// The bounds that model_open declares are those of the newest target, which an older GPU does not
+// run.
+static ampc_trainer *open_model(Setup setup) {
+    if (setup.capability) {
+        return model_open(model, setup);
+    }
     Step step = model_compile(model, setup);
     ampc_trainer *trainer = step_open(step, setup);
     free(step.bytes);
+    return trainer;
+}
+
+static Results run_on(Arena *arena, Setup setup, const char *device) {
+    setup.device = device;
+    ampc_trainer *trainer = open_model(setup);
     Results outcome;
     CHECK_OK(ampc_eval(trainer, 1, AMPC_EVAL_OUTPUTS));
     take_result(arena, trainer, 0, &outcome);
@@ -131,6 +141,26 @@ Test(gpu_attention, masks_and_dropout) {
 
 Test(gpu_attention, a_huge_bias) {
     EXPECT_WHOLE(F16, "time=19", "bias=2", "causal=true", "frozen=\"v\"");
+}
+
+Test(gpu_attention, bits_repeat_and_a_nan_keeps_to_its_row) {
+    Setup setup = {"cuda", .defines = {"time=70", "heads=2", "width=8"}, .capability = 80};
+    Step step = model_compile(model, setup);
+    const char *seeds[] = {"1", "7"}; // Of the order of blocks and warps.
+    uint32_t checksums[COUNT_OF(seeds)];
+    for (int i = 0; i < COUNT_OF(seeds); i++) {
+        simulator_set("seed", seeds[i]);
+        ampc_trainer *trainer = step_open(step, setup);
+        CHECK_OK(ampc_train(trainer, 1));
+        checksums[i] = checksum_tensors(trainer);
+        const double q[2 * 70 * 8] = {NAN};
+        write_values(trainer, "q", q, COUNT_OF(q));
+        CHECK_OK(ampc_eval(trainer, 1, AMPC_EVAL_OUTPUTS));
+        CHECK(isnan(read_output(trainer, "y", 7)) && isfinite(read_output(trainer, "y", 8)));
+        ampc_close(trainer);
+    }
+    CHECK_INTEGER(checksums[0], checksums[1]);
+    free(step.bytes);
 }
 
 Test(gpu_attention, f32_is_made_of_products) {

@@ -138,6 +138,7 @@ typedef enum {
     LINEAGE_LOAD,
     LINEAGE_STORE,
     LINEAGE_ATOMIC,
+    LINEAGE_COPY,
 } Lineage;
 
 Lineage lineage_of(const char *name);

@@ -18,11 +18,11 @@ Lineage lineage_of(const char *name) {
         const char *start;
         Lineage lineage;
     } kinds[] = {
-        {"mov.", LINEAGE_SUM},        {"cvta.", LINEAGE_SUM},   {"add.", LINEAGE_SUM},
-        {"sub.", LINEAGE_DIFFERENCE}, {"mad.", LINEAGE_ADDEND}, {"selp.", LINEAGE_CHOICE},
-        {"shl.", LINEAGE_INDEX},      {"mul.", LINEAGE_INDEX},  {"ld.param.", LINEAGE_PARAMETER},
-        {"ld.", LINEAGE_LOAD},        {"st.", LINEAGE_STORE},   {"atom.", LINEAGE_ATOMIC},
-        {"red.", LINEAGE_ATOMIC},
+        {"mov.", LINEAGE_SUM},        {"cvta.", LINEAGE_SUM},      {"add.", LINEAGE_SUM},
+        {"sub.", LINEAGE_DIFFERENCE}, {"mad.", LINEAGE_ADDEND},    {"selp.", LINEAGE_CHOICE},
+        {"shl.", LINEAGE_INDEX},      {"mul.", LINEAGE_INDEX},     {"ld.param.", LINEAGE_PARAMETER},
+        {"ld.", LINEAGE_LOAD},        {"st.", LINEAGE_STORE},      {"atom.", LINEAGE_ATOMIC},
+        {"red.", LINEAGE_ATOMIC},     {"cp.async.", LINEAGE_COPY},
     };
     for (int i = 0; i < COUNT_OF(kinds); i++) {
         if (strncmp(name, kinds[i].start, strlen(kinds[i].start)) == 0) {
@@ -37,18 +37,29 @@ static uint64_t source_origin(const Warp *warp, int index) {
     return slot < 0 ? 0 : warp->origins[slot];
 }
 
-void origin_check(const Warp *warp, Mask mask) {
+// The last operand of a copy is the number of bytes that it reads.
+static uint64_t access_bytes(const Warp *warp, uint32_t lane) {
     const Instruction *instruction = warp->instruction;
     const Lineage lineage = instruction->lineage;
-    const Span *tensor =
-        lineage >= LINEAGE_LOAD ? tensor_starting_at(source_origin(warp, 0)) : NULL;
+    if (lineage == LINEAGE_COPY) {
+        return (uint32_t)source_of(warp, instruction->source_count - 1)[lane];
+    }
     int count = lineage == LINEAGE_LOAD    ? instruction->result_count
                 : lineage == LINEAGE_STORE ? instruction->source_count - 1
                                            : 1;
+    return (uint64_t)(count * type_bits(instruction->type) / 8);
+}
+
+void origin_check(const Warp *warp, Mask mask) {
+    const Instruction *instruction = warp->instruction;
+    const int pointer = instruction->lineage == LINEAGE_COPY;
+    const Span *tensor = instruction->lineage >= LINEAGE_LOAD
+                             ? tensor_starting_at(source_origin(warp, pointer))
+                             : NULL;
     EACH_IN(lane, tensor ? mask : 0) {
-        Span access = {source_of(warp, 0)[lane] + (uint64_t)instruction->offsets[0],
-                       (uint64_t)(count * type_bits(instruction->type) / 8)};
-        if (!span_holds(*tensor, access)) {
+        Span access = {source_of(warp, pointer)[lane] + (uint64_t)instruction->offsets[pointer],
+                       access_bytes(warp, lane)};
+        if (access.size && !span_holds(*tensor, access)) {
             warp_fault(warp, 1U << lane, cudaErrorIllegalAddress,
                        "%" PRIu64 " bytes at offset %" PRId64
                        " are out of bounds of a tensor of %" PRIu64 ", which starts at %" PRIu64,
@@ -87,6 +98,7 @@ static uint64_t result_origin(const Warp *warp, const Lanes *result, Mask mask) 
     case LINEAGE_OTHER:
     case LINEAGE_STORE:
     case LINEAGE_ATOMIC:
+    case LINEAGE_COPY:
         break;
     }
     return a || b ? UNKNOWN : 0;

@@ -122,6 +122,18 @@ static void tensor_bounds(const Program *program) {
     STATUS(cudaFree(block), cudaErrorIllegalAddress);
 }
 
+// The last thread's copy lies past the tensor, and must read nothing.
+static void async_copy_bounds(const Program *program) {
+    (void)program;
+    char *block = allocate_tensors("[0..124] [124..256]", 256);
+    const char *text = "setp.lt.u32 %p, %t, %r2; selp.u32 %r1, 4, 0, %p; mad.lo.u32 %r0, %t, 4, %s;"
+                       "cp.async.ca.shared.global [%r0], [%own], 4, %r1; cp.async.wait_all;";
+    char statements[256];
+    snprintf(statements, sizeof statements, "mov.u32 %%r2, %d; %s", 31 + fixture.wrong, text);
+    OK(launch(load_kernel(wrap_kernel("", statements), "k"), 1, 32, block, NULL));
+    STATUS(cudaFree(block), cudaErrorIllegalAddress);
+}
+
 // The stamps last for about a million barriers, and then start again.
 static void many_epochs(const Program *program) {
     (void)program;
@@ -257,6 +269,8 @@ const Program kernel_programs[] = {
     {"external_function", external_function, .complaint = "cannot be resolved"},
     {"tensor_bounds", tensor_bounds, .complaint = "offset 252 are out of bounds of a tensor"},
     {"table_bounds", tensor_bounds, "tensor of 252, which starts at 256", .variant = true},
+    {"async_copy_bounds", async_copy_bounds,
+     .complaint = "offset 124 are out of bounds of a tensor"},
     {"many_epochs", many_epochs, .complaint = "of another block"},
     {"old_chip", old_chip, .options = "--chip=sm_75"},
     {"shuffled_warps", shuffled_order, .variant = 1},

@@ -3,6 +3,7 @@
 // the end of a tensor.
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/cpu_attention.h"
 #include "codegen/cpu_lanes.h"
 #include "codegen/cpu_product.h"
 #include "codegen/reduction.h"
@@ -214,10 +215,27 @@ static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const 
     LLVMValueRef end = LLVMGetParam(function, 2);
     if (kernel->kind == KERNEL_PRODUCT) {
         cpu_product_emit(emitter, &unit->x86, begin, end, LLVMGetParam(function, 3));
+    } else if (kernel->kind == KERNEL_ATTENTION) {
+        cpu_attention_emit(emitter, begin, end, LLVMGetParam(function, 3));
     } else {
         emit_units(emitter, begin, end);
     }
     LLVMBuildRetVoid(unit->builder);
+}
+
+static int64_t count_units(const Kernel *kernel, const Call *call, const X86 *x86) {
+    if (kernel->kind == KERNEL_ATTENTION) {
+        return cpu_attention_units(&kernel->attention);
+    }
+    return kernel->kind == KERNEL_PRODUCT ? cpu_product_units(kernel, x86)
+                                          : call->rows * cut_rows(kernel, x86).blocks;
+}
+
+static int64_t count_scratch(const Kernel *kernel, const X86 *x86) {
+    if (kernel->kind == KERNEL_ATTENTION) {
+        return cpu_attention_scratch(&kernel->attention, x86);
+    }
+    return kernel->kind == KERNEL_PRODUCT ? cpu_product_scratch(kernel, x86) : 0;
 }
 
 static void add_wave(Target *target, const X86 *x86, const Wave *wave) {
@@ -230,8 +248,7 @@ static void add_wave(Target *target, const X86 *x86, const Wave *wave) {
             .index = (uint32_t)call->kernel,
             .first_argument = (uint32_t)target->arguments.count,
             .with_previous = i > 0,
-            .units = kernel->kind == KERNEL_PRODUCT ? cpu_product_units(kernel, x86)
-                                                    : call->rows * cut_rows(kernel, x86).blocks,
+            .units = count_units(kernel, call, x86),
             .work = call->work,
             .cost = target_call_cost(target, call, 1),
         };
@@ -248,11 +265,8 @@ void cpu_lower(Target *target, Unit *units, int count, const Plan *plan) {
         const Kernel *kernel = plan->kernels.items[id];
         target_add_kernel(target, kernel_form(kernel));
         emit_function(target->arena, &units[id % count], kernel, target->kernel_names.items[id]);
-        if (kernel->kind == KERNEL_PRODUCT) {
-            int64_t scratch =
-                max_of(target->header.scratch_bytes, cpu_product_scratch(kernel, x86));
-            target->header.scratch_bytes = (uint32_t)scratch;
-        }
+        target->header.scratch_bytes =
+            (uint32_t)max_of(target->header.scratch_bytes, count_scratch(kernel, x86));
     }
     for (int32_t list = 0; list < plan->list_count; list++) {
         for (int32_t i = 0; i < plan->lists[list].count; i++) {

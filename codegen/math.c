@@ -79,6 +79,12 @@ static LLVMValueRef multiply_out_far(Unit *unit, Scaled number) {
     return multiply_out(unit, (Scaled){multiply_out(unit, (Scaled){number.fraction, half}), rest});
 }
 
+LLVMValueRef emit_softmax_exp(Unit *unit, LLVMValueRef x) {
+    LLVMValueRef vanishes = real_is(unit, x, LLVMRealOLT, -64);
+    return choose(unit, vanishes, real_like(x, 0),
+                  multiply_out(unit, scaled_exp(unit, x, EXPONENT_BIAS)));
+}
+
 LLVMValueRef emit_exp(Unit *unit, LLVMValueRef x) {
     // A masked score is far below this. It is kept from underflowing, which many CPUs do slowly.
     LLVMValueRef vanishes = real_is(unit, x, LLVMRealOLT, -104);

@@ -6,6 +6,9 @@
 #include "codegen/llvm.h"
 
 LLVMValueRef emit_exp(Unit *unit, LLVMValueRef x);
+// For a score less its row's largest. It gives 0 below e^-64, which no sum with 1 would notice, and
+// is not defined above 88.
+LLVMValueRef emit_softmax_exp(Unit *unit, LLVMValueRef x);
 LLVMValueRef emit_log(Unit *unit, LLVMValueRef x);
 LLVMValueRef emit_tanh(Unit *unit, LLVMValueRef x);
 LLVMValueRef emit_erf(Unit *unit, LLVMValueRef x);

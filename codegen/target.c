@@ -2,6 +2,7 @@
 #include "codegen/target.h"
 
 #include "base/integer.h"
+#include "codegen/cpu_attention.h"
 #include "codegen/relocate.h"
 
 #include <inttypes.h>
@@ -12,7 +13,9 @@ static StepString add_label(Target *target, const char *text) {
 }
 
 PlanOptions target_plan_options(TargetKind kind, bool fuse) {
-    return (PlanOptions){.fuse = fuse, .library_gemms = kind == TARGET_CUDA};
+    return (PlanOptions){.fuse = fuse,
+                         .library_gemms = kind == TARGET_CUDA,
+                         .takes_attention = kind == TARGET_CPU ? cpu_takes_attention : NULL};
 }
 
 Target target_begin(const Plan *plan, TargetKind kind, const char *name) {
@@ -69,6 +72,17 @@ static int64_t product_flops(Product product) {
     return fits ? flops : INT64_MAX;
 }
 
+static int64_t kernel_flops(const Kernel *kernel) {
+    if (kernel->kind != KERNEL_ATTENTION) {
+        return product_flops(kernel->product);
+    }
+    const Attention *attention = &kernel->attention;
+    return product_flops((Product){.batch = attention->count * attention->heads,
+                                   .m = attention->time,
+                                   .n = attention->keys,
+                                   .k = attention_depth(attention)});
+}
+
 static const char *product_shape(Arena *arena, Product product) {
     const char *batch =
         product.batch > 1 ? arena_format(arena, "%" PRId64 " of ", product.batch) : "";
@@ -82,7 +96,7 @@ StepCost target_call_cost(Target *target, const Call *calls, int32_t count) {
     const Call *largest = calls;
     for (const Call *call = calls; call < calls + count; call++) {
         cost.bytes += call->bytes;
-        cost.flops += min_of(product_flops(kernels[call->kernel]->product), INT64_MAX - cost.flops);
+        cost.flops += min_of(kernel_flops(kernels[call->kernel]), INT64_MAX - cost.flops);
         largest = call->bytes > largest->bytes ? call : largest;
     }
     const Kernel *kernel = kernels[largest->kernel];

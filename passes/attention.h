@@ -52,6 +52,9 @@ typedef struct {
     int32_t delta; // The slot of f32[count, time, heads], which is output_gradient[i] . output[i].
 } Attention;
 
+// The multiplications of its products, for each point on average.
+int64_t attention_depth(const Attention *attention);
+
 // Whether a target has a kernel for this. Only the fields up to `kept` are filled in, and of `bias`
 // and `kept` only whether they are NONE. An attention stays whole if the target takes its forward
 // part, and must then take the two gradient parts too.

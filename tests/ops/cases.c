@@ -265,9 +265,8 @@ const Group groups[] = {
     {"functions", CASES(functions), IN_F32, .inference = true, .top = awkward},
     {"layers", CASES(layers), IN_F32, .settings = "recompute = [\"*\"]\n"},
     {"blocks", CASES(blocks), IN_F32},
-    {"attention_f32", CASES(attentions), IN_F32},
     // A target may round the scores, the weights and their gradients, and the interpreter does not.
-    {"attention_f16", CASES(attentions), .precision = DTYPE_F16, .tolerance = 0x1p-7,
+    {"attention", CASES(attentions), .precision = DTYPE_F16, .tolerance = 0x1p-7,
      .settings = "loss_scale = 8\nrecompute = [\"*\"]\n"},
     {"optimizers", CASES(optimizers), IN_F32},
     {"by_max_norm", CASES(clipped), IN_F32, .treatment = "clip = by_norm(1, order=inf)\n"},

@@ -37,6 +37,26 @@ Test(cpu, any_thread_count_gives_the_same_bits) {
     free(step.bytes);
 }
 
+Test(cpu, attention_gives_the_same_bits_on_any_thread_count) {
+    static const char model[] =
+        "input x : f32[]\nparam q = normal([1, 4, 300, 16])\nparam k = normal([1, 2, 300, 16])\n"
+        "forward {\n  loss = attention(q * x, k, k, causal=true, dropout=0.1) ** 2\n}\n" PLAIN_SGD
+        "train {\n  lr = 1000\n  precision = f32\n}\n";
+    Step step = model_compile(model, (Setup){.device = "cpu"});
+    uint32_t checksums[3];
+    for (int i = 0; i < COUNT_OF(checksums); i++) {
+        ampc_trainer *trainer = step_open(step, (Setup){"cpu", .threads = 1 + 2 * i});
+        uint32_t before = checksum_tensors(trainer);
+        FEED(trainer, "x", 1);
+        CHECK_OK(ampc_train(trainer, 1));
+        checksums[i] = checksum_tensors(trainer);
+        CHECK(checksums[i] != before);
+        CHECK_INTEGER(checksums[i], checksums[0]);
+        ampc_close(trainer);
+    }
+    free(step.bytes);
+}
+
 Test(cpu, the_callers_float_mode_neither_leaks_in_nor_changes) {
     // Enough work for several threads, all of it on subnormal numbers.
     static const char model[] = "input x : f32[]\n"

@@ -1,0 +1,62 @@
+// Attention at sizes that reach every edge of the CPU's kernels, which are too costly for finite
+// differences, and on values that are not finite.
+#include "base/integer.h"
+#include "tests/ops/agreement.h"
+
+#include <criterion/criterion.h>
+
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
+static const Case long_cases[] = {
+    // Two blocks of keys, and so two passes for the gradients.
+    {"blocks",
+     "attention(p@q([1, 1, 197, 2]), p@k([1, 1, 203, 2]), p@v([1, 1, 203, 1]), causal=true)"},
+    {"few_queries", "k = p@k([1, 1, 199, 3])\n"
+                    "bias = where(arange(199) < 193, -inf, 1)\n"
+                    "attention(p@q([1, 2, 7, 3]), k, k, bias=bias, dropout=0.25)"},
+    {"unseen_keys", "k = p@k([1, 1, 194, 1])\n"
+                    "attention(p@q([1, 2, 9, 1]), k, k, causal=true)"},
+    {"strips", "k = p@k([2, 1, 33, 3])\n"
+               "attention(p@q([2, 2, 50, 3]), k, p@v([2, 1, 33, 2]), causal=true, dropout=0.25)"},
+    {"wide", "x = p@x([1, 7, 4 * 41])\n"
+             "x = transpose(reshape(x, [1, 7, 4, 41]), 1, 2)\n"
+             "attention(x[:, 2:], x[:, :1], x[:, 1:2])"},
+    // One number could not hold this row's log-sum-exp.
+    {"far", "bias = where(arange(3)[:, none] == 1, -1e9, 0)\n"
+            "attention(zeros([1, 1, 3, 2]), p@k([1, 1, 5, 2]), p@v([1, 1, 5, 2]), bias=bias)"},
+};
+
+// Each row has one score that is special, and the third column of v overflows in f16.
+static const Case special_cases[] = {
+    {"scores", "i = arange(5)\n"
+               "special = where(i < 3, (i - 1) * inf, (i - 3.5) * 400)\n"
+               "bias = where(arange(11) == 9, special[:, none], 0)\n"
+               "attention(p@q([1, 1, 5, 2]), p@k([1, 1, 11, 2]), p@v([1, 1, 11, 2]), bias=bias)"},
+    {"values", "v = ones([1, 1, 3, 4]) * where(arange(4) == 2, 70000, 1)\n"
+               "attention(p@q([1, 1, 5, 2]), p@k([1, 1, 3, 2]), v)"},
+};
+
+static const Group long_group = {"long_attention", long_cases, COUNT_OF(long_cases), DTYPE_F32,
+                                 .tolerance = 2e-5};
+
+Test(attention, agrees_with_the_interpreter_across_tiles) {
+    Error error;
+    cr_expect(device_agrees(&long_group, "cpu", &error), "%s", error.message);
+}
+
+Test(attention, passes_on_what_is_not_finite) {
+    Group group = {"special", special_cases,       COUNT_OF(special_cases),
+                   DTYPE_F16, .tolerance = 0x1p-7, .inference = true};
+    Error error;
+    cr_expect(device_agrees(&group, "cpu", &error), "%s", error.message);
+}
+
+Test(attention, agrees_with_the_interpreter_on_avx512) {
+    if (!__builtin_cpu_supports("avx512vl")) {
+        cr_skip_test("this CPU has no AVX-512");
+    }
+    Group group = long_group;
+    group.cpu = "x86-64-v4";
+    Error error;
+    cr_expect(device_agrees(&group, "cpu", &error), "%s", error.message);
+}

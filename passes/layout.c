@@ -54,6 +54,29 @@ IndexId view_position(Indices *indices, const Node *view, Type from, IndexId pos
     return result;
 }
 
+bool find_strided_view(Arena *arena, const Graph *graph, NodeId id, StridedView *view) {
+    Type type = graph->items[id].type;
+    Indices indices = {.arena = arena};
+    IndexId position = index_constant(&indices, 0);
+    for (int axis = 0; axis < type.rank; axis++) {
+        IndexId along = index_value(&indices, axis, 0, type.sizes[axis]);
+        position = index_multiply_add(&indices, position, type.sizes[axis], along);
+    }
+    for (; op_is_view(graph->items[id].op); id = graph->items[id].operands[0]) {
+        const Node *node = &graph->items[id];
+        position = view_position(&indices, node, graph->items[node->operands[0]].type, position);
+    }
+    const Index *index = index_at(&indices, position);
+    *view = (StridedView){.base = id, .start = index->constant};
+    for (int i = 0; i < index->term_count; i++) {
+        if (index->terms[i].kind != TERM_VALUE) {
+            return false;
+        }
+        view->strides[index->terms[i].operand] = index->terms[i].coefficient;
+    }
+    return true;
+}
+
 bool runs_along(Arena *arena, const Graph *graph, const bool *stored, NodeId id, int axis) {
     Type type = graph->items[id].type;
     if (type.sizes[axis] == 1) {

@@ -292,6 +292,11 @@ void lower_attention(Program *program, PlanOptions options, Graph *graph) {
             share_rounding(&r);
         } else if (op_is_attention(r.node.op)) {
             rewrite_replace(&r, spell_out(&r.builder, &r.node));
+        } else if (r.node.op == OP_ADD) {
+            NodeId joined = join_attention_gradients(&r.builder, &r.node);
+            if (joined != NONE) {
+                rewrite_replace(&r, joined);
+            }
         }
     }
 }

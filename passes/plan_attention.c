@@ -7,7 +7,6 @@
 #include <string.h>
 
 enum {
-    HEAD_AXES = 4,    // count, position, head, width
     VECTOR_LANES = 8, // Of 16 bits each, in the widest access that a GPU has.
 };
 
@@ -68,50 +67,32 @@ bool attention_shares_kernel(const Fusion *fusion, NodeId a, NodeId b) {
 
 // Strides
 
-static Heads dense_heads(Type type) {
-    return (Heads){.count_stride = type_span(type, 1, HEAD_AXES),
-                   .position_stride = type_span(type, 2, HEAD_AXES),
-                   .head_stride = type_span(type, 3, HEAD_AXES)};
+// Of [count, position, head, width], where the positions are `row` elements apart.
+static Heads heads_in_rows(Type type, int64_t row) {
+    return (Heads){
+        .count_stride = type.sizes[1] * row, .position_stride = row, .head_stride = type.sizes[3]};
 }
 
-// `position` has a term for each axis of `type`, numbered as the axes are.
-static bool as_heads(const Index *position, Type type, Heads *heads) {
-    int64_t strides[HEAD_AXES] = {0};
-    for (int i = 0; i < position->term_count; i++) {
-        if (position->terms[i].kind != TERM_VALUE) {
-            return false;
-        }
-        strides[position->terms[i].operand] = position->terms[i].coefficient;
-    }
-    *heads = (Heads){.start = position->constant,
-                     .count_stride = strides[0],
-                     .position_stride = strides[1],
-                     .head_stride = strides[2]};
-    int64_t multiple = common_divisor(type.sizes[3], VECTOR_LANES);
-    return (type.sizes[3] == 1 || strides[3] == 1) &&
-           (position->constant | strides[0] | strides[1] | strides[2]) % multiple == 0;
+static Heads dense_heads(Type type) {
+    return heads_in_rows(type, type_span(type, 2, type.rank));
 }
 
 // Returns the node that holds the tensor: the one that it is a view of, if strides can say how.
 static NodeId find_heads(const Fusion *fusion, NodeId id, Heads *heads) {
-    const Node *nodes = fusion->graph.items;
-    Type type = nodes[id].type;
-    Indices indices = {.arena = fusion->program->arena};
-    IndexId position = index_constant(&indices, 0);
-    for (int axis = 0; axis < HEAD_AXES; axis++) {
-        IndexId along = index_value(&indices, axis, 0, type.sizes[axis]);
-        position = index_multiply_add(&indices, position, type.sizes[axis], along);
+    Type type = fusion->graph.items[id].type;
+    int64_t multiple = common_divisor(type.sizes[3], VECTOR_LANES);
+    StridedView view;
+    if (!find_strided_view(fusion->program->arena, &fusion->graph, id, &view) ||
+        (type.sizes[3] > 1 && view.strides[3] != 1) ||
+        (view.start | view.strides[0] | view.strides[1] | view.strides[2]) % multiple) {
+        *heads = dense_heads(type);
+        return graph_skip_reshapes(&fusion->graph, id);
     }
-    NodeId base = id;
-    for (; op_is_view(nodes[base].op); base = nodes[base].operands[0]) {
-        Type from = nodes[nodes[base].operands[0]].type;
-        position = view_position(&indices, &nodes[base], from, position);
-    }
-    if (as_heads(index_at(&indices, position), type, heads)) {
-        return base;
-    }
-    *heads = dense_heads(type);
-    return graph_skip_reshapes(&fusion->graph, id);
+    *heads = (Heads){.start = view.start,
+                     .count_stride = view.strides[0],
+                     .position_stride = view.strides[1],
+                     .head_stride = view.strides[2]};
+    return view.base;
 }
 
 NodeId attention_source(const Fusion *fusion, const Node *node, int position) {
@@ -123,6 +104,37 @@ NodeId attention_source(const Fusion *fusion, const Node *node, int position) {
         return graph_skip_reshapes(&fusion->graph, operand);
     }
     return find_heads(fusion, operand, &(Heads){0});
+}
+
+// Whether the operand at `position` of a concat is a gradient that is used nowhere else, with a row
+// for each position and the width of the first.
+static bool is_own_gradient(const Graph *graph, const Node *concat, int position,
+                            const int32_t *uses) {
+    NodeId rows = concat->operands[position];
+    NodeId id = graph_skip_reshapes(graph, rows);
+    const Node *node = &graph->items[id];
+    Type first = graph->items[graph_skip_reshapes(graph, concat->operands[0])].type;
+    return node->op == OP_ATTENTION_GRADIENT && uses[id] == 1 && uses[rows] == 1 &&
+           type_span(node->type, 0, 2) == concat->type.sizes[0] &&
+           node->type.sizes[3] == first.sizes[3];
+}
+
+void stack_attention_gradients(Fusion *fusion, NodeId id, const int32_t *uses) {
+    const Graph *graph = &fusion->graph;
+    const Node *node = &graph->items[id];
+    // Each kernel chooses the type of its indices by its own part alone.
+    bool fits = node->type.rank == 2 && node->attributes[ATTRIBUTE_AXIS] == 1 &&
+                type_elements(node->type) <= INT32_MAX / 2;
+    for (int i = 0; fits && i < node->operand_count; i++) {
+        fits = is_own_gradient(graph, node, i, uses);
+    }
+    int64_t column = 0;
+    for (int i = 0; fits && i < node->operand_count; i++) {
+        fusion->stackings[graph_skip_reshapes(graph, node->operands[i])] =
+            (Stacking){id, (int32_t)column, true};
+        column += graph->items[node->operands[i]].type.sizes[1];
+    }
+    fusion->stored[id] |= fits;
 }
 
 // The kernel
@@ -164,6 +176,23 @@ static void read_operands(Scalariser *s, const Node *node) {
     }
 }
 
+static Heads heads_to_write(Scalariser *s, NodeId id) {
+    const Node *nodes = s->fusion->graph.items;
+    Stacking stacking = s->fusion->stackings[id];
+    Heads heads = dense_heads(nodes[id].type);
+    if (stacking.is_stacked && type_elements(nodes[id].type) > 1) {
+        heads = heads_in_rows(nodes[id].type, nodes[stacking.stack].type.sizes[1]);
+    }
+    heads.slot = slot_of(s, id);
+    Slot *slot = &s->kernel->slots.items[heads.slot];
+    slot->written = true;
+    if (stacking.is_stacked) {
+        slot->alignment =
+            common_divisor(slot->alignment, stacking.position * dtype_size(slot->dtype));
+    }
+    return heads;
+}
+
 void scalarise_attention(Scalariser *s, NodeId id) {
     const Node *node = &s->fusion->graph.items[id];
     Attention *attention = &s->kernel->attention;
@@ -172,9 +201,7 @@ void scalarise_attention(Scalariser *s, NodeId id) {
     } else if (attention->part != part_of(node)) {
         attention->part = ATTENTION_ALL_GRADIENTS;
     }
-    Heads heads = dense_heads(node->type);
-    heads.slot = slot_of(s, id);
-    s->kernel->slots.items[heads.slot].written = true;
+    Heads heads = heads_to_write(s, id);
     Heads *gradients[] = {&attention->q_gradient, &attention->k_gradient, &attention->v_gradient};
     if (node->op == OP_ATTENTION_GRADIENT) {
         *gradients[node->attributes[ATTRIBUTE_OF]] = heads;

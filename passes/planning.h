@@ -29,8 +29,8 @@ double neutral_element(Op reduction);
 // Where a value is kept: a variable, or after the variables a node of the graph.
 typedef int32_t Home;
 
-// Where a scalar lies among the operands of a `concat`. Each writes its own element, so such a
-// stack needs no kernel.
+// Where a scalar, or the first row of an attention's gradient, lies among the operands of a
+// `concat`. Each writes its own elements, so such a stack needs no kernel.
 typedef struct {
     NodeId stack;
     int32_t position;

@@ -125,6 +125,7 @@ static void store_by_need(Fusion *fusion) {
             store_attention(fusion, id);
         } else if (node->op == OP_CONCAT) {
             stack_scalars(fusion, id);
+            stack_attention_gradients(fusion, id, uses);
         } else if (node->op == OP_SCATTER_ADD || op_is_collective(node->op) ||
                    op_info(node->op)->form == FORM_REDUCTION) {
             store(fusion, id);

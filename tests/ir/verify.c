@@ -101,6 +101,13 @@ Test(verify, refuses_wrong_operands_and_types) {
         {"%0 = matmul %h, %m bits=16 : f32[4,3]", "needs f16[4,3] as operand 2"},
         {"%0 = matmul %m, %t bits=32 : f16[4,4]", "gives f32[4,4]"},
         {"%0 = matmul %h, %h bits=32 : f32[4,4]", "of f16 needs bits=16"},
+        {"%0 = attention %m, %m, %m, %m, %m causal=0 : f32[4,3]", "of rank 4"},
+        {"%1 = reshape %m : f32[1,4,1,3]\n%0 = attention %1, %1, %1, %1, %1 causal=0 : "
+         "f32[1,4,1,3]",
+         "needs f32[1,1,4,4] as operand 4"},
+        {"%1 = reshape %m : f32[1,1,4,3]\n%2 = reshape %m : f32[1,1,3,4]\n"
+         "%0 = attention_norm %1, %1, %2, %1, %1 causal=0 : f32[1,4,1,2]",
+         "the 3 heads of v to divide the 4 of q"},
         {"%0 = gather %m, %i axis=1 : f32[4,3]", "needs i32[3] as operand 2"},
         {"%0 = scatter_add %m, %i axis=1 : f32[4,9]", "needs i32[3] as operand 2"},
         {"%0 = scatter_add %h, %i axis=0 : f16[9,4]", "needs f32[4,4] as operand 1"},

@@ -173,6 +173,45 @@ Test(plan, recomputing_at_least_halves_the_activations_of_gpt2) {
     arena_release(&arena);
 }
 
+static bool takes_any(const Attention *attention) {
+    (void)attention;
+    return true;
+}
+
+static int64_t largest_temporary(const Plan *plan) {
+    int64_t bytes = 0;
+    for (BufferId id = plan->program->variables.count; id < plan->buffers.count; id++) {
+        bytes = max_of(bytes, plan->buffers.items[id].bytes);
+    }
+    return bytes;
+}
+
+Test(plan, whole_attention_stores_no_scores_and_copies_no_heads) {
+    const char *model = "import \"" SOURCE_DIR "/bench/gpt.ir\"\n";
+    const int64_t scores = INT64_C(8) * 6 * 2048 * 2048;
+    Arena arena = {0};
+    const Program *program = lowered(&arena, model, "time=2048");
+    PlanOptions options[] = {for_cpu, for_gpu};
+    for (int i = 0; i < COUNT_OF(options); i++) {
+        CHECK(largest_temporary(plan_create(program, options[i])) >= scores);
+        options[i].takes_attention = takes_any;
+        const Plan *plan = plan_create(program, options[i]);
+        CHECK(largest_temporary(plan) < scores);
+        CHECK_INTEGER(count_calls(plan, LIST_NEXT, KERNEL_ATTENTION, 2048), 2 * 4);
+        for (KernelId id = 0; id < plan->kernels.count; id++) {
+            const Kernel *kernel = plan->kernels.items[id];
+            if (kernel->kind == KERNEL_ATTENTION) {
+                Attention attention = kernel->attention;
+                CHECK_INTEGER(attention.v.slot, attention.q.slot);
+                bool is_forward = attention.part == ATTENTION_FORWARD;
+                CHECK(is_forward ||
+                      attention.v_gradient.position_stride == attention.v.position_stride);
+            }
+        }
+    }
+    arena_release(&arena);
+}
+
 typedef struct {
     int first, last; // Waves; `last` is 0 for a buffer that the list does not use.
 } Life;

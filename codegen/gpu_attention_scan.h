@@ -2,10 +2,9 @@
 //
 // A block owns a run of one head's queries or, for the gradients of k and v, of its keys. Each warp
 // keeps its share of those in registers, with the sums that belong to them, and so no sum needs an
-// atomic. The block scans the other side, in tiles that pass through shared memory: one is
-// copied while the one before is used. A warp takes a tile in slices, whose scores fit its
-// registers. Its fragments have a row for each owned position, and a column for each position of
-// the slice.
+// atomic. The block scans the other side, in tiles that pass through shared memory: one is copied
+// while the one before is used. A warp takes a tile in slices, whose scores fit its registers. Its
+// fragments have a row for each owned position, and a column for each position of the slice.
 #pragma once
 
 #include "codegen/access.h"

@@ -36,7 +36,8 @@ void traffic_note(Traffic *traffic, Span span, bool writes) {
 
 // In one write, so that the lines of several processes do not mix.
 static void append_line(const Text *line) {
-    int file = open(getenv(TRAFFIC_VARIABLE), O_WRONLY | O_APPEND | O_CLOEXEC);
+    const char *path = getenv(TRAFFIC_VARIABLE);
+    int file = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
     if (file < 0 || write(file, line->data, line->length) != (ssize_t)line->length) {
         device_fault(cudaSuccess, "cannot write to the file of --traffic");
     }

@@ -12,6 +12,7 @@
 
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/cpu_cache.h"
 #include "codegen/cpu_panels.h"
 #include "codegen/instructions.h"
 #include "codegen/math.h"
@@ -25,6 +26,7 @@ enum {
     KEY_MULTIPLE = 96, // Whole strips, and whole tiles both ways.
     BLOCK_KEYS = 192,  // Of a unit that gives the gradients of k and v alone.
     SCORE_GAP = 16,    // Makes a row an odd number of cache lines, so that rows share no set.
+    MOST_PREFETCHED_BYTES = 512, // Of a vector. The CPU sees the rest of a longer one coming.
     // With fewer heads of k than this, two passes pay for their smaller units. They do seven
     // products where one pass does five.
     FEWEST_UNITS = 8,
@@ -413,9 +415,41 @@ static void differentiate_row(const Attender *self, const Query *query) {
 
 // ---- Strips ----
 
+static void prefetch(const Attender *self, Heads heads, int64_t width, LLVMValueRef head,
+                     LLVMValueRef position) {
+    if (heads.slot == NONE) {
+        return;
+    }
+    TensorRow row = tensor_row(self, heads, head, position, NULL);
+    Span span = slot_span(self->emitter, row.slot, row.index, 1, 1);
+    int64_t bytes = min_of(width * dtype_size(span.dtype), MOST_PREFETCHED_BYTES);
+    for (int64_t at = 0; at < bytes; at += CACHE_LINE_BYTES) {
+        cache_prefetch_past(self->emitter, span.address, at);
+    }
+}
+
+// A head is short pieces of far rows, which the CPU does not see coming. A sweep reads no tensor,
+// so each row's asks for its share of what is read or written next.
+static void prefetch_share(const Attender *self, LLVMValueRef position) {
+    const Attention *attention = self->attention;
+    int64_t width = attention->width;
+    int64_t value_width = attention->value_width;
+    LLVMValueRef later = emit_offset(self->emitter, position, STRIP_ROWS);
+    LLVMValueRef next_group = emit_offset(self->emitter, self->group, 1);
+    prefetch(self, attention->q, width, self->head, later);
+    prefetch(self, attention->output_gradient, value_width, self->head, later);
+    prefetch(self, attention->k, width, next_group, position);
+    prefetch(self, attention->v, value_width, next_group, position);
+    prefetch(self, attention->output, value_width, self->head, position);
+    prefetch(self, attention->q_gradient, width, self->head, position);
+    prefetch(self, attention->k_gradient, width, self->group, position);
+    prefetch(self, attention->v_gradient, value_width, self->group, position);
+}
+
 static void sweep_rows(const Attender *self, void (*sweep)(const Attender *, const Query *)) {
     CountedLoop rows = each_step(self, strip_rows(self), 1);
     Query query = seek_query(self, rows.counter);
+    prefetch_share(self, query.position);
     sweep(self, &query);
     loop_end(self->emitter, &rows);
 }

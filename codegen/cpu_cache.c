@@ -14,6 +14,20 @@ enum {
     PREFETCH_DATA = 1,
 };
 
+void cache_prefetch_past(Emitter *emitter, LLVMValueRef address, int64_t bytes) {
+    Unit *unit = emitter->unit;
+    LLVMTypeRef byte = register_type(unit, DTYPE_U8, 1);
+    LLVMTypeRef word = register_type(unit, DTYPE_I32, 1);
+    LLVMValueRef distance = emit_number(emitter, bytes);
+    LLVMValueRef arguments[] = {
+        LLVMBuildGEP2(unit->builder, byte, address, &distance, 1, ""),
+        whole_of(word, PREFETCH_FOR_READING),
+        whole_of(word, PREFETCH_TO_SECOND_LEVEL),
+        whole_of(word, PREFETCH_DATA),
+    };
+    overloaded(unit, "llvm.prefetch", arguments, COUNT_OF(arguments));
+}
+
 void cache_prefetch(Emitter *emitter, int32_t slot, IndexId index, int64_t rows, int64_t columns) {
     const Indices *indices = &emitter->kernel->indices;
     int64_t row_stride = 0;
@@ -22,19 +36,9 @@ void cache_prefetch(Emitter *emitter, int32_t slot, IndexId index, int64_t rows,
         !index_stride(indices, index, LOOP_COLUMN, &column_stride) || column_stride != 1) {
         return;
     }
-    Unit *unit = emitter->unit;
     Span span = write_span(emitter, slot, index, 1);
-    LLVMTypeRef byte = register_type(unit, DTYPE_U8, 1);
-    LLVMTypeRef word = register_type(unit, DTYPE_I32, 1);
-    int64_t bytes = (rows * row_stride + columns) * dtype_size(span.dtype);
-    LLVMValueRef distance = emit_number(emitter, bytes);
-    LLVMValueRef arguments[] = {
-        LLVMBuildGEP2(unit->builder, byte, span.address, &distance, 1, ""),
-        whole_of(word, PREFETCH_FOR_READING),
-        whole_of(word, PREFETCH_TO_SECOND_LEVEL),
-        whole_of(word, PREFETCH_DATA),
-    };
-    overloaded(unit, "llvm.prefetch", arguments, COUNT_OF(arguments));
+    cache_prefetch_past(emitter, span.address,
+                        (rows * row_stride + columns) * dtype_size(span.dtype));
 }
 
 bool cache_can_bypass(const Kernel *kernel, int32_t slot) {

@@ -7,6 +7,8 @@ enum {
     CACHE_LINE_BYTES = 64
 };
 
+// Starts fetching the line that lies `bytes` past the address, which need not exist.
+void cache_prefetch_past(Emitter *emitter, LLVMValueRef address, int64_t bytes);
 // Starts fetching what an index would name `rows` rows and `columns` columns past the point, which
 // may lie outside the buffer. It does nothing unless the index steps evenly along rows and columns.
 void cache_prefetch(Emitter *emitter, int32_t slot, IndexId index, int64_t rows, int64_t columns);

@@ -120,10 +120,6 @@ int64_t cpu_attention_scratch(const Attention *attention, const X86 *x86) {
 
 // ---- Places ----
 
-static LLVMValueRef least(const Attender *self, LLVMValueRef a, LLVMValueRef b) {
-    return overloaded(self->unit, "llvm.umin", (LLVMValueRef[]){a, b}, 2);
-}
-
 static LLVMValueRef rounded_down(const Attender *self, LLVMValueRef a, int64_t multiple) {
     LLVMValueRef count = emit_quotient(self->emitter, a, multiple);
     return emit_multiply_add(self->emitter, count, multiple, NULL);
@@ -131,10 +127,6 @@ static LLVMValueRef rounded_down(const Attender *self, LLVMValueRef a, int64_t m
 
 static LLVMValueRef rounded_up(const Attender *self, LLVMValueRef a, int64_t multiple) {
     return rounded_down(self, emit_offset(self->emitter, a, multiple - 1), multiple);
-}
-
-static CountedLoop each_step(const Attender *self, Range range, int64_t step) {
-    return loop_begin(self->emitter, range.begin, range.end, step, NOTHING_CARRIED);
 }
 
 static LLVMValueRef position_of(const Attender *self, LLVMValueRef row) {
@@ -150,7 +142,8 @@ static Range strip_rows(const Attender *self) {
 static Range rows_seeing(const Attender *self, LLVMValueRef key) {
     Range rows = strip_rows(self);
     if (self->attention->causal) {
-        rows.begin = binary(self->unit, LLVMSub, key, least(self, key, self->queries.begin));
+        rows.begin =
+            binary(self->unit, LLVMSub, key, emit_smaller(self->emitter, key, self->queries.begin));
     }
     return rows;
 }
@@ -159,7 +152,8 @@ static Range rows_seeing(const Attender *self, LLVMValueRef key) {
 static Range keys_seen(const Attender *self, LLVMValueRef row, int64_t count) {
     Range keys = self->keys;
     if (self->attention->causal) {
-        keys.end = least(self, keys.end, emit_offset(self->emitter, position_of(self, row), count));
+        keys.end = emit_smaller(self->emitter, keys.end,
+                                emit_offset(self->emitter, position_of(self, row), count));
     }
     return keys;
 }
@@ -186,7 +180,7 @@ static LLVMValueRef scale_of(const Attender *self) {
 
 // Leaves the transpose in `turned`, unless that is NULL.
 static void pack_keys(const Attender *self, Heads heads, Panels matrix, const Panels *turned) {
-    CountedLoop keys = each_step(self, self->keys, 1);
+    CountedLoop keys = range_each_step(self->emitter, self->keys, 1);
     panels_read_row(&self->scratch, matrix, keys.counter,
                     tensor_row(self, heads, self->group, keys.counter, NULL));
     loop_end(self->emitter, &keys);
@@ -206,7 +200,7 @@ static void pack_group(const Attender *self) {
 
 static void pack_queries(const Attender *self, Heads heads, Panels matrix, LLVMValueRef factor) {
     Range rows = strip_rows(self);
-    CountedLoop loop = each_step(self, rows, 1);
+    CountedLoop loop = range_each_step(self->emitter, rows, 1);
     panels_read_row(&self->scratch, matrix, loop.counter,
                     tensor_row(self, heads, self->head, position_of(self, loop.counter), factor));
     loop_end(self->emitter, &loop);
@@ -219,10 +213,10 @@ static void pack_queries(const Attender *self, Heads heads, Panels matrix, LLVMV
 // A number for each pair of a query and a key.
 static void multiply_pairs(const Attender *self, PanelProduct product) {
     const Scratch *scratch = &self->scratch;
-    CountedLoop across = each_step(self, keys_of_strip(self), scratch->tile_columns);
+    CountedLoop across = range_each_step(self->emitter, keys_of_strip(self), scratch->tile_columns);
     Range rows = rows_seeing(self, across.counter);
     rows.begin = rounded_down(self, rows.begin, scratch->tile_rows);
-    CountedLoop down = each_step(self, rows, scratch->tile_rows);
+    CountedLoop down = range_each_step(self->emitter, rows, scratch->tile_rows);
     panels_multiply(scratch, &product, down.counter, across.counter, scratch->tile_columns,
                     range_of(self->emitter, product.left.columns));
     loop_end(self->emitter, &down);
@@ -239,7 +233,7 @@ static void sum_over_keys(const Attender *self, Panels pairs, Panels vectors) {
     const Scratch *scratch = &self->scratch;
     PanelProduct product = {.result = self->results, .left = pairs, .right = vectors};
     for (Walk across = walk_tiles(self, vectors); walk_next(self->emitter, &across);) {
-        CountedLoop down = each_step(self, strip_rows(self), scratch->tile_rows);
+        CountedLoop down = range_each_step(self->emitter, strip_rows(self), scratch->tile_rows);
         panels_multiply(scratch, &product, down.counter, across.at, across.count,
                         keys_seen(self, down.counter, scratch->tile_rows));
         loop_end(self->emitter, &down);
@@ -250,7 +244,7 @@ static void sum_over_keys(const Attender *self, Panels pairs, Panels vectors) {
 // that sees a tile's first key has been swept as far as its last.
 static void add_over_queries(const Attender *self, Panels sums, Panels pairs, Panels vectors) {
     PanelProduct product = {sums, pairs, vectors, .transposes_left = true, .accumulates = true};
-    CountedLoop down = each_step(self, keys_of_strip(self), self->scratch.tile_rows);
+    CountedLoop down = range_each_step(self->emitter, keys_of_strip(self), self->scratch.tile_rows);
     for (Walk across = walk_tiles(self, vectors); walk_next(self->emitter, &across);) {
         panels_multiply(&self->scratch, &product, down.counter, across.at, across.count,
                         rows_seeing(self, down.counter));
@@ -270,7 +264,7 @@ static Query seek_query(const Attender *self, LLVMValueRef row) {
     query.keys = keys_seen(self, rounded_down(self, row, tile_rows), tile_rows);
     if (attention->causal) {
         LLVMValueRef end = rounded_up(self, query.keys.end, self->scratch.lanes);
-        query.keys.end = least(self, end, self->keys.end);
+        query.keys.end = emit_smaller(self->emitter, end, self->keys.end);
     }
     emitter_set_row(emitter, query.number);
     return query;
@@ -309,7 +303,7 @@ static LLVMValueRef masked(const Attender *self, LLVMValueRef scores, const Quer
     LLVMTypeRef word = register_type(unit, DTYPE_I32, 1);
     LLVMValueRef last = emit_number(self->emitter, self->attention->keys - 1);
     if (self->attention->causal) {
-        last = least(self, last, query->position);
+        last = emit_smaller(self->emitter, last, query->position);
     } else if (walk->count == self->scratch.lanes) {
         return scores;
     }
@@ -447,7 +441,7 @@ static void prefetch_share(const Attender *self, LLVMValueRef position) {
 }
 
 static void sweep_rows(const Attender *self, void (*sweep)(const Attender *, const Query *)) {
-    CountedLoop rows = each_step(self, strip_rows(self), 1);
+    CountedLoop rows = range_each_step(self->emitter, strip_rows(self), 1);
     Query query = seek_query(self, rows.counter);
     prefetch_share(self, query.position);
     sweep(self, &query);
@@ -455,7 +449,7 @@ static void sweep_rows(const Attender *self, void (*sweep)(const Attender *, con
 }
 
 static void write_results(const Attender *self, Heads heads) {
-    CountedLoop rows = each_step(self, strip_rows(self), 1);
+    CountedLoop rows = range_each_step(self->emitter, strip_rows(self), 1);
     LLVMValueRef factor = scale_of(self);
     if (self->attention->part == ATTENTION_FORWARD) {
         LLVMValueRef zero = emit_number(self->emitter, 0);
@@ -488,7 +482,8 @@ static void emit_strip(Attender *self, LLVMValueRef sibling, LLVMValueRef first)
     Emitter *emitter = self->emitter;
     const Attention *attention = self->attention;
     LLVMValueRef end = emit_offset(emitter, first, STRIP_ROWS);
-    self->queries = (Range){first, least(self, end, emit_number(emitter, attention->time))};
+    self->queries =
+        (Range){first, emit_smaller(self->emitter, end, emit_number(emitter, attention->time))};
     self->head =
         emit_multiply_add(emitter, self->group, attention->heads / attention->groups, sibling);
     pack_queries(self, attention->q, self->q, scale_of(self));
@@ -520,7 +515,7 @@ static void emit_strips(Attender *self, LLVMValueRef part, LLVMValueRef starts_c
 
 static void write_keys(const Attender *self, Heads heads, Panels sums) {
     if (heads.slot != NONE) {
-        CountedLoop keys = each_step(self, self->keys, 1);
+        CountedLoop keys = range_each_step(self->emitter, self->keys, 1);
         panels_write_row(&self->scratch, sums, keys.counter,
                          tensor_row(self, heads, self->group, keys.counter, NULL));
         loop_end(self->emitter, &keys);
@@ -539,8 +534,9 @@ static void emit_block_of_keys(Attender *self, LLVMValueRef block) {
 
     Range queries = range_of(emitter, attention->time);
     queries.begin = attention->causal ? self->keys.begin : queries.begin;
-    CountedLoop heads = each_step(self, range_of(emitter, attention->heads / attention->groups), 1);
-    CountedLoop strips = each_step(self, queries, STRIP_ROWS);
+    CountedLoop heads =
+        range_each_step(self->emitter, range_of(emitter, attention->heads / attention->groups), 1);
+    CountedLoop strips = range_each_step(self->emitter, queries, STRIP_ROWS);
     emit_strip(self, heads.counter, strips.counter);
     loop_end(emitter, &strips);
     loop_end(emitter, &heads);
@@ -555,7 +551,7 @@ void cpu_attention_emit(Emitter *emitter, LLVMValueRef begin, LLVMValueRef end,
     self.emitter = self.scratch.emitter = emitter;
     self.unit = emitter->unit;
     self.scratch.memory = scratch;
-    CountedLoop loop = each_step(&self, (Range){begin, end}, 1);
+    CountedLoop loop = range_each_step(emitter, (Range){begin, end}, 1);
     LLVMValueRef head_of_k = emit_quotient(emitter, loop.counter, units_of_group(attention));
     LLVMValueRef part = emit_remainder(emitter, loop.counter, units_of_group(attention));
     self.n = emit_quotient(emitter, head_of_k, attention->groups);

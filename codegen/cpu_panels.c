@@ -118,14 +118,11 @@ void panels_write_row(const Scratch *scratch, Panels matrix, LLVMValueRef row, T
     }
 }
 
-static CountedLoop each_step(Emitter *emitter, Range range, int64_t step) {
-    return loop_begin(emitter, range.begin, range.end, step, NOTHING_CARRIED);
-}
-
 void panels_clear(const Scratch *scratch, Panels matrix, Range rows) {
     Emitter *emitter = scratch->emitter;
-    CountedLoop down = each_step(emitter, rows, 1);
-    CountedLoop across = each_step(emitter, range_of(emitter, matrix.columns), scratch->lanes);
+    CountedLoop down = range_each_step(emitter, rows, 1);
+    CountedLoop across =
+        range_each_step(emitter, range_of(emitter, matrix.columns), scratch->lanes);
     panels_store(scratch, matrix, down.counter, across.counter, zero_vector(scratch));
     loop_end(emitter, &across);
     loop_end(emitter, &down);
@@ -133,8 +130,9 @@ void panels_clear(const Scratch *scratch, Panels matrix, Range rows) {
 
 void panels_transpose(const Scratch *scratch, Panels from, Range rows, Panels to) {
     Emitter *emitter = scratch->emitter;
-    CountedLoop down = each_step(emitter, rows, scratch->lanes);
-    CountedLoop across = each_step(emitter, range_of(emitter, from.columns), GRANULE_ELEMENTS);
+    CountedLoop down = range_each_step(emitter, rows, scratch->lanes);
+    CountedLoop across =
+        range_each_step(emitter, range_of(emitter, from.columns), GRANULE_ELEMENTS);
     LLVMValueRef vectors[MOST_LANES];
     LLVMValueRef source = address_of(scratch, from, down.counter, across.counter);
     for (int i = 0; i < scratch->lanes; i++) {

@@ -4,7 +4,7 @@
 
 #include "codegen/instructions.h"
 
-static LLVMValueRef smaller(Emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
+LLVMValueRef emit_smaller(Emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
     return choose(emitter->unit, emit_below(emitter, a, b), a, b);
 }
 
@@ -18,9 +18,9 @@ LLVMValueRef range_position(Emitter *emitter, Range range, LLVMValueRef at) {
 
 Range range_clip(Emitter *emitter, Range range, LLVMValueRef first, int64_t size) {
     LLVMValueRef begin =
-        binary(emitter->unit, LLVMSub, range.begin, smaller(emitter, range.begin, first));
+        binary(emitter->unit, LLVMSub, range.begin, emit_smaller(emitter, range.begin, first));
     LLVMValueRef end = binary(emitter->unit, LLVMSub, range.end, first);
-    return (Range){begin, smaller(emitter, end, emit_number(emitter, size))};
+    return (Range){begin, emit_smaller(emitter, end, emit_number(emitter, size))};
 }
 
 Range range_scale(Emitter *emitter, Range parts, int64_t size, int64_t extent) {
@@ -30,11 +30,15 @@ Range range_scale(Emitter *emitter, Range parts, int64_t size, int64_t extent) {
     }
     LLVMValueRef begin = emit_multiply_add(emitter, parts.begin, size, NULL);
     LLVMValueRef end = emit_multiply_add(emitter, parts.end, size, NULL);
-    return (Range){begin, smaller(emitter, end, axis.end)};
+    return (Range){begin, emit_smaller(emitter, end, axis.end)};
 }
 
 CountedLoop range_each(Emitter *emitter, Range range, Carried carried) {
     return loop_begin(emitter, range.begin, range.end, 1, carried);
+}
+
+CountedLoop range_each_step(Emitter *emitter, Range range, int64_t step) {
+    return loop_begin(emitter, range.begin, range.end, step, NOTHING_CARRIED);
 }
 
 CountedLoop range_each_part(Emitter *emitter, Range range, int64_t extent, int64_t size,
@@ -45,7 +49,7 @@ CountedLoop range_each_part(Emitter *emitter, Range range, int64_t extent, int64
     }
     CountedLoop loop = loop_begin(emitter, range.begin, range.end, size, NOTHING_CARRIED);
     LLVMValueRef end = emit_offset(emitter, loop.counter, size);
-    *part = (Range){loop.counter, smaller(emitter, end, range.end)};
+    *part = (Range){loop.counter, emit_smaller(emitter, end, range.end)};
     return loop;
 }
 
@@ -57,7 +61,7 @@ bool walk_next(Emitter *emitter, Walk *walk) {
     int rest = (int)(walk->extent % walk->step);
     LLVMValueRef edge = emit_number(emitter, walk->extent - rest);
     if (!walk->count && walk->extent >= walk->step) {
-        LLVMValueRef end = rest ? smaller(emitter, walk->range.end, edge) : walk->range.end;
+        LLVMValueRef end = rest ? emit_smaller(emitter, walk->range.end, edge) : walk->range.end;
         walk->loop = loop_begin(emitter, walk->range.begin, end, walk->step, walk->carried);
         walk->at = walk->loop.counter;
         walk->count = (int)walk->step;

@@ -8,6 +8,7 @@ typedef struct {
     LLVMValueRef begin, end;
 } Range;
 
+LLVMValueRef emit_smaller(Emitter *emitter, LLVMValueRef a, LLVMValueRef b);
 Range range_of(const Emitter *emitter, int64_t extent);
 // How far `at` is past the range's beginning.
 LLVMValueRef range_position(Emitter *emitter, Range range, LLVMValueRef at);
@@ -16,8 +17,9 @@ Range range_clip(Emitter *emitter, Range range, LLVMValueRef first, int64_t size
 // What a range of parts covers, when an axis is cut into parts of `size`.
 Range range_scale(Emitter *emitter, Range parts, int64_t size, int64_t extent);
 
-// These two begin loops, for loop_end to end.
+// These three begin loops, for loop_end to end.
 CountedLoop range_each(Emitter *emitter, Range range, Carried carried);
+CountedLoop range_each_step(Emitter *emitter, Range range, int64_t step);
 // Sets `part` to each part of `size` in turn. The last may be shorter.
 CountedLoop range_each_part(Emitter *emitter, Range range, int64_t extent, int64_t size,
                             Range *part);

@@ -35,8 +35,8 @@ Test(diagnosis, names_the_first_op_or_the_row) {
         {"exp(where(x > 1, -inf, w)) / (x - 2)", "1 2 3 4", 3, "model.ir:5:37|`divide`"},
         // Nor does it in an attention, whose two queries' gradients overflow when they are added.
         {"attention(ones([2, 1, 2, 1]), w[none, none] * x[:, none, none], w[none, none] * "
-         "x[:, none, none], bias=where(x[:, none, none] > 3, -inf, 0)) * 50000",
-         "1 2 3 4", 3, "model.ir:5:10|`attention_gradient` to f16"},
+         "x[:, none, none], bias=where(x[:, none, none] > 1, -inf, 0)) * 50000",
+         "1 2 1 2", 3, "model.ir:5:10|`attention_gradient` to f16"},
         {"x * w, x", "1 2 3 -4", 3, "a weight of the loss is negative"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {

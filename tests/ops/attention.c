@@ -1,6 +1,7 @@
 // Attention at sizes that reach every edge of the CPU's kernels, which are too costly for finite
 // differences, and on values that are not finite.
 #include "base/integer.h"
+#include "codegen/target.h"
 #include "tests/ops/agreement.h"
 
 #include <criterion/criterion.h>
@@ -38,6 +39,23 @@ static const Case special_cases[] = {
 
 static const Group long_group = {"long_attention", long_cases, COUNT_OF(long_cases), DTYPE_F32,
                                  .tolerance = 2e-5};
+
+Test(attention, the_cpu_takes_every_long_case_whole) {
+    Arena arena = {0};
+    Error error;
+    const Program *program =
+        lower_model(&arena, group_model(&arena, &long_group), STAGE_SIMPLIFY, &error);
+    cr_assert(program, "%s", error.message);
+    const Plan *plan = plan_create(program, target_plan_options(TARGET_CPU, true));
+    unsigned parts = 0;
+    for (KernelId id = 0; id < plan->kernels.count; id++) {
+        const Kernel *kernel = plan->kernels.items[id];
+        cr_expect_neq(kernel->kind, KERNEL_PRODUCT);
+        parts |= kernel->kind == KERNEL_ATTENTION ? 1U << kernel->attention.part : 0;
+    }
+    cr_expect_eq(parts, (2U << ATTENTION_ALL_GRADIENTS) - 1);
+    arena_release(&arena);
+}
 
 Test(attention, agrees_with_the_interpreter_across_tiles) {
     Error error;

@@ -166,7 +166,8 @@ AMPC_API ampc_status ampc_get_tensor(const ampc_trainer *trainer, size_t index,
 /* Training */
 
 /* An input with rows takes one or more whole rows, and must be set anew for each micro-batch.
- * Any other input takes all its bytes, and stays set. */
+ * Any other input takes all its bytes, and stays set. Setting one that the update reads is
+ * collective, and its value must be the same on all ranks. */
 AMPC_API ampc_status ampc_set_input(ampc_trainer *trainer, const char *name, const void *data,
                                     size_t bytes);
 /* Collective. Queues one micro-batch, and closes the window if that fills it. It waits only when

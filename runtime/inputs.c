@@ -65,6 +65,14 @@ static bool set_rows(ampc_trainer *trainer, const Tensor *input, const CallerMem
     return true;
 }
 
+// Ranks that updated with different values would drift apart.
+static bool check_common(ampc_trainer *trainer, const Tensor *input, const CallerMemory *memory,
+                         Failure *failure) {
+    return !(input->variable->readers & 1U << LIST_CLOSE) ||
+           ranks_compare_bytes(&trainer->ranks, input->name, memory->data,
+                               memory->on_device ? 0 : memory->bytes, failure);
+}
+
 bool trainer_set_input(ampc_trainer *trainer, const char *name, const CallerMemory *memory,
                        Failure *failure) {
     const Tensor *input = layout_find(&trainer->layout, name, 1 << AMPC_INPUT, "input", failure);
@@ -76,6 +84,7 @@ bool trainer_set_input(ampc_trainer *trainer, const char *name, const CallerMemo
     }
     if (!tensor_takes_bytes(input, memory->bytes, failure) ||
         !trainer_check_memory(trainer, memory, failure) ||
+        !check_common(trainer, input, memory, failure) ||
         !trainer_copy_in(trainer, input->variable->offset, memory, failure)) {
         return false;
     }

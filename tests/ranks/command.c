@@ -116,6 +116,15 @@ Test(command, ranks_that_differ_are_refused_once) {
     run(1, "test -e log");
 }
 
+Test(command, an_input_of_the_update_must_be_the_same_on_all_ranks) {
+    run(0, "sed -i 's/lr = 1/lr = rate/; 1i input rate : f32[]' mean.ir");
+    compile("mean.ir", "");
+    write_tensors("slow", "rate F32 [] 1");
+    write_tensors("fast", "rate F32 [] 2");
+    expect_once(run(1, "$RANKS 1 " TRAIN FIVE "--data slow : -n 1 " TRAIN FIVE "--data fast").err,
+                "the ranks differ in rate");
+}
+
 Test(command, a_launcher_or_a_library_that_does_not_fit_is_refused) {
     compile("mean.ir", "");
     EXPECT_REFUSALS({"OMPI_COMM_WORLD_SIZE=2 " TRAIN FIVE "--export w", 1,

@@ -3,8 +3,10 @@
 #include "base/integer.h"
 
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define MOMENT "ampc.optimizer.first.weight.exp_avg"
 
@@ -111,6 +113,17 @@ static void check_writing(const World *world, ampc_trainer *trainer) {
     free(values);
 }
 
+// The other ranks are still handing over their shares when rank 0 can write no more.
+static void check_full_disk(ampc_trainer *trainer, const char *path) {
+    struct rlimit usual;
+    getrlimit(RLIMIT_FSIZE, &usual);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){3000, usual.rlim_max});
+    ampc_status status = ampc_save(trainer, path);
+    setrlimit(RLIMIT_FSIZE, &usual);
+    CHECK_FAILS(status, AMPC_BAD_FILE, "File too large");
+}
+
 void check_checkpoints(const World *world, const char *path, const char *single_path) {
     ampc_trainer *first = open_together(world, path);
     ampc_trainer *second = open_together(world, path);
@@ -125,6 +138,7 @@ void check_checkpoints(const World *world, const char *path, const char *single_
     // A failure on one rank is one on all, after which they go on.
     CHECK_FAILS(ampc_save(first, "no/folder"), AMPC_BAD_FILE, "rank 0: cannot write no/folder");
     CHECK_OK(ampc_save(first, "closed.safetensors"));
+    check_full_disk(first, "closed.safetensors");
     CHECK_FAILS(ampc_resume(second, world->rank == 1 ? "absent" : "closed.safetensors"),
                 AMPC_BAD_FILE, "rank 1: cannot");
     CHECK_FAILS(ampc_resume(second, world->rank == 1 ? "open.safetensors" : "closed.safetensors"),

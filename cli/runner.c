@@ -3,7 +3,7 @@
 #include "cli/message.h"
 #include "cli/outputs.h"
 #include "runtime/adapter.h"
-#include "runtime/trainer.h"
+#include "runtime/device.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -28,7 +28,7 @@ ampc_status runner_open_step(Runner *runner, SectionBytes step, const Options *o
     if (!succeeded(status, error)) {
         return status;
     }
-    runner->ranks = &runner->handle->ranks;
+    runner->ranks = ranks_of_trainer(runner->handle);
     return ampc_get_info(runner->handle, &runner->info);
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/transport.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 
 // All of the command's own talk is one call, so that a failure in it leaves the ranks in step.
@@ -32,14 +33,14 @@ static bool join(Team *team, long launched, Failure *failure) {
     if (!world_start(&team->communicator, failure)) {
         return false;
     }
-    if (ranks_open(&team->ranks, team->communicator, failure) &&
-        (team->ranks.count == launched ||
-         REFUSE(
-             failure,
-             "MPI sees %d, so each would train alone and overwrite the others' files. Start them "
-             "with MPICH's launcher (on Debian: mpirun.mpich), or with `srun --mpi=pmi2`",
-             team->ranks.count))) {
-        return true;
+    if (ranks_open(&team->ranks, team->communicator, failure)) {
+        if (team->ranks.count == launched) {
+            return true;
+        }
+        error_set(&failure->error,
+                  "MPI sees %d, so each would train alone and overwrite the others' files. Start "
+                  "them with MPICH's launcher (on Debian: mpirun.mpich), or with `srun --mpi=pmi2`",
+                  team->ranks.count);
     }
     ranks_close(&team->ranks);
     world_finish();
@@ -62,6 +63,10 @@ bool team_start(Team *team, Command command, Error *error) {
     if (team->ranks.rank != 0) {
         stay_silent();
     }
+    // MPI allocates and frees buffers in every sum. Handing them back to the system each time would
+    // cost a page fault for every page that is summed.
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
     talk(&team->ranks);
     return true;
 }

@@ -119,8 +119,10 @@ ampc_status ampc_open_memory(const void *step, size_t bytes, const ampc_options 
         return last.status;
     }
     char *copy = malloc(bytes ? bytes : 1);
-    if (copy || OUT_OF_MEMORY(&last)) {
+    if (copy) {
         memcpy(copy, step, bytes);
+    } else {
+        (void)OUT_OF_MEMORY(&last);
     }
     return status_of(open_bytes(copy, bytes, "the step in memory", options, trainer));
 }

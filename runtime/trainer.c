@@ -167,6 +167,10 @@ static bool open_device(ampc_trainer *trainer, const ampc_options *options, Fail
     return opened;
 }
 
+Ranks *ranks_of_trainer(ampc_trainer *trainer) {
+    return &trainer->ranks;
+}
+
 bool trainer_run(ampc_trainer *trainer, ListRun run, Failure *failure) {
     trainer->ranks.runs += run_is_joint(trainer->device->target, &trainer->ranks, run);
     return DEVICE_CALL(trainer, run, run, failure);

@@ -269,10 +269,11 @@ bool transport_open(const void *communicator, Ranks *ranks, Transport **transpor
         return false;
     }
     MpiTransport *self = malloc(sizeof *self);
-    if (!(self || OUT_OF_MEMORY(failure)) ||
-        !MPI_CALL(&own.mpi, failure, MPI_Comm_set_errhandler, own.communicator,
-                  MPI_ERRORS_RETURN) ||
-        !find_neighbours(&own, ranks, failure)) {
+    bool is_open =
+        (self || OUT_OF_MEMORY(failure)) &&
+        MPI_CALL(&own.mpi, failure, MPI_Comm_set_errhandler, own.communicator, MPI_ERRORS_RETURN) &&
+        find_neighbours(&own, ranks, failure);
+    if (!is_open) {
         own.mpi.MPI_Comm_free(&own.communicator);
         free(self);
         return false;

@@ -146,6 +146,13 @@ Test(command, divergence_is_diagnosed_once) {
     expect_once(err, "comes from a `sqrt`");
 }
 
+Test(command, a_spoiled_parameter_is_diagnosed_by_one_rank) {
+    run(0, "sed -i 's/return sgd.*/return p - g + 0 * log(p + 4)/' mean.ir");
+    const char *err = run(3, "$RANKS 2 ampc train mean.ir " FIVE "--no-shuffle --epochs 9").err;
+    expect_once(err, "training diverged in window 3");
+    expect_once(err, "comes from a `log`");
+}
+
 // Starts an endless run, and sends a signal to rank 1 alone once it is under way.
 static Printed signal_one_rank(int status, const char *signal) {
     compile("mean.ir", "");

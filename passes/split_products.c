@@ -8,15 +8,18 @@
 
 enum {
     LEAST_MULTIPLICATIONS = 1 << 20, // Fewer are not worth many threads.
+    LONG_AXIS = 1024,                // Of a result that has enough tiles as it is.
     FEWEST_PARTS = 4,
     MOST_PARTS = 32,
     SHORTEST_PART = 512,            // Adding up the parts costs a few percent of one this long.
     MOST_PARTIAL_SUMS = 320 * 1024, // They should stay in the caches.
 };
 
-static int64_t count_parts(int64_t results, int64_t k) {
-    int64_t parts = min_of(MOST_PARTS, min_of(k / SHORTEST_PART, MOST_PARTIAL_SUMS / results));
-    parts = parts && results * k >= LEAST_MULTIPLICATIONS ? parts : 1;
+static int64_t count_parts(int64_t m, int64_t n, int64_t k) {
+    if (max_of(m, n) >= LONG_AXIS || m * n * k < LEAST_MULTIPLICATIONS) {
+        return 1;
+    }
+    int64_t parts = min_of(MOST_PARTS, min_of(k / SHORTEST_PART, MOST_PARTIAL_SUMS / (m * n)));
     // Powers of two divide evenly among most counts of threads.
     int64_t even = 1;
     while (2 * even <= parts && k % (2 * even) == 0) {
@@ -51,7 +54,7 @@ void split_products(Program *program, Graph *graph) {
             continue;
         }
         int64_t k = type_of(&r.builder, r.node.operands[0]).sizes[1];
-        int64_t parts = count_parts(type_elements(r.node.type), k);
+        int64_t parts = count_parts(r.node.type.sizes[0], r.node.type.sizes[1], k);
         if (parts >= FEWEST_PARTS && is_read_in_place(&r.builder, r.node.operands[0]) &&
             is_read_in_place(&r.builder, r.node.operands[1])) {
             rewrite_replace(&r, multiply_in_parts(&r.builder, &r.node, parts));

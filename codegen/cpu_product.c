@@ -404,13 +404,10 @@ static void outer_tile(Multiplier *self, const Walk *down, const Walk *across) {
 
 // Replaces the tile's sums by one register for each row, with a lane for each column.
 static void total_tile(Multiplier *self, Tile *tile) {
-    int lanes = self->tiling.lanes;
     Tile totals = *tile;
     shuffle_totals(self->unit, totals.sums, tile->rows * tile->width);
     for (int i = 0; i < tile->rows; i++) {
-        int first = i * tile->width;
-        LLVMValueRef row =
-            shuffle_slice(self->unit, totals.sums[first / lanes], first % lanes, tile->width);
+        LLVMValueRef row = shuffle_window(self->unit, totals.sums, i * tile->width, tile->width);
         tile->sums[i] = convert(self->unit, LLVMBitCast, row,
                                 register_type(self->unit, DTYPE_F32, tile->width));
     }

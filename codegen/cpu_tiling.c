@@ -40,7 +40,9 @@ static RightAccess choose_access(const Product *product) {
 // A tile takes a register for each sum, one for each vector of the right side, and one for the
 // left.
 static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) {
-    int64_t vectors = tiling->access == RIGHT_PACKED ? x86->registers / 8 : 2;
+    int64_t vectors = tiling->access == RIGHT_PACKED   ? x86->registers / 8
+                      : tiling->access == RIGHT_DOTTED ? 3
+                                                       : 2;
     int64_t width = tiling->access == RIGHT_DOTTED ? 1 : x86->lanes;
     vectors = min_of(vectors, ceil_divide(product->n, width));
     int64_t rows = min_of((x86->registers - vectors - 1) / vectors, MOST_TILE_ROWS);
@@ -57,7 +59,7 @@ static int64_t choose_left_step(const Tiling *tiling, const Kernel *kernel) {
     }
     int64_t period = index_column_period(&kernel->indices, value->index);
     if (period % tiling->lanes == 0) {
-        return common_divisor(period, tiling->access == RIGHT_PACKED ? LONGEST_STEP : 16);
+        return common_divisor(period, tiling->access == RIGHT_PACKED ? LONGEST_STEP : 8);
     }
     int64_t step = LONGEST_STEP;
     while (period % step) {
@@ -93,18 +95,20 @@ static void cut_packed(Tiling *tiling, const Product *product) {
     tiling->right_lead.rows = product->right.transposed ? lanes : 8;
 }
 
-// Memory is fastest in long runs, so blocks are wide and shallow.
+// Memory is fastest in long runs, so blocks are wide and shallow. Long rows may all fall in one set
+// of the first-level cache, which has 8 ways or more.
 static void cut_streamed(Tiling *tiling, const Product *product) {
     tiling->unit_columns = 512;
-    tiling->block_columns = share(product->n, 1024, tiling->unit_columns);
-    int64_t deepest = max_of(16, 8192 / max_of(product->n, 32));
+    tiling->block_columns = share(product->n, 2048, tiling->unit_columns);
+    bool is_wide = product->n >= tiling->unit_columns;
+    int64_t deepest = is_wide ? 8 : 8192 / max_of(product->n, 32);
     tiling->block_depth = share(product->k, deepest, tiling->left_step);
-    tiling->right_lead.rows = 16;
+    tiling->right_lead = is_wide ? (Lead){.columns = 128} : (Lead){.rows = 16};
 }
 
 // The left side is read again for each tile, and so must stay in the first-level cache.
 static void cut_dotted(Tiling *tiling, const Product *product) {
-    tiling->unit_columns = tiling->lanes;
+    tiling->unit_columns = tiling->tile_columns * tiling->lanes;
     tiling->block_columns = share(product->n, 256, tiling->unit_columns);
     tiling->block_depth = share(product->k, 8192 / round_up(product->m, 8), tiling->lanes);
     tiling->right_lead.rows = 6;

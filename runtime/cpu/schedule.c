@@ -11,7 +11,8 @@
 #include <string.h>
 
 enum {
-    // Less than this takes about as long as handing it to another core, with its data.
+    // About 5 microseconds. Measured on small MLPs: between cores that share no cache, handing over
+    // less costs more than it saves. Cores that share one gain down to an eighth of this.
     LEAST_WORK_PER_THREAD = 200 * 1000,
     CHUNKS_PER_THREAD = 8,
 };

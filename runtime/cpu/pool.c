@@ -87,11 +87,13 @@ static void wake(Thread *thread) {
     }
 }
 
-// Takes half of what is left of a share: its thread from the front, and others from the back.
+// Takes part of what is left of a share: its thread three quarters from the front, since a product
+// packs an operand anew for each claim, and others half from the back.
 static bool claim(Thread *holder, bool is_own, Chunks *claimed) {
     Chunks share = atomic_load(&holder->share);
     while (share.begin < share.end) {
-        uint32_t count = (share.end - share.begin + 1) / 2;
+        uint32_t left = share.end - share.begin;
+        uint32_t count = left - left / (is_own ? 4 : 2);
         uint32_t cut = is_own ? share.begin + count : share.end - count;
         Chunks front = {share.begin, cut};
         Chunks back = {cut, share.end};

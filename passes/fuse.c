@@ -21,6 +21,7 @@ typedef int32_t GroupId;
 typedef struct {
     Home home;
     bool aligned;  // Whether each point reads only the element of that point, or of its row.
+    bool is_swept; // Whether the points reduce the tensor's columns, and so read it all once.
     bool is_large; // Whether the tensor has an element for each point.
 } Read;
 
@@ -36,7 +37,7 @@ typedef struct {
 
 typedef struct {
     GroupId group;
-    bool aligned;
+    bool aligned, is_swept;
 } Reader;
 
 typedef ARRAY(Reader) Readers;
@@ -61,12 +62,13 @@ typedef struct {
 
 // The work that leads up to a conditional store waits for the condition, if that is known first.
 // Otherwise an update would join the sweep that computes its own verdict, and need buffers to wait
-// in.
+// in. For a scalar that buffer costs nothing.
 static NodeId *find_gates(Arena *arena, const Graph *graph) {
     NodeId *gates = new_id_map(arena, graph->count);
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         const Node *node = &graph->items[id];
-        if (node->op == OP_STORE && node->operand_count == 2) {
+        if (node->op == OP_STORE && node->operand_count == 2 &&
+            type_elements(graph->items[node->operands[0]].type) > 1) {
             gates[id] = graph_skip_reshapes(graph, node->operands[1]);
         }
         for (int i = 0; i < node->operand_count && gates[id] != NONE; i++) {
@@ -120,8 +122,10 @@ static void find_reads(Fuser *fuser, Candidate *candidate) {
             bool aligned =
                 is_pointwise && domain.points % binding.elements == 0 &&
                 value.index == index_quotient(indices, point, domain.points / binding.elements);
+            bool is_swept = domain.kind == KERNEL_MAP && (value.depends & ON_SERIAL) &&
+                            binding.elements == domain.points * s.extents[LOOP_SERIAL];
             PUSH(fuser->arena, candidate->reads,
-                 (Read){binding.home, aligned, binding.elements == domain.points});
+                 (Read){binding.home, aligned, is_swept, binding.elements == domain.points});
         }
         candidate->is_serial |= value.kind == VALUE_SERIAL_REDUCE;
     }
@@ -266,6 +270,15 @@ static GroupId find_maker(const Fuser *fuser, const Candidate *candidate) {
     return best;
 }
 
+static bool is_sibling(const Fuser *fuser, const Candidate *candidate, Read read, Reader reader) {
+    if (!read.is_swept) {
+        return reader.aligned;
+    }
+    // Column reductions share a loop, which is not worth holding either of them back for.
+    return reader.is_swept &&
+           fuser->groups.all[reader.group].level == least_level(fuser, candidate, NONE);
+}
+
 static GroupId find_sibling(const Fuser *fuser, const Candidate *candidate) {
     if (candidate->domain.points == 1) {
         GroupId id = fuser->scalar_groups[least_level(fuser, candidate, NONE)];
@@ -273,9 +286,11 @@ static GroupId find_sibling(const Fuser *fuser, const Candidate *candidate) {
     }
     for (int i = 0; i < candidate->reads.count; i++) {
         Read read = candidate->reads.items[i];
-        Readers readers = read.aligned && read.is_large ? fuser->readers[read.home] : (Readers){0};
+        bool is_whole = read.is_swept || (read.aligned && read.is_large);
+        Readers readers = is_whole ? fuser->readers[read.home] : (Readers){0};
         for (int j = readers.count - 1; j >= max_of(0, readers.count - MOST_SIBLINGS); j--) {
-            if (readers.items[j].aligned && may_join(fuser, candidate, readers.items[j].group)) {
+            if (is_sibling(fuser, candidate, read, readers.items[j]) &&
+                may_join(fuser, candidate, readers.items[j].group)) {
                 return readers.items[j].group;
             }
         }
@@ -330,7 +345,7 @@ static void note_read(Fuser *fuser, Read read, GroupId id) {
     if (readers->count && readers->items[readers->count - 1].group == id) {
         readers->items[readers->count - 1].aligned &= read.aligned;
     } else {
-        PUSH(fuser->arena, *readers, (Reader){id, read.aligned});
+        PUSH(fuser->arena, *readers, (Reader){id, read.aligned, read.is_swept});
     }
     if (fuser->makers[read.home] != NONE && fuser->makers[read.home] != id) {
         fuser->groups.escapes[read.home - fuser->fusion->program->variables.count] = true;
@@ -351,7 +366,10 @@ static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
     growth->has_serial |= candidate->is_serial;
     growth->period = common_divisor(growth->period, candidate->period);
     for (int i = 0; i < candidate->follows.count; i++) {
-        fuser->growth[candidate->follows.items[i]].is_followed |= candidate->follows.items[i] != id;
+        if (candidate->follows.items[i] != id) {
+            fuser->growth[candidate->follows.items[i]].is_followed = true;
+            PUSH(fuser->arena, group->follows, candidate->follows.items[i]);
+        }
     }
     for (int i = 0; i < candidate->reads.count; i++) {
         note_read(fuser, candidate->reads.items[i], id);
@@ -365,6 +383,56 @@ static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
     }
 }
 
+// Writing in place
+
+// The group that reads a node after all others, if it reads only each point's own element.
+static GroupId find_last_reader(const Fuser *fuser, NodeId id) {
+    const Group *groups = fuser->groups.all;
+    Readers readers = fuser->readers[home_of(fuser->fusion, id)];
+    GroupId last = NONE;
+    for (int i = 0; i < readers.count; i++) {
+        GroupId other = readers.items[i].group;
+        last = last == NONE || groups[other].level > groups[last].level ? other : last;
+    }
+    for (int i = 0; i < readers.count; i++) {
+        Reader reader = readers.items[i];
+        if (reader.group == last ? !reader.aligned
+                                 : groups[reader.group].level == groups[last].level) {
+            return NONE;
+        }
+    }
+    return last;
+}
+
+static bool has_own_buffer(const Fuser *fuser, NodeId id) {
+    const Fusion *fusion = fuser->fusion;
+    return fuser->groups.escapes[id] && !fusion->stackings[id].is_stacked && !is_stack(fusion, id);
+}
+
+// Gives a node's buffer to a result of its last reader: a cross-entropy's gradient overwrites the
+// logits.
+static void pass_buffer_on(Fuser *fuser, NodeId id) {
+    const Node *nodes = fuser->fusion->graph.items;
+    GroupId last = has_own_buffer(fuser, id) ? find_last_reader(fuser, id) : NONE;
+    if (last == NONE) {
+        return;
+    }
+    const Group *group = &fuser->groups.all[last];
+    if ((group->kind != KERNEL_MAP && group->kind != KERNEL_ROW) || group->points == 1 ||
+        group->points != type_elements(nodes[id].type)) {
+        return;
+    }
+    for (int i = 0; i < group->members.count; i++) {
+        NodeId member = group->members.items[i];
+        if (has_own_buffer(fuser, member) && fuser->groups.overwrites[member] == NONE &&
+            nodes[member].type.dtype == nodes[id].type.dtype &&
+            type_elements(nodes[member].type) == group->points) {
+            fuser->groups.overwrites[member] = id;
+            return;
+        }
+    }
+}
+
 Groups fuse(const Fusion *fusion) {
     Arena *arena = fusion->program->arena;
     const Graph *graph = &fusion->graph;
@@ -374,7 +442,8 @@ Groups fuse(const Fusion *fusion) {
         .arena = arena,
         .scratch = arena_child(arena),
         .groups = {.all = NEW(arena, Group, graph->count),
-                   .escapes = NEW(arena, bool, graph->count)},
+                   .escapes = NEW(arena, bool, graph->count),
+                   .overwrites = new_id_map(arena, graph->count)},
         .growth = NEW(arena, Growth, graph->count),
         .makers = new_id_map(arena, homes),
         .readers = NEW(arena, Readers, homes),
@@ -397,6 +466,12 @@ Groups fuse(const Fusion *fusion) {
         if (fuser.groups.all[id].kind == KERNEL_MAP) {
             fuser.groups.all[id].columns =
                 period > MOST_COLUMNS ? choose_chunk(period, MOST_COLUMNS) : period;
+        }
+    }
+    if (is_fused_for_gpu(fusion->options)) {
+        share_launches(fusion, &fuser.groups);
+        for (NodeId id = 0; id < graph->count; id++) {
+            pass_buffer_on(&fuser, id);
         }
     }
     return fuser.groups;

@@ -92,6 +92,8 @@ static void add_member(const Planner *planner, Scalariser *s, NodeId id) {
         s->kernel->scatter.slot = written_slot(s, variable == NONE ? home : variable, node->type);
         s->kernel->scatter.accumulates = planner->fusion.accumulates[id];
     } else if (planner->groups.escapes[id] && !op_is_attention(node->op)) {
+        NodeId overwritten = planner->groups.overwrites[id];
+        home = overwritten == NONE ? home : home_of(&planner->fusion, overwritten);
         add_write(s, home, node->type, value, NONE);
     }
 }
@@ -200,6 +202,12 @@ static Call make_call(Planner *planner, const Group *group) {
                                                      : buffer_of(planner, binding.home);
             call.arguments[i].number = start_of(planner, binding.home) * dtype_size(slot.dtype);
             call.bytes += count_moved(&s, i) * dtype_size(slot.dtype);
+        }
+    }
+    for (int i = 0; i < group->members.count; i++) {
+        NodeId member = group->members.items[i];
+        if (planner->groups.overwrites[member] != NONE) {
+            planner->buffers[member] = planner->buffers[planner->groups.overwrites[member]];
         }
     }
     arena_release(&scratch);

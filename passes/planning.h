@@ -3,6 +3,10 @@
 
 #include "passes/plan.h"
 
+static inline bool is_fused_for_gpu(PlanOptions options) {
+    return options.fuse && options.library_gemms;
+}
+
 // specialise.c: the graph that a list runs. It has only primitives, its loads all see the values
 // from before the list, and it stores each variable at most once, from a node that is no load.
 // It sweeps the scratch memory, which therefore must not be the one that holds the regions.
@@ -21,7 +25,7 @@ void split_products(Program *program, Graph *graph);
 
 // reductions.c: leaves each reduction as one of axis 1 of [outer, length, inner], and splits long
 // ones.
-void shape_reductions(Program *program, Graph *graph);
+void shape_reductions(Program *program, PlanOptions options, Graph *graph);
 // A divisor of `length` that makes a good row of at most `most` elements.
 int64_t choose_chunk(int64_t length, int64_t most);
 double neutral_element(Op reduction);
@@ -73,17 +77,22 @@ typedef struct {
     KernelKind kind;
     int64_t points, columns;
     Ids members;   // In the order of their dependencies.
-    int32_t level; // Above that of every group that it must follow.
+    Ids follows;   // The groups that it must follow, by their places in `all`.
+    int32_t level; // Above that of each of those.
 } Group;
 
 typedef struct {
     Group *all;
     int32_t count;
     bool *escapes; // By node: whether another group reads it, so that it needs a buffer.
+    NodeId
+        *overwrites; // By node: NONE, or one that its group reads last, and whose buffer it takes.
 } Groups;
 
 // fuse.c: puts the stored nodes and the stores into groups.
 Groups fuse(const Fusion *fusion);
+// waves.c: raises the levels of kernels that can wait, where that saves a GPU launches.
+void share_launches(const Fusion *fusion, Groups *groups);
 
 // plan.c: takes all of these steps, for a copy of the program whose arena is the caller's to free.
 // `starts` has, for each variable, the element of its buffer at which this copy sees it begin.

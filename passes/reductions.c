@@ -41,12 +41,34 @@ static NodeId reduce_middle(Builder *builder, Op op, NodeId x, int64_t outer, in
     return build_reduce(builder, op, x, TYPE(from.dtype, outer, 1, inner));
 }
 
-static NodeId reduce_in_stages(Builder *builder, Op op, NodeId x, int64_t outer, int64_t inner) {
+static int64_t power_of(int64_t base, int exponent) {
+    return exponent ? base * power_of(base, exponent - 1) : 1;
+}
+
+// A GPU needs many short columns to have enough loads in flight. So its stages are of about equal
+// length, but no more than the longest columns would make.
+static int64_t balance_column(int64_t length) {
+    int64_t later = 1; // The most that the stages after this one can take.
+    int stages = 1;
+    for (; later * LONGEST_COLUMN < length; later *= LONGEST_COLUMN) {
+        stages++;
+    }
+    int64_t most = CHUNK_SHORTFALL;
+    while (most < LONGEST_COLUMN && (2 * power_of(most, stages) < length ||
+                                     length > later * min_of(choose_chunk(length, most), most))) {
+        most *= 2;
+    }
+    return most;
+}
+
+static NodeId reduce_in_stages(Builder *builder, PlanOptions options, Op op, NodeId x,
+                               int64_t outer, int64_t inner) {
     DType dtype = type_of(builder, x).dtype;
     int64_t length = type_elements(type_of(builder, x)) / (outer * inner);
     int64_t most = inner > 1 ? LONGEST_COLUMN : LONGEST_CHUNK;
     int64_t longest = inner == 1 && outer > 1 ? LONGEST_ROW : most;
     while (length > longest) {
+        most = inner > 1 && options.library_gemms ? balance_column(length) : most;
         int64_t chunk = choose_chunk(length, most);
         if (chunk == length) {
             chunk = most;
@@ -57,13 +79,13 @@ static NodeId reduce_in_stages(Builder *builder, Op op, NodeId x, int64_t outer,
         }
         length /= chunk;
         x = reduce_middle(builder, op, x, outer * length, inner);
-        longest = inner == 1 ? LONGEST_ROW : most;
+        longest = inner == 1 ? LONGEST_ROW : LONGEST_COLUMN;
     }
     return reduce_middle(builder, op, x, outer, inner);
 }
 
 // Reduces one run of neighbouring axes at a time, the innermost first.
-static NodeId reduce_runs(Builder *builder, const Node *node) {
+static NodeId reduce_runs(Builder *builder, PlanOptions options, const Node *node) {
     NodeId x = node->operands[0];
     Type shape = type_of(builder, x);
     for (int last = shape.rank; last > 0;) {
@@ -72,7 +94,7 @@ static NodeId reduce_runs(Builder *builder, const Node *node) {
             first--;
         }
         if (type_span(shape, first, last) > 1) {
-            x = reduce_in_stages(builder, node->op, x, type_span(shape, 0, first),
+            x = reduce_in_stages(builder, options, node->op, x, type_span(shape, 0, first),
                                  type_span(node->type, last, shape.rank));
         }
         last = first - 1;
@@ -80,10 +102,10 @@ static NodeId reduce_runs(Builder *builder, const Node *node) {
     return build_reshape(builder, x, node->type);
 }
 
-void shape_reductions(Program *program, Graph *graph) {
+void shape_reductions(Program *program, PlanOptions options, Graph *graph) {
     for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
         if (op_info(r.node.op)->form == FORM_REDUCTION) {
-            rewrite_replace(&r, reduce_runs(&r.builder, &r.node));
+            rewrite_replace(&r, reduce_runs(&r.builder, options, &r.node));
         }
     }
 }

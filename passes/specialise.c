@@ -202,12 +202,16 @@ static void defer_effect(Builder *builder, const Node *effect, ListKind list, Pe
 }
 
 // A store that read a variable itself could see another store's value, and one that shared a
-// constant would be tied to the others that do. So each gets a copy, as a `detach`.
+// constant would be tied to the others that do. So each gets a copy, as a `detach`. So does a
+// variable that is only converted to be reported, lest its other users wait for that.
 static void isolate_stores(Program *program, Graph *graph) {
     for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
         for (int i = 0; r.node.op == OP_STORE && i < r.node.operand_count; i++) {
-            Op source = node_at(&r.builder, graph_skip_reshapes(graph, r.node.operands[i]))->op;
-            if (source == OP_LOAD || source == OP_CONSTANT) {
+            const Node *source =
+                node_at(&r.builder, graph_skip_reshapes(graph, r.node.operands[i]));
+            bool converts = source->op == OP_CAST && source->type.rank == 0 &&
+                            node_at(&r.builder, source->operands[0])->op == OP_LOAD;
+            if (source->op == OP_LOAD || source->op == OP_CONSTANT || converts) {
                 r.operands.items[i] = build_unary(&r.builder, OP_DETACH, r.node.operands[i]);
             }
         }
@@ -286,13 +290,14 @@ Graph specialise(Program *program, PlanOptions options, ListKind list) {
         }
     }
     lower_attention(program, options, &graph);
-    if (options.library_gemms && options.fuse) {
+    if (is_fused_for_gpu(options)) {
         prepare_products(program, &graph);
     } else if (!options.library_gemms) {
         split_products(program, &graph);
     }
-    static void (*const steps[])(Program *, Graph *) = {shape_reductions, simplify_graph,
-                                                        isolate_stores};
+    program_sweep(program, &graph, 1);
+    shape_reductions(program, options, &graph);
+    static void (*const steps[])(Program *, Graph *) = {simplify_graph, isolate_stores};
     for (int i = 0; i < COUNT_OF(steps); i++) {
         program_sweep(program, &graph, 1);
         steps[i](program, &graph);

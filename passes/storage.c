@@ -10,6 +10,7 @@ enum {
     MOST_SOURCES = 6,
     MOST_SHARED_COST = 48,  // Of a value that several users compute for themselves.
     MOST_REPEATED_COST = 3, // Of a value that one user computes many times over, as in a broadcast.
+    MOST_SCALAR_COST = 12,  // Of a scalar that users compute from variables, rather than wait for.
     MOST_NODES = 200,       // Of any one expression, which bounds the depth of recursion over it.
 };
 
@@ -105,7 +106,7 @@ static void store_by_need(Fusion *fusion) {
     const Graph *graph = &fusion->graph;
     const int32_t *uses = graph_count_uses(fusion->program->arena, graph);
     int32_t *reads = NEW(fusion->program->arena, int32_t, fusion->program->variables.count);
-    bool absorbs = fusion->options.library_gemms && fusion->options.fuse;
+    bool absorbs = is_fused_for_gpu(fusion->options);
     // Stores come last, so all reads have been counted by then.
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
@@ -221,6 +222,20 @@ static bool reads_more(const Graph *graph, const Node *node, const Expression *e
     return 4 * bytes > 5 * type_bytes(node->type);
 }
 
+// Storing it would put a launch before its users. The factor that unscales gradients is one.
+static bool is_ready_scalar(const Graph *graph, const Node *node, const Expression *expression) {
+    if (type_elements(node->type) > 1 || expression->cost > MOST_SCALAR_COST ||
+        expression->source_count > MOST_SOURCES) {
+        return false;
+    }
+    for (int i = 0; i < expression->source_count; i++) {
+        if (graph->items[expression->sources[i]].op != OP_LOAD) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool is_worth_storing(const Fusion *fusion, const Node *node, const Expression *expression,
                              Demand demand) {
     if (expression->nodes > MOST_NODES) {
@@ -229,7 +244,13 @@ static bool is_worth_storing(const Fusion *fusion, const Node *node, const Expre
     if (is_free(node) || !node->operand_count) {
         return false;
     }
-    if (!fusion->options.fuse || (demand.repeated && expression->cost > MOST_REPEATED_COST)) {
+    if (!fusion->options.fuse) {
+        return true;
+    }
+    if (is_ready_scalar(&fusion->graph, node, expression)) {
+        return false;
+    }
+    if (demand.repeated && expression->cost > MOST_REPEATED_COST) {
         return true;
     }
     return demand.count > 1 &&

@@ -25,6 +25,7 @@ typedef struct {
     // at least 1, because sums cancel.
     double tolerance;
     bool inference;        // There are outputs alone, and they need not be finite.
+    bool only_fused;       // The unfused program has nothing to add.
     const char *top;       // More top-level statements, or NULL.
     const char *settings;  // More lines for `train`, or NULL.
     const char *treatment; // Yet more, which finite differences leave out: clipping, for one.

@@ -26,9 +26,13 @@ static const Case cases[] = {
                "matmul(matmul(coarse@x([3, 5]), w), w) / 16 + take(w, picks@i([3], 5))"},
 };
 
-static const Group group = {"library_products",  cases,
-                            COUNT_OF(cases),     DTYPE_F16,
-                            .tolerance = 0x1p-9, .settings = "loss_scale = 1\n"};
+static const Group group = {"library_products",
+                            cases,
+                            COUNT_OF(cases),
+                            DTYPE_F16,
+                            .tolerance = 0x1p-9,
+                            .only_fused = true,
+                            .settings = "loss_scale = 1\n"};
 
 Test(library_products, are_padded_but_for_the_small_ones) {
     Arena arena = {0};

@@ -10,7 +10,7 @@ enum {
     MOST_SOURCES = 6,
     MOST_SHARED_COST = 48,  // Of a value that several users compute for themselves.
     MOST_REPEATED_COST = 3, // Of a value that one user computes many times over, as in a broadcast.
-    MOST_SCALAR_COST = 12,  // Of a scalar that users compute from variables, rather than wait for.
+    MOST_SCALAR_COST = 16,  // Of a scalar that users compute from variables, rather than wait for.
     MOST_NODES = 200,       // Of any one expression, which bounds the depth of recursion over it.
 };
 

@@ -9,6 +9,11 @@
 #include <assert.h>
 #include <stdlib.h>
 
+enum {
+    SHORT_COLUMN = 16,
+    LOADS_IN_FLIGHT = 8, // For each thread of a GPU.
+};
+
 struct ValueNotes {
     Ids inputs;    // Its operands, and the values inside its index.
     int32_t depth; // The longest chain of serial reductions that leads to it, itself included.
@@ -195,6 +200,32 @@ static LLVMValueRef emit_from_inputs(Emitter *emitter, const Value *value) {
     return NULL;
 }
 
+// How many turns of a long column a GPU's thread takes at once, so that their loads overlap. Left
+// to itself, ptxas takes so many that one block fills a processor's registers. 0 leaves it to do
+// so.
+static int64_t count_unrolled(const Emitter *emitter, int64_t extent) {
+    if (!emitter->unit->is_gpu || extent <= SHORT_COLUMN) {
+        return 0;
+    }
+    int64_t loads = 0;
+    for (ValueId id = 0; id < emitter->kernel->values.count; id++) {
+        const Value *value = value_at(emitter, id);
+        loads += value->kind == VALUE_LOAD && (value->depends & ON_SERIAL);
+    }
+    return ceil_divide(LOADS_IN_FLIGHT, max_of(loads, 1));
+}
+
+static void gather_turns(Emitter *emitter, const Task *tasks, Carried totals, LLVMValueRef first,
+                         int64_t turns) {
+    for (int64_t turn = 0; turn < turns; turn++) {
+        emitter_set_serial(emitter, emit_offset(emitter, first, turn));
+        for (int32_t i = 0; i < totals.count; i++) {
+            totals.values[i] =
+                reduction_gather(emitter, value_at(emitter, tasks[i].id), totals.values[i]);
+        }
+    }
+}
+
 // Reductions of one extent share a loop, and so their loads.
 static void emit_serial_loop(Emitter *emitter, const Task *tasks, int32_t count) {
     LLVMValueRef *totals = NEW(emitter->arena, LLVMValueRef, count);
@@ -203,13 +234,17 @@ static void emit_serial_loop(Emitter *emitter, const Task *tasks, int32_t count)
         int lanes = value->depends & ON_COLUMN ? emitter->point.lanes : 1;
         totals[i] = reduction_identity(emitter, value, lanes);
     }
-    CountedLoop loop = loop_begin(emitter, emit_number(emitter, 0),
-                                  emit_number(emitter, tasks->extent), 1, (Carried){totals, count});
-    emitter_set_serial(emitter, loop.counter);
-    for (int32_t i = 0; i < count; i++) {
-        totals[i] = reduction_gather(emitter, value_at(emitter, tasks[i].id), totals[i]);
-    }
+    Carried carried = {totals, count};
+    int64_t unrolled = count_unrolled(emitter, tasks->extent);
+    int64_t step = max_of(unrolled, 1);
+    LLVMValueRef end = emit_number(emitter, tasks->extent / step * step);
+    CountedLoop loop = loop_begin(emitter, emit_number(emitter, 0), end, step, carried);
+    loop.is_unrolled = unrolled;
+    gather_turns(emitter, tasks, carried, loop.counter, step);
     loop_end(emitter, &loop);
+    Scope rest = emitter_enter(emitter);
+    gather_turns(emitter, tasks, carried, end, tasks->extent % step);
+    emitter_leave(emitter, &rest);
     for (int32_t i = 0; i < count; i++) {
         emitter_define(emitter, tasks[i].id, totals[i]);
     }

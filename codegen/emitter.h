@@ -101,6 +101,7 @@ typedef struct {
 
 typedef struct {
     LLVMValueRef counter;
+    bool is_unrolled; // The caller sets this to keep ptxas from unrolling it any further.
 
     LLVMValueRef end;
     int64_t step;

@@ -145,7 +145,11 @@ void loop_end(Emitter *emitter, CountedLoop *loop) {
     for (int32_t i = 0; i < loop->carried.count; i++) {
         LLVMAddIncoming(loop->phis[i], &loop->carried.values[i], &last, 1);
     }
-    LLVMBuildCondBr(builder, emit_below(emitter, next, loop->end), loop->body, loop->after);
+    LLVMValueRef back =
+        LLVMBuildCondBr(builder, emit_below(emitter, next, loop->end), loop->body, loop->after);
+    if (loop->is_unrolled) {
+        unit_forbid_unrolling(emitter->unit, back);
+    }
     continue_in(emitter, loop->after);
     if (loop->may_skip) {
         join(emitter, loop->carried, last, loop->initial, loop->before);

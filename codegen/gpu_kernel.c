@@ -18,6 +18,7 @@ enum {
     // The longest rows that one thread keeps in its registers, and that one warp sweeps.
     THREAD_COLUMNS = 16,
     WARP_COLUMNS = 1024,
+    TURNS_AHEAD = 4,
     BLOCK_WARPS = BLOCK_THREADS / WARP_THREADS,
     // How many reductions can pass through shared memory between two barriers.
     SHARED_REDUCTIONS = 16,
@@ -150,6 +151,26 @@ static void sweep_short_row(Emitter *emitter, int lanes, const Sweep *sweep, LLV
     emitter_leave(emitter, &row);
 }
 
+// The first sweep of a long row is the one that waits for memory, so it takes several turns at
+// once. Returns the columns that it has covered.
+static int64_t sweep_ahead(Emitter *emitter, Deal deal, const Sweep *sweep, LLVMValueRef first,
+                           LLVMValueRef *totals) {
+    int64_t step = deal.row_threads * deal.lanes;
+    int64_t rounds = emitter->kernel->columns / (TURNS_AHEAD * step);
+    int64_t covered = rounds * TURNS_AHEAD * step;
+    CountedLoop loop = loop_begin(emitter, emit_number(emitter, 0), emit_number(emitter, covered),
+                                  TURNS_AHEAD * step, (Carried){totals, sweep->reductions.count});
+    loop.is_unrolled = true;
+    LLVMValueRef column = emit_multiply_add(emitter, first, 1, loop.counter);
+    for (int64_t turn = 0; turn < TURNS_AHEAD; turn++) {
+        emitter_set_column(emitter, emit_offset(emitter, column, turn * step), deal.lanes,
+                           deal.lanes);
+        sweep_point(emitter, sweep, totals);
+    }
+    loop_end(emitter, &loop);
+    return covered;
+}
+
 // Gives the totals of this thread's columns.
 static void sweep_shared_row(Emitter *emitter, Deal deal, const Sweep *sweep, LLVMValueRef thread,
                              LLVMValueRef *totals) {
@@ -160,10 +181,19 @@ static void sweep_shared_row(Emitter *emitter, Deal deal, const Sweep *sweep, LL
         totals[i] = reduction_identity(emitter, sweep_reduction(emitter, sweep, i), deal.lanes);
     }
     LLVMValueRef first = emit_multiply_add(emitter, thread, deal.lanes, NULL);
-    // Where all threads take as many turns, a count that ptxas can see lets it unroll them.
+    bool is_long = deal.row_threads == BLOCK_THREADS && columns / step / TURNS_AHEAD > 1;
+    int64_t covered =
+        is_long && sweep->number == 0 ? sweep_ahead(emitter, deal, sweep, first, totals) : 0;
+    if (covered == columns) {
+        return;
+    }
+    // Where all threads take as many turns, a count that ptxas can see lets it unroll a few.
     bool is_even = columns % step == 0;
-    CountedLoop loop = loop_begin(emitter, is_even ? emit_number(emitter, 0) : first,
-                                  emit_number(emitter, columns), step, (Carried){totals, count});
+    LLVMValueRef begin =
+        is_even ? emit_number(emitter, covered) : emit_offset(emitter, first, covered);
+    CountedLoop loop =
+        loop_begin(emitter, begin, emit_number(emitter, columns), step, (Carried){totals, count});
+    loop.is_unrolled = is_long;
     LLVMValueRef column =
         is_even ? emit_multiply_add(emitter, first, 1, loop.counter) : loop.counter;
     emitter_set_column(emitter, column, deal.lanes, deal.lanes);

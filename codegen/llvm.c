@@ -6,6 +6,7 @@
 
 #include <assert.h>
 #include <llvm-c/Analysis.h>
+#include <llvm-c/DebugInfo.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -99,6 +100,20 @@ void unit_keep_convergent(const Unit *unit, LLVMValueRef call) {
                              find_flag(unit, "convergent"));
 }
 
+void unit_forbid_unrolling(const Unit *unit, LLVMValueRef branch) {
+    LLVMContextRef context = unit->context;
+    const char *kind = "llvm.loop";
+    const char *hint = "llvm.loop.unroll.disable";
+    LLVMMetadataRef text = LLVMMDStringInContext2(context, hint, strlen(hint));
+    // A loop's node begins with itself.
+    LLVMMetadataRef parts[2] = {LLVMTemporaryMDNode(context, NULL, 0)};
+    parts[1] = LLVMMDNodeInContext2(context, &text, 1);
+    LLVMMetadataRef loop = LLVMMDNodeInContext2(context, parts, 2);
+    LLVMMetadataReplaceAllUsesWith(parts[0], loop);
+    LLVMSetMetadata(branch, LLVMGetMDKindIDInContext(context, kind, (unsigned)strlen(kind)),
+                    LLVMMetadataAsValue(context, loop));
+}
+
 void unit_skip_optimising(const Unit *unit, LLVMValueRef function) {
     set_flag(unit, function, "noinline");
     set_flag(unit, function, "optnone");
@@ -128,7 +143,8 @@ LLVMValueRef unit_add_entry(Unit *unit, const char *name, LLVMTypeRef *parameter
     if (unit->is_gpu) {
         LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
         annotate(unit, function, "maxntidx", "nvvm.maxntid", threads);
-        // Left to guess, ptxas spills a few registers to fit one more block on a processor.
+        // Left to guess, ptxas spills a few registers to fit one more block on a processor. It
+        // would use them all to unroll long loops, so the emitter does that itself.
         annotate(unit, function, "minctasm", "nvvm.minctasm", 1);
     }
     LLVMPositionBuilderAtEnd(unit->builder,

@@ -41,6 +41,8 @@ LLVMValueRef unit_masked_load(Unit *unit, LLVMTypeRef type, LLVMValueRef address
                               LLVMValueRef mask);
 // Forbids copying a call into paths that would divide the threads of a warp.
 void unit_keep_convergent(const Unit *unit, LLVMValueRef call);
+// Takes the branch that goes back to the top of a loop.
+void unit_forbid_unrolling(const Unit *unit, LLVMValueRef branch);
 // Makes the threads of a GPU block wait for each other.
 void unit_barrier(Unit *unit);
 

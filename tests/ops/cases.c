@@ -86,6 +86,8 @@ static const Case reductions[] = {
 // Past the lengths at which a row leaves the registers, and a reduction takes two stages.
 static const Case long_reductions[] = {
     {"long_rows", "softmax(p@a([2, 4099])) * 2048"},
+    {"long_even_rows", "x = p@a([2, 1]) * arange(9216) / 9216\n"
+                       "log(sum(exp(x), 1)) + mean(x[:, :8192], 1)"},
     {"long_columns", "mean(p@a([4099, 3]) ** 2, 0) * max(p@a([4099, 3]), 0)"},
     {"long_whole", "mean(expand(p@a([131, 1]), [131, 257]) * positive@b([257])) * 8"},
     {"many_indices", "mean(take(p@a([4, 3]), picks@i([2049], 4)), 0) * 8"},

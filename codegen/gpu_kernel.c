@@ -28,11 +28,16 @@ enum {
 // bits. With two vectors each, a warp's access would use only half of every sector that it touches.
 static int64_t lanes_of_vector(const Kernel *kernel) {
     int64_t bytes[2] = {0}; // Of a point, in narrow elements and in wide ones.
+    int64_t turns = 1;      // Of the longest column that a point reduces.
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        turns = max_of(turns, kernel->values.items[id].extent);
+    }
     for (ValueId id = 0; id < kernel->values.count; id++) {
         const Value *value = &kernel->values.items[id];
         if (value->kind == VALUE_LOAD && (value->depends & ON_COLUMN) &&
             value->depends != ON_COLUMN) {
-            bytes[dtype_size(value->dtype) > 2] += dtype_size(value->dtype);
+            bytes[dtype_size(value->dtype) > 2] +=
+                dtype_size(value->dtype) * (value->depends & ON_SERIAL ? turns : 1);
         }
     }
     for (int32_t i = 0; i < kernel->writes.count; i++) {

@@ -97,3 +97,46 @@ Test(traffic, attention_has_wide_accesses_and_no_bank_conflicts) {
     }
     cr_expect_eq(launches, 6);
 }
+
+// An activation, its gradient, a cross-entropy over an odd count of classes and an update, each
+// large enough to keep a GPU busy with whole vectors.
+static const char wide_layers[] = "const batch = 256\n"
+                                  "input x : f32[batch, 256]\n"
+                                  "input label : i32[batch]\n"
+                                  "forward {\n"
+                                  "  h = linear@down(x, 16)\n"
+                                  "  h = linear@back(gelu_tanh(linear@up(h, 1024)), 16)\n"
+                                  "  loss = cross_entropy(linear@head(h, 1019), label)\n"
+                                  "}\n"
+                                  "optimizer (p, g, lr) {\n"
+                                  "  return adamw(p, g, lr)\n"
+                                  "}\n"
+                                  "train {\n"
+                                  "  precision = bf16\n"
+                                  "  lr = 1e-3\n"
+                                  "}\n";
+
+Test(traffic, large_kernels_move_their_tensors_in_whole_vectors) {
+    write_text("model.ir", wide_layers);
+    run(0, "ampc model.ir -o a.bin --target cuda");
+    run(0, "head -c 262144 /dev/zero >x && head -c 1024 /dev/zero >label");
+    json_t *lines = count_traffic("--data x=x:f32 --data label=label:i32");
+    json_t *target = json_at(parse_json(run(0, "ampc inspect a.bin --json").out), "targets/cuda");
+    size_t launches =
+        (size_t)(number_at(target, "launches/micro") + number_at(target, "launches/update"));
+    int large = 0;
+    for (size_t i = json_array_size(lines) - launches; i < json_array_size(lines); i++) {
+        json_t *line = json_array_get(lines, i);
+        const char *name = json_string_value(json_object_get(line, "kernel"));
+        double moved = 32 * (number_at(line, "sectors_read") + number_at(line, "sectors_written"));
+        if (!name || moved < 1 << 20) {
+            continue;
+        }
+        large++;
+        // The rest is small tensors, and the 16-bit copy that the update writes in half vectors.
+        cr_expect(number_at(line, "wide_bytes") >= 0.9 * moved, "%s", name);
+        cr_expect(32 * number_at(line, "sectors") <= number_at(line, "bytes"), "%s", name);
+        cr_expect(number_at(line, "bank_conflicts") == 0, "%s", name);
+    }
+    cr_expect_eq(large, 4, "%d launches are large", large);
+}

@@ -270,8 +270,9 @@ void collectives_abort(const Gpu *gpu) {
 void collectives_close(Gpu *gpu) {
     Collectives *self = gpu->collectives;
     Failure ignored;
-    if (!self->has_failed && complete_within(gpu, self->ncclCommFinalize(self->communicator),
-                                             "ncclCommFinalize", FINALIZE_NANOSECONDS, &ignored)) {
+    bool is_sound = gpu->cuda.is_stepping && !self->has_failed;
+    if (is_sound && complete_within(gpu, self->ncclCommFinalize(self->communicator),
+                                    "ncclCommFinalize", FINALIZE_NANOSECONDS, &ignored)) {
         self->ncclCommDestroy(self->communicator);
     } else {
         collectives_abort(gpu);

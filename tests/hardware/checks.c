@@ -3,10 +3,11 @@
 
 #include "codegen/compile.h"
 #include "runtime/cuda/libraries.h"
-#include "runtime/step_format.h"
+#include "runtime/trainer.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -46,6 +47,7 @@ typedef struct {
     const char *device;
     uint64_t avoid;
     const Caller *caller; // NULL for host memory.
+    bool rehearses;       // As in Ranks.
     // These are results.
     ampc_report reports[WINDOWS];
     uint32_t weights[WINDOWS]; // A checksum of the first layer's after each window.
@@ -71,6 +73,40 @@ static ampc_status open_step(const Text *step, const char *device, uint64_t avoi
     options.device = device;
     options.avoid = avoid;
     return ampc_open_memory(step->data, step->length, &options, trainer);
+}
+
+static bool copy_block(Device *from, Device *to, Failure *failure) {
+    Span block = {0, from->target->header->memory_bytes};
+    void *bytes = malloc((size_t)block.bytes);
+    bool copied = (bytes || OUT_OF_MEMORY(failure)) &&
+                  from->functions->read(from, block, bytes, failure) &&
+                  to->functions->write(to, block, bytes, failure);
+    free(bytes);
+    return copied;
+}
+
+// The API never loads NCCL for one rank, so this moves the trainer to a device that does.
+static bool start_rehearsal(ampc_trainer *trainer, uint64_t avoid, Error *error) {
+    Device *plain = trainer->device;
+    if (plain->target->collectives.count == 0) {
+        return FAIL(error, "the step has no collectives");
+    }
+    trainer->ranks.rehearses = true;
+    DeviceRequest request = {
+        .file = &trainer->file,
+        .ranks = &trainer->ranks,
+        .batch = trainer->layout.roles[ROLE_BATCH],
+        .report = trainer->layout.roles[ROLE_REPORT],
+        .gpu = CURRENT_GPU,
+        .avoid = avoid,
+    };
+    Failure failure;
+    if (!cuda_device_open(&request, &trainer->device, &failure)) {
+        return FAIL(error, "%s", failure.error.message);
+    }
+    bool copied = copy_block(plain, trainer->device, &failure);
+    plain->functions->close(plain);
+    return copied || FAIL(error, "%s", failure.error.message);
 }
 
 static bool feed(ampc_trainer *trainer, const Caller *caller, const float *x, size_t rows,
@@ -117,7 +153,8 @@ static bool train(Run *run, Error *error) {
     Text step;
     ampc_trainer *trainer = NULL;
     bool trained = compile_model(&arena, run->device, &step, error) &&
-                   succeeded(open_step(&step, run->device, run->avoid, &trainer), error);
+                   succeeded(open_step(&step, run->device, run->avoid, &trainer), error) &&
+                   (!run->rehearses || start_rehearsal(trainer, run->avoid, error));
     for (int window = 0; trained && window < WINDOWS; window++) {
         trained = train_window(trainer, run, window, data + window, error);
     }
@@ -152,6 +189,12 @@ static bool runs_agree(Run *first, Run *second, double tolerance, Error *error) 
 bool check_replay(Error *error) {
     return runs_agree(&(Run){.device = "cuda", .avoid = AMPC_AVOID_GRAPHS},
                       &(Run){.device = "cuda"}, 0, error);
+}
+
+bool check_nccl(Error *error) {
+    Run plain = {.device = "cuda"};
+    return runs_agree(&plain, &(Run){.device = "cuda", .rehearses = true}, 0, error) &&
+           runs_agree(&plain, &(Run){"cuda", AMPC_AVOID_GRAPHS, .rehearses = true}, 0, error);
 }
 
 bool check_overflow(Error *error) {
@@ -217,6 +260,17 @@ bool check_bad_ptx(Error *error) {
     bool passed = compile_model(&arena, "cuda", &step, error) && refuses_bad_ptx(&step, error);
     arena_release(&arena);
     return passed;
+}
+
+bool count_gpus(Error *error) {
+    Cuda cuda = {0};
+    Failure failure;
+    int count = 0;
+    bool counted =
+        cuda_load_cudart(&cuda, &failure) && CUDA_CALL(&cuda, &failure, cudaGetDeviceCount, &count);
+    cuda_unload(&cuda);
+    printf("      %d GPUs\n", count);
+    return counted || FAIL(error, "%s", failure.error.message);
 }
 
 bool describe_gpu(Error *error) {

@@ -11,6 +11,10 @@ bool check_replay(Error *error);
 bool check_overflow(Error *error);
 // Inputs from a reused buffer in the caller's stream give the same bits as those from the host.
 bool check_device_memory(Error *error);
+// Running the collectives through NCCL, on one rank and in graphs or not, changes no bit.
+bool check_nccl(Error *error);
 
+// Prints how many GPUs CUDA sees.
+bool count_gpus(Error *error);
 // Loads good PTX, and says on which GPU.
 bool describe_gpu(Error *error);

@@ -42,6 +42,8 @@ static bool check(const char *name) {
         bool (*run)(Error *error);
     } checks[] = {
         {"load", describe_gpu},
+        {"count", count_gpus},
+        {"nccl", check_nccl},
         {"bad-ptx", check_bad_ptx},
         {"replay", check_replay},
         {"overflow", check_overflow},

@@ -61,7 +61,8 @@ static Cost contender_cost(const Contender *contender) {
 }
 
 static json_t *race_to_json(const Contender *contenders, int count) {
-    json_t *result = json_pack("{ss}", "device", contenders->workload.runner.info.device);
+    const ampc_info *info = &contenders->workload.runner.info;
+    json_t *result = json_pack("{ss sI}", "device", info->device, "ranks", (json_int_t)info->ranks);
     for (const Contender *contender = contenders; contender < contenders + count; contender++) {
         json_t *entry =
             json_pack("{sf sf sf sI sI}", "ms_per_window", median(contender), "min_ms",
@@ -76,6 +77,9 @@ static json_t *race_to_json(const Contender *contenders, int count) {
 
 static void print_race(const Contender *contenders, int count) {
     const ampc_info *info = &contenders->workload.runner.info;
+    if (info->ranks > 1) {
+        printf("%" PRId64 " ranks, each like ", info->ranks);
+    }
     printf("%s; a window is %" PRId64 " x %s; medians of %d rounds\n\n%-8s%12s", info->device,
            info->accumulate, counted(info->batch, "row").text, ROUNDS, "", "window");
     print_cost_heading();
@@ -90,24 +94,34 @@ static void print_race(const Contender *contenders, int count) {
 }
 
 ExitStatus run_bench(Program *program, Error *error) {
+    bool is_alone = program->team->ranks.count == 1;
+    if (program->options->profile && !is_alone) {
+        return status_of(FAIL(error, "--profile times one process; start it without a launcher"));
+    }
     if (program->options->profile) {
         return status_of(print_profile(program, error));
     }
     Contender contenders[2] = {0};
-    int count = has_compiler() ? 2 : 1;
+    // With two trainers, a rank that fails could leave one while the others wait in the second.
+    int count = has_compiler() && is_alone ? 2 : 1;
     bool timed;
-    if (has_compiler()) {
+    if (count == 2) {
         timed =
             enter(&contenders[0], program, false, NULL, error) &&
             enter(&contenders[1], program, true, contenders[0].workload.runner.info.device, error);
     } else {
-        say("this ampc has no compiler, so it times the step as it is, with nothing to compare");
+        if (is_alone) {
+            say("this ampc has no compiler, so it times the step as it is, with nothing to "
+                "compare");
+        }
         timed = enter(&contenders[0], program, program->recipe.no_fuse, NULL, error);
     }
     timed = timed && race(contenders, count, error);
-    if (timed && program->options->json) {
+    if (!timed) {
+        runner_abandon(&contenders->workload.runner, error);
+    } else if (program->options->json && !is_silent()) {
         print_json(stdout, race_to_json(contenders, count));
-    } else if (timed) {
+    } else if (!is_silent()) {
         print_race(contenders, count);
     }
     for (int i = 0; i < count; i++) {

@@ -51,7 +51,9 @@ bool team_start(Team *team, Command command, Error *error) {
     *team = (Team){.ranks = ONE_RANK};
     const char *variable = NULL;
     long launched = count_launched(&variable);
-    if (launched <= 1 || (command != COMMAND_TRAIN && command != COMMAND_EVAL)) {
+    bool has_trainer =
+        command == COMMAND_TRAIN || command == COMMAND_EVAL || command == COMMAND_BENCH;
+    if (launched <= 1 || !has_trainer) {
         return true;
     }
     Failure failure;

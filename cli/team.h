@@ -1,4 +1,4 @@
-// The processes that a launcher such as mpirun has started for one `ampc train` or `ampc eval`.
+// The processes that a launcher such as mpirun has started for one `ampc train`, `eval` or `bench`.
 //
 // A rank that fails simply returns. While a trainer is open, the ranks talk only through its Ranks,
 // so closing it tells the others wherever they wait; before and after, team_finish does.

@@ -91,7 +91,8 @@ bool workload_time(Workload *workload, int64_t windows, double *seconds, Error *
     }
     bool finished = goes_on(workload, ampc_wait(runner->handle), error);
     *seconds = clock_seconds() - start;
-    return finished;
+    // Ranks must decide alike how long to go on.
+    return finished && team_broadcast(runner->ranks, seconds, sizeof *seconds, error);
 }
 
 static bool warm_up(Workload *workload, Error *error) {

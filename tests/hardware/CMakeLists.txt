@@ -12,7 +12,12 @@ target_include_directories(gpu_checker SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS
 target_compile_definitions(gpu_checker PRIVATE PTXAS="" BUILD_DIR="${PROJECT_BINARY_DIR}")
 set_target_properties(gpu_checker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_test(NAME gpu_check COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_check.sh ${PROJECT_BINARY_DIR})
+set(has_ranks OFF)
+if(CAN_RUN_RANKS AND NCCL_INCLUDE_DIR)
+  set(has_ranks ON)
+endif()
+add_test(NAME gpu_check
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_check.sh ${PROJECT_BINARY_DIR} ${has_ranks})
 add_test(NAME ptxas_check COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
   --build ${PROJECT_BINARY_DIR} --chips "75 120" --precisions f16
   ${PROJECT_SOURCE_DIR}/bench/tiny.ir)

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs scripts/gpu-check from a bundle under the simulator, with one step that fails and one that
-# hangs. Its argument is the build folder.
+# hangs. Its arguments are the build folder, and ON where there are MPI and NCCL.
 set -euo pipefail
-build=$(realpath "$1")
+build=$(realpath "$1") has_ranks=${2:-}
 root=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../..
 work=$(mktemp -d "$build/gpu-check-test-XXXXXX")
 trap 'rm -rf "$work"' EXIT
@@ -25,8 +25,14 @@ if "$build/gpusim" bundle/scripts/gpu-check --toy; then
     exit 1
 fi
 cat gpu-report.txt
-expect 'FAILED +bench-mlp ' '.*mlp.ir:1' 'passed +bench-gpt2 ' 'SKIPPED +nccl ' 'SKIPPED +peers ' \
-    'passed +gemms ' '[0-9]+ passed, 1 failed, [89] skipped'
+expect 'FAILED +bench-mlp ' '.*mlp.ir:1' 'passed +bench-gpt2 ' 'SKIPPED +peers ' \
+    'passed +gemms ' '[0-9]+ passed, 1 failed, ([7-9]|1[01]) skipped'
+if [[ $has_ranks == ON ]]; then
+    expect 'passed +nccl ' 'passed +scaling ' '2 GPUs train [0-9.]+ times' \
+        '(passed +ranks |SKIPPED +ranks .*Python)' '[0-9]+ passed, 1 failed, [7-9] skipped'
+fi
+"$build/gpusim" --devices 1 bundle/scripts/gpu-check --toy ranks scaling
+expect 'SKIPPED +ranks .*only one GPU' 'SKIPPED +scaling '
 
 # The simulator holds bad PTX against the run, so the script leaves this check out.
 "$build/gpusim" bundle/build/gpu_checker bad-ptx >gpu-report.txt && exit 1

@@ -304,6 +304,7 @@ cudaError_t queue_wait(const Clock *clock) {
             drop_settled_tasks(i);
         }
     }
+    simulator.polls = 0;
     simulator.sticky = simulator.fault;
     return note_status(simulator.sticky);
 }

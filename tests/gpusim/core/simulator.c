@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 enum {
+    COUNTED_POLLS = 2,
     MAX_MESSAGES = 10 // One mistake tends to repeat with every step.
 };
 
@@ -89,6 +90,7 @@ cudaError_t take_last_error(bool clear) {
 
 cudaError_t simulator_admit(void) {
     int64_t number = ++simulator.counters.calls;
+    simulator.polls = 0;
     if (simulator_driver_version() / 1000 < CUDART_VERSION / 1000) {
         return note_status(cudaErrorInsufficientDriver);
     }
@@ -104,6 +106,16 @@ cudaError_t simulator_admit(void) {
         return note_status(cudaErrorUnknown);
     }
     return note_status(simulator.sticky);
+}
+
+cudaError_t simulator_admit_poll(void) {
+    int polls = simulator.polls;
+    if (polls == COUNTED_POLLS) {
+        return note_status(simulator.sticky);
+    }
+    cudaError_t status = simulator_admit();
+    simulator.polls = polls + 1;
+    return status;
 }
 
 int *current_device(void) {

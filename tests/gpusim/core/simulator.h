@@ -29,6 +29,7 @@ typedef struct {
     Arena arena;        // For what lives as long as the process.
     const char *call;   // The name of the call in progress.
     int device;         // The GPU that all live objects are on.
+    int polls;          // Since the last other call, or the end of a wait.
     cudaError_t fault;  // What the device has met; it runs nothing after that.
     cudaError_t sticky; // The same, once the host has waited.
 } Simulator;
@@ -53,6 +54,9 @@ void simulator_unlock(const int *locked);
 
 // Counts a call, and returns the error that the options or an earlier fault hold for it.
 cudaError_t simulator_admit(void);
+// The same for a call that is repeated while the host waits. Only the first few of a wait count, so
+// that the number of a call depends little on timing.
+cudaError_t simulator_admit_poll(void);
 // Notes the status, if it is an error, for cudaGetLastError, and returns it.
 cudaError_t note_status(cudaError_t status);
 cudaError_t take_last_error(bool clear);

@@ -47,7 +47,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-    ENTER();
+    LOCK();
+    TRY(simulator_admit_poll());
     TRY(check_not_capturing(stream));
     return queue_poll(&stream->clock);
 }
@@ -187,7 +188,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-    ENTER();
+    LOCK();
+    TRY(simulator_admit_poll());
     TRY(check_recorded(event));
     return queue_poll(&event->clock);
 }

@@ -33,16 +33,20 @@ const char *ncclGetLastError(ncclComm_t comm) {
     return "";
 }
 
-ncclResult_t nccl_admit(void) {
+static ncclResult_t admit_by(cudaError_t (*admit)(void)) {
     // The real library has a cudart of its own, and so leaves the program's last error alone.
     cudaError_t before = take_last_error(true);
-    cudaError_t status = simulator_admit();
+    cudaError_t status = admit();
     take_last_error(true);
     note_status(before);
     if (status == cudaSuccess) {
         return ncclSuccess;
     }
     return status == cudaErrorUnknown ? ncclSystemError : ncclUnhandledCudaError;
+}
+
+ncclResult_t nccl_admit(void) {
+    return admit_by(simulator_admit);
 }
 
 ncclResult_t communicator_note(Communicator *communicator, ncclResult_t result) {
@@ -264,7 +268,7 @@ static bool has_lost_a_rank(const Communicator *communicator) {
 // The call in progress goes on even where this one is made to fail.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     LOCK();
-    ncclResult_t status = nccl_admit();
+    ncclResult_t status = admit_by(simulator_admit_poll);
     TRY(check_live(comm));
     REQUIRE(asyncError, ncclInvalidArgument, "the result is NULL");
     ncclResult_t state = comm->error ? comm->error : advance(comm, false);

@@ -176,8 +176,8 @@ void panels_multiply(const Scratch *scratch, const PanelProduct *product, LLVMVa
                      LLVMValueRef column, int columns, Range depth) {
     Emitter *emitter = scratch->emitter;
     int64_t width = ceil_divide(columns, scratch->lanes);
-    Span places[MOST_SUMS];
-    LLVMValueRef values[MOST_SUMS];
+    Span places[MOST_SUMS] = {0};
+    LLVMValueRef values[MOST_SUMS] = {0};
     Carried sums = {values, scratch->tile_rows * (int32_t)width};
     LLVMValueRef corner = address_of(scratch, product->result, row, column);
     for (int i = 0; i < sums.count; i++) {

@@ -112,7 +112,7 @@ static bool tiles_sum(const Joiner *joiner, Type sum, const int64_t *places) {
 
 NodeId join_attention_gradients(Builder *builder, const Node *sum) {
     Joiner joiner = {.builder = builder};
-    int64_t places[MAX_RANK];
+    int64_t places[MAX_RANK] = {0};
     if (sum->type.dtype != DTYPE_F32 || !add_terms(&joiner, sum, 0)) {
         return NONE;
     }

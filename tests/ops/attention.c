@@ -17,8 +17,9 @@ static const Case long_cases[] = {
                     "attention(p@q([1, 2, 7, 3]), k, k, bias=bias, dropout=0.25)"},
     {"unseen_keys", "k = p@k([1, 1, 194, 1])\n"
                     "attention(p@q([1, 2, 9, 1]), k, k, causal=true)"},
-    {"strips", "k = p@k([2, 1, 33, 3])\n"
-               "attention(p@q([2, 2, 50, 3]), k, p@v([2, 1, 33, 2]), causal=true, dropout=0.25)"},
+    {"strips",
+     "kv = p@kv([2, 1, 33, 6])\n"
+     "attention(p@q([2, 2, 50, 3]), kv[..., 3:], kv[..., :3], causal=true, dropout=0.25)"},
     {"wide", "x = p@x([1, 7, 4 * 41])\n"
              "x = transpose(reshape(x, [1, 7, 4, 41]), 1, 2)\n"
              "attention(x[:, 2:], x[:, :1], x[:, 1:2])"},

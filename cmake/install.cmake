@@ -10,7 +10,13 @@ install(FILES runtime/ampc.h TYPE INCLUDE)
 install(DIRECTORY models DESTINATION ${CMAKE_INSTALL_DATADIR}/ampc
   FILES_MATCHING REGEX "[.](ir|c|md)$|/CMakeLists[.]txt$" PATTERN build EXCLUDE)
 install(DIRECTORY docs/ TYPE DOC)
-install(DIRECTORY editors DESTINATION ${CMAKE_INSTALL_DATADIR}/ampc)
+install(DIRECTORY editors ir/library DESTINATION ${CMAKE_INSTALL_DATADIR}/ampc)
+set(models_folder ${CMAKE_INSTALL_DATADIR}/ampc/models)
+install(SCRIPT cmake/install_links.cmake CODE "
+  ampc_relink([[${CMAKE_INSTALL_DOCDIR}]] models [[${models_folder}]]
+    ir/library [[${CMAKE_INSTALL_DATADIR}/ampc/library]]
+    runtime/ampc.h [[${CMAKE_INSTALL_INCLUDEDIR}/ampc.h]])
+  ampc_relink([[${models_folder}]] docs [[${CMAKE_INSTALL_DOCDIR}]])")
 
 # ampc writes these itself, so a build for another machine goes without.
 if(NOT CMAKE_CROSSCOMPILING)
@@ -24,7 +30,6 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 
 install(EXPORT ampc NAMESPACE ampc:: FILE ampc-targets.cmake DESTINATION ${package_folder})
-set(models_folder ${CMAKE_INSTALL_DATADIR}/ampc/models)
 configure_package_config_file(cmake/ampc-config.cmake.in package/ampc-config.cmake
   INSTALL_DESTINATION ${package_folder} PATH_VARS models_folder)
 write_basic_package_version_file(package/ampc-config-version.cmake COMPATIBILITY SameMajorVersion)

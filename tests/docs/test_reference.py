@@ -1,0 +1,80 @@
+"""The reference names all that the source defines, and its links lead somewhere."""
+
+import re
+import unittest
+
+from pages import ROOT, broken_links, prose
+
+
+def defined(pattern, files):
+    text = "".join(path.read_text() for path in sorted(ROOT.glob(files)))
+    return set(re.findall(pattern, text, re.M))
+
+
+def code_in(*pages):
+    """What the pages set as code in their running text and tables."""
+    return " ".join(
+        span for page in pages for span in re.findall(r"`([^`]+)`", prose(ROOT / "docs" / page))
+    )
+
+
+class Reference(unittest.TestCase):
+    maxDiff = None
+
+    def check(self, names, sample, *pages):
+        """`sample` shows that the search of the source still finds what it should."""
+        self.assertIn(sample, names)
+        words = set(re.findall(r"[\w-]+", code_in(*pages)))
+        self.assertEqual(sorted(names - words), [], f"missing from {' and '.join(pages)}")
+
+    def test_library_functions(self):
+        self.check(defined(r"^fn ([a-z]\w*)", "ir/library/*.ir"), "adamw", "language.md")
+
+    def test_library_signatures(self):
+        """One that the page spells out is the library's own."""
+        library = dict(defined(r"^fn (\w+)(\(.*\)) \{", "ir/library/*.ir"))
+        rows = defined(r"^\| `(\w+)(\([^`]*\))`", "docs/language.md")
+        shown = {name: arguments for name, arguments in rows if name in library}
+        self.assertIn("adamw", shown)
+        self.assertEqual(shown, {name: library[name] for name in shown})
+
+    def test_built_in_functions(self):
+        names = defined(r'^ +\{"([a-z]\w*)\(', "ir/language/*.c")
+        self.check(names, "matmul", "language.md", "training.md")
+
+    def test_built_in_names(self):
+        self.check(defined(r'^ +\{"(\w+)", ', "ir/language/names.c"), "rows", "language.md")
+
+    def test_settings(self):
+        names = defined(r"\bcase SETTING_(\w+):", "ir/language/settings.c")
+        self.check({name.lower() for name in names}, "max_skips", "training.md")
+
+    def test_flags(self):
+        self.check(defined(r'^ +\{"(-[\w-]+)"', "cli/option_table.c"), "--epochs", "cli.md")
+
+    def test_commands(self):
+        self.check(defined(r'\.word = "(\w+)"', "cli/option_table.c"), "train", "cli.md")
+
+    def test_api_calls(self):
+        names = defined(r"^AMPC_API [^(]*\b(ampc_\w+)\(", "runtime/ampc.h")
+        self.check(names, "ampc_train", "api.md")
+
+    def test_api_statuses(self):
+        (body,) = defined(r"enum ampc_status \{([^}]*)\}", "runtime/ampc.h")
+        self.check(set(re.findall(r"AMPC_\w+", body)), "AMPC_DIVERGED", "api.md")
+
+    def test_ops_and_passes(self):
+        for header, sample in [("ir/op.h", "unscale"), ("ir/program.h", "autodiff")]:
+            self.check(defined(r'^ +X\(\w+, +"(\w+)"', header), sample, "lowered.md")
+
+    def test_links(self):
+        pages = [ROOT / "README.md", ROOT / "models/README.md", *ROOT.glob("docs/*.md")]
+        self.assertEqual([link for page in pages for link in broken_links(page, ROOT)], [])
+
+    def test_readme_lists_every_page(self):
+        pages = {path.name for path in ROOT.glob("docs/*.md")}
+        self.assertEqual(defined(r"\]\(docs/(\w+\.md)\)", "README.md"), pages)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -50,15 +50,17 @@ install_from_known_lists() {
             break
         fi
     done
-    apt_get install -y --no-install-recommends "${missing[@]/#llvm-19-dev/$llvm}"
+    apt_get install -y --no-install-recommends "$@" "${missing[@]/#llvm-19-dev/$llvm}"
 }
 
 install_missing() {
     ((${#missing[@]})) || return 0
     if can_install; then
         echo "Installing ${missing[*]}" >&2
-        # The package lists are fetched only if those at hand will not do.
-        if install_from_known_lists || { apt_get update; install_from_known_lists; }; then
+        # The package lists are fetched only if those at hand will not do. A new system has none,
+        # and the quiet trial spares its user an error for each package.
+        if { install_from_known_lists --simulate 2>/dev/null && install_from_known_lists; } ||
+            { apt_get update; install_from_known_lists; }; then
             missing=()
             return
         fi

@@ -96,7 +96,7 @@ Test(gpu_plan, of_gpt2_124m) {
     Tally micro = tally_list(plan, LIST_NEXT);
     Tally update = tally_list(plan, LIST_CLOSE);
     // The targets are 500 launches, 6, 38.5 bytes and 7 GiB.
-    CHECK(micro.launches <= 320 && tally_list(plan, LIST_FIRST).launches <= 320);
+    CHECK(micro.launches <= 280 && tally_list(plan, LIST_FIRST).launches <= 280);
     CHECK_INTEGER(update.launches, 6);
     CHECK_NEAR((double)update.bytes / (double)count_parameters(plan->program), 34, 0.05);
     CHECK(plan->memory_bytes <= INT64_C(5600) << 20);

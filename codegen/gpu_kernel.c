@@ -1,6 +1,6 @@
 // Deals a kernel's points out to threads. Neighbouring threads take neighbouring vectors, so a
-// warp's accesses coalesce. A row is reduced by one thread, one warp or one block, in a fixed
-// order.
+// warp's accesses coalesce. A row is reduced by one thread, by a warp or a part of one, or by a
+// block, in a fixed order.
 #include "codegen/gpu_kernel.h"
 
 #include "base/integer.h"
@@ -61,7 +61,12 @@ Deal gpu_deal(const Kernel *kernel, int64_t points) {
         return (Deal){lanes, 1};
     }
     int64_t threads = columns <= WARP_COLUMNS ? WARP_THREADS : BLOCK_THREADS;
-    while (lanes > 1 && columns / lanes < threads) {
+    // Where there are rows enough, a warp takes several rather than narrower vectors.
+    while (points / lanes >= BUSY_THREADS && threads <= WARP_THREADS &&
+           threads / 2 * lanes >= columns) {
+        threads /= 2;
+    }
+    while (lanes > 1 && points / lanes < BUSY_THREADS && columns / lanes < threads) {
         lanes /= 2;
     }
     return (Deal){lanes, threads};
@@ -69,33 +74,49 @@ Deal gpu_deal(const Kernel *kernel, int64_t points) {
 
 // ---- Combining the totals of a row's threads ----
 
+static LLVMValueRef emit_thread_number(Unit *unit) {
+    return unit_intrinsic(unit, "llvm.nvvm.read.ptx.sreg.tid.x", NULL, 0, NULL, 0);
+}
+
+// A bit for each thread of this warp that has the same row. The others may have no row at all.
+static LLVMValueRef emit_partners(Unit *unit, Deal deal) {
+    LLVMTypeRef word = register_type(unit, DTYPE_I32, 1);
+    if (deal.row_threads >= WARP_THREADS) {
+        return whole_of(word, -1);
+    }
+    LLVMValueRef first =
+        with_whole(unit, LLVMAnd, emit_thread_number(unit), WARP_THREADS - deal.row_threads);
+    return binary(unit, LLVMShl, whole_of(word, (INT64_C(1) << deal.row_threads) - 1), first);
+}
+
 // The 32 bits that the thread `distance` away in the warp, by exclusive or, holds.
-static LLVMValueRef exchange_word(Unit *unit, LLVMValueRef word, int distance) {
-    LLVMValueRef arguments[] = {whole_like(word, -1), word, whole_like(word, distance),
+static LLVMValueRef exchange_word(Unit *unit, Deal deal, LLVMValueRef word, int distance) {
+    LLVMValueRef arguments[] = {emit_partners(unit, deal), word, whole_like(word, distance),
                                 whole_like(word, WARP_THREADS - 1)};
     return unit_intrinsic(unit, "llvm.nvvm.shfl.sync.bfly.i32", NULL, 0, arguments, 4);
 }
 
-static LLVMValueRef exchange(Unit *unit, LLVMValueRef value, DType dtype, int distance) {
+static LLVMValueRef exchange(Unit *unit, Deal deal, LLVMValueRef value, DType dtype, int distance) {
     LLVMTypeRef type = LLVMTypeOf(value);
     LLVMTypeRef word = register_type(unit, DTYPE_I32, 1);
     if (dtype_size(dtype) < 8) {
         LLVMValueRef bits = LLVMBuildZExtOrBitCast(unit->builder, value, word, "");
-        return LLVMBuildTruncOrBitCast(unit->builder, exchange_word(unit, bits, distance), type,
-                                       "");
+        return LLVMBuildTruncOrBitCast(unit->builder, exchange_word(unit, deal, bits, distance),
+                                       type, "");
     }
     LLVMValueRef halves = convert(unit, LLVMBitCast, value, LLVMVectorType(word, 2));
     for (int i = 0; i < 2; i++) {
         LLVMValueRef half = LLVMBuildExtractElement(unit->builder, halves, whole_of(word, i), "");
-        half = exchange_word(unit, half, distance);
+        half = exchange_word(unit, deal, half, distance);
         halves = LLVMBuildInsertElement(unit->builder, halves, half, whole_of(word, i), "");
     }
     return convert(unit, LLVMBitCast, halves, type);
 }
 
-static LLVMValueRef fold_warp(Emitter *emitter, const Value *reduction, LLVMValueRef total) {
-    for (int distance = WARP_THREADS / 2; distance; distance /= 2) {
-        LLVMValueRef other = exchange(emitter->unit, total, reduction->dtype, distance);
+static LLVMValueRef fold_warp(Emitter *emitter, Deal deal, const Value *reduction,
+                              LLVMValueRef total) {
+    for (int distance = (int)min_of(deal.row_threads, WARP_THREADS) / 2; distance; distance /= 2) {
+        LLVMValueRef other = exchange(emitter->unit, deal, total, reduction->dtype, distance);
         total = reduction_combine(emitter, reduction, total, other);
     }
     return total;
@@ -218,9 +239,7 @@ static void emit_sweep(Emitter *emitter, Deal deal, int32_t number, LLVMValueRef
     for (int32_t i = 0; i < count; i++) {
         const Value *reduction = sweep_reduction(emitter, &sweep, i);
         totals[i] = reduction_fold(emitter, reduction, totals[i]);
-        if (deal.row_threads > 1) {
-            totals[i] = fold_warp(emitter, reduction, totals[i]);
-        }
+        totals[i] = fold_warp(emitter, deal, reduction, totals[i]);
     }
     for (int32_t i = 0; deal.row_threads == BLOCK_THREADS && i < count; i += SHARED_REDUCTIONS) {
         fold_block(emitter, &sweep, thread, totals, i,
@@ -256,9 +275,9 @@ static void emit_row(Emitter *emitter, Deal deal, LLVMValueRef thread) {
     // Every thread must have read the old values before one of them writes the new.
     if (deal.row_threads == BLOCK_THREADS && updates_rows_in_place(emitter)) {
         unit_barrier(unit);
-    } else if (deal.row_threads == WARP_THREADS && updates_rows_in_place(emitter)) {
-        LLVMValueRef everyone = whole_of(register_type(unit, DTYPE_I32, 1), -1);
-        unit_intrinsic(unit, "llvm.nvvm.bar.warp.sync", NULL, 0, &everyone, 1);
+    } else if (deal.row_threads > 1 && updates_rows_in_place(emitter)) {
+        LLVMValueRef partners = emit_partners(unit, deal);
+        unit_intrinsic(unit, "llvm.nvvm.bar.warp.sync", NULL, 0, &partners, 1);
     }
     Branch leader = branch_begin(emitter, emit_equals(emitter, thread, 0), NOTHING_CARRIED);
     emit_row_writes(emitter);
@@ -268,7 +287,7 @@ static void emit_row(Emitter *emitter, Deal deal, LLVMValueRef thread) {
 void gpu_emit_kernel(Emitter *emitter, Deal deal, int threads, LLVMValueRef block,
                      LLVMValueRef rows) {
     Unit *unit = emitter->unit;
-    LLVMValueRef thread = unit_intrinsic(unit, "llvm.nvvm.read.ptx.sreg.tid.x", NULL, 0, NULL, 0);
+    LLVMValueRef thread = emit_thread_number(unit);
     thread = LLVMBuildZExtOrBitCast(unit->builder, thread, emitter->index_type, "");
     block = LLVMBuildZExtOrBitCast(unit->builder, block, emitter->index_type, "");
     rows = LLVMBuildTruncOrBitCast(unit->builder, rows, emitter->index_type, "");

@@ -245,3 +245,28 @@ TEST_ON_DEVICES(drivers, the_update_of_hundreds_of_tensors) {
     CHECK_NEAR(read_value(trainer, "t.299.w", 0), -0.8, 1e-6);
     ampc_close(trainer);
 }
+
+// A large launch gives each short row a part of a warp. The last warp has parts with no row.
+Test(drivers, a_warp_reduces_several_short_rows) {
+    require_simulator();
+    enum {
+        MANY_ROWS = 6555,
+        WIDTH = 20
+    };
+    const char *model = "input x : f32[6555, 20]\n"
+                        "forward {\n"
+                        "  output y = x + sum(x - max(x - 10, 1, keep=true), 1, keep=true)\n"
+                        "}\n";
+    static float values[MANY_ROWS][WIDTH];
+    for (int at = 0; at < MANY_ROWS * WIDTH; at++) {
+        values[at / WIDTH][at % WIDTH] = (float)x_at(at / WIDTH, at % WIDTH);
+    }
+    ampc_trainer *trainer = model_open(model, (Setup){.device = "cuda"});
+    CHECK_OK(ampc_set_input(trainer, "x", values, sizeof values));
+    CHECK_OK(ampc_eval(trainer, 1, AMPC_EVAL_OUTPUTS));
+    CHECK_OK(ampc_read_output(trainer, "y", values, sizeof values));
+    for (int at = 0; at < MANY_ROWS * WIDTH; at++) {
+        CHECK(values[at / WIDTH][at % WIDTH] == swept(WIDTH, at / WIDTH, at % WIDTH));
+    }
+    ampc_close(trainer);
+}

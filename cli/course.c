@@ -93,3 +93,19 @@ bool course_plan(Course *course, const Options *options, const Dataset *dataset,
     course->epochs = place_last_epoch(course_window(course, course->windows).start);
     return true;
 }
+
+ExitStatus course_queue(const Course *course, Window window, Follower *follow, void *context,
+                        Error *error) {
+    const Runner *runner = course->dataset->runner;
+    for (int64_t at = window.start.row; at < window.end; at += runner_round_rows(runner)) {
+        size_t rows;
+        if (!dataset_feed_round(course->dataset, &window.order, at, &rows, error)) {
+            return STATUS_FAILED;
+        }
+        ExitStatus status = follow(context, ampc_train(runner->handle, rows), error);
+        if (status != STATUS_OK) {
+            return status;
+        }
+    }
+    return window.ends_epoch ? follow(context, ampc_flush(runner->handle), error) : STATUS_OK;
+}

@@ -2,6 +2,7 @@
 // which arrive some windows late, need no record of what was sent.
 #pragma once
 
+#include "cli/commands.h"
 #include "cli/data/dataset.h"
 
 // A point between two windows, as counts of what has gone before it.
@@ -34,3 +35,9 @@ bool course_plan(Course *course, const Options *options, const Dataset *dataset,
 Window course_window(const Course *course, int64_t number);
 // The epoch, counted from 1, that the last window before a place belongs to.
 int64_t place_last_epoch(Place place);
+
+// Is told what each call that queues work returned. Any answer but STATUS_OK stops the window.
+typedef ExitStatus Follower(void *context, ampc_status status, Error *error);
+// Queues this rank's micro-batches of the window, and closes it.
+ExitStatus course_queue(const Course *course, Window window, Follower *follow, void *context,
+                        Error *error);

@@ -77,6 +77,11 @@ static bool replay(const Dataset *dataset, const Probe *probe, const Incident *i
     return true;
 }
 
+static ExitStatus judge(void *context, ampc_status status, Error *error) {
+    (void)context;
+    return status == AMPC_DIVERGED ? STATUS_DIVERGED : status_of(succeeded(status, error));
+}
+
 // Trains from the run's start, or from its checkpoint, up to the incident.
 static bool rerun(const Options *options, const Dataset *dataset, const Probe *probe,
                   const Incident *incident, Finding *finding, Error *error) {
@@ -86,27 +91,19 @@ static bool rerun(const Options *options, const Dataset *dataset, const Probe *p
         !resume_and_plan(&course, options, dataset, error)) {
         return false;
     }
-    ampc_status status = AMPC_OK;
+    ExitStatus status = STATUS_OK;
     for (int64_t number = course.origin.window;
-         number < incident->report.window && status == AMPC_OK; number++) {
-        Window window = course_window(&course, number);
-        for (int64_t at = window.start.row; at < window.end && status == AMPC_OK;
-             at += dataset->runner->info.batch) {
-            if (!dataset_feed(dataset, &window.order, at, error)) {
-                return false;
-            }
-            status = ampc_train(handle, (size_t)dataset_rows_from(dataset, at));
-        }
-        status = status == AMPC_OK ? ampc_flush(handle) : status;
+         number < incident->report.window && status == STATUS_OK; number++) {
+        status = course_queue(&course, course_window(&course, number), judge, NULL, error);
     }
-    status = status == AMPC_OK ? ampc_wait(handle) : status;
+    status = status == STATUS_OK ? judge(NULL, ampc_wait(handle), error) : status;
     ampc_report report = AMPC_REPORT_INIT;
     while (ampc_next_report(handle, &report) == AMPC_OK) {
         *finding = report.culprit && report.outcome == AMPC_OUTCOME_APPLIED
                        ? explain(probe, &report)
                        : *finding;
     }
-    return status == AMPC_DIVERGED || succeeded(status, error);
+    return status != STATUS_FAILED;
 }
 
 static FaultPlace place_of(ampc_outcome outcome) {

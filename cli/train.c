@@ -76,7 +76,8 @@ static bool take_reports(Run *run, Error *error) {
 }
 
 // Follows each call that queues or waits. After a failure, it logs the windows up to that one.
-static ExitStatus follow(Run *run, ampc_status status, Error *error) {
+static ExitStatus follow(void *context, ampc_status status, Error *error) {
+    Run *run = context;
     if (succeeded(status, error)) {
         return status_of(take_reports(run, error));
     }
@@ -93,20 +94,6 @@ static ExitStatus follow(Run *run, ampc_status status, Error *error) {
         diagnose_last(run);
     }
     return status == AMPC_DIVERGED ? STATUS_DIVERGED : STATUS_FAILED;
-}
-
-static ExitStatus train_window(Run *run, Window window, Error *error) {
-    for (int64_t at = window.start.row; at < window.end; at += runner_round_rows(&run->runner)) {
-        size_t rows;
-        if (!dataset_feed_round(&run->dataset, &window.order, at, &rows, error)) {
-            return STATUS_FAILED;
-        }
-        ExitStatus status = follow(run, ampc_train(run->runner.handle, rows), error);
-        if (status != STATUS_OK) {
-            return status;
-        }
-    }
-    return window.ends_epoch ? follow(run, ampc_flush(run->runner.handle), error) : STATUS_OK;
 }
 
 static bool save(Run *run, Place place, Error *error) {
@@ -161,7 +148,7 @@ static ExitStatus train_all(Run *run, Error *error) {
                 return status;
             }
         }
-        ExitStatus status = train_window(run, window, error);
+        ExitStatus status = course_queue(&run->course, window, follow, run, error);
         if (status != STATUS_OK) {
             return status;
         }

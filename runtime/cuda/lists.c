@@ -289,9 +289,12 @@ void lists_give_up_if_failed(Lists *lists) {
 }
 
 void lists_destroy(Lists *lists) {
+    if (!lists->gpu) {
+        return;
+    }
     // The graphs go first: they do not keep alive what they refer to, and NCCL waits for their end.
     destroy_graphs(lists);
-    if (lists->gpu && lists->gpu->collectives) {
+    if (lists->gpu->collectives) {
         collectives_close(lists->gpu);
     }
     for (size_t i = 0; i < lists->mark_count; i++) {

@@ -383,16 +383,18 @@ static ncclResult_t leave(Communicator *communicator) {
     return check_no_graph(communicator);
 }
 
+static ncclResult_t finalize_now(Communicator *communicator) {
+    TRY(communicator_check(communicator));
+    communicator->phase = PHASE_DRAINING;
+    return complete(communicator);
+}
+
 // These two do their job even where they are made to fail.
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     LOCK();
     ncclResult_t status = nccl_admit();
     TRY(check_live(comm));
-    ncclResult_t finalized = ncclSuccess;
-    if (comm->phase != PHASE_FINALIZED && (finalized = communicator_check(comm)) == ncclSuccess) {
-        comm->phase = PHASE_DRAINING;
-        finalized = complete(comm);
-    }
+    ncclResult_t finalized = comm->phase == PHASE_FINALIZED ? ncclSuccess : finalize_now(comm);
     TRY(leave(comm));
     return status ? status : finalized;
 }

@@ -199,7 +199,7 @@ static void deal_step(Multiplier *self, const Walk *walk, LLVMValueRef address) 
             read_ahead(self, left);
         }
     }
-    raw[count] = LLVMConstNull(LLVMTypeOf(raw[0]));
+    raw[count] = LLVMConstNull(register_type(self->unit, factor_type(self, left), PANEL_LANES));
     for (int row = 0; row < walk->count; row++) {
         int64_t inside = row % tiling->tile_rows;
         if (inside % PANEL_LANES == 0) {

@@ -297,7 +297,7 @@ void lists_destroy(Lists *lists) {
     if (lists->gpu->collectives) {
         collectives_close(lists->gpu);
     }
-    for (size_t i = 0; i < lists->mark_count; i++) {
+    for (size_t i = 0; lists->gpu && i < lists->mark_count; i++) {
         lists->gpu->cuda.cudaEventDestroy(lists->marks[i]);
     }
     free(lists->marks);

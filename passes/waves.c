@@ -76,7 +76,7 @@ static void fill_level(const Task *all, Tasks *waiting, int32_t level) {
 }
 
 void share_launches(const Fusion *fusion, Groups *groups) {
-    if (!groups->count) {
+    if (groups->count < 2) {
         return;
     }
     Arena *arena = fusion->program->arena;

@@ -1,11 +1,11 @@
 // ampc bench: times whole windows of the fused and the unfused step, feeding included. The two take
 // turns in short rounds, so that a machine whose speed drifts treats them alike.
+#include "cli/bench/profile.h"
+#include "cli/bench/workload.h"
 #include "cli/commands.h"
 #include "cli/cost.h"
 #include "cli/json.h"
 #include "cli/message.h"
-#include "cli/profile.h"
-#include "cli/workload.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "cli/option_table.h"
-#include "runtime/weight_source.h"
+#include "runtime/files/weight_source.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 
 #include "cli/message.h"
 #include "cli/outputs.h"
-#include "runtime/foreign_format.h"
+#include "runtime/files/foreign_format.h"
 
 #include <string.h>
 

@@ -6,7 +6,7 @@
 #include "cli/team.h"
 #include "codegen/compile.h"
 #include "runtime/ampc.h"
-#include "runtime/mapped_file.h"
+#include "runtime/files/mapped_file.h"
 #include "runtime/step_file.h"
 
 typedef enum {

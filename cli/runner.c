@@ -2,8 +2,8 @@
 
 #include "cli/message.h"
 #include "cli/outputs.h"
-#include "runtime/adapter.h"
 #include "runtime/device.h"
+#include "runtime/files/adapter.h"
 
 #include <assert.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 // no name, and is gone when the process ends in any way.
 #pragma once
 
-#include "runtime/mapped_file.h"
+#include "runtime/files/mapped_file.h"
 
 #include <stdint.h>
 

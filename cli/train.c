@@ -2,13 +2,13 @@
 // validate, to save and to stop.
 #include "base/clock.h"
 #include "cli/commands.h"
-#include "cli/diagnose.h"
 #include "cli/interrupt.h"
 #include "cli/message.h"
-#include "cli/progress.h"
-#include "cli/resuming.h"
-#include "cli/saving.h"
-#include "cli/validation.h"
+#include "cli/train/diagnose.h"
+#include "cli/train/progress.h"
+#include "cli/train/resuming.h"
+#include "cli/train/saving.h"
+#include "cli/train/validation.h"
 
 #include <inttypes.h>
 

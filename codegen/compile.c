@@ -4,7 +4,7 @@
 #include "base/integer.h"
 #include "base/spelling.h"
 #include "codegen/backend.h"
-#include "codegen/gpu_plans.h"
+#include "codegen/gpu/plans.h"
 #include "codegen/step_writer.h"
 #include "ir/lowered.h"
 #include "passes/dot/dot.h"

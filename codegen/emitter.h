@@ -7,7 +7,7 @@
 #pragma once
 
 #include "codegen/arithmetic.h"
-#include "passes/kernel.h"
+#include "passes/plan/kernel.h"
 
 enum {
     LOOP_COUNT = LOOP_SERIAL + 1

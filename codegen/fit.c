@@ -1,10 +1,10 @@
 // Trades rows in a micro-batch for micro-batches in a window until the plan fits a size.
 #include "base/integer.h"
-#include "codegen/gpu_plans.h"
+#include "codegen/gpu/plans.h"
 #include "codegen/target.h"
 #include "ir/random.h"
 #include "passes/pipeline.h"
-#include "passes/plan.h"
+#include "passes/plan/plan.h"
 #include "passes/rows.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "codegen/x86.h"
+#include "codegen/cpu/x86.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>

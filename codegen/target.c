@@ -2,8 +2,8 @@
 #include "codegen/target.h"
 
 #include "base/integer.h"
-#include "codegen/cpu_attention.h"
-#include "codegen/relocate.h"
+#include "codegen/cpu/attention.h"
+#include "codegen/cpu/relocate.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/llvm.h"
-#include "passes/plan.h"
+#include "passes/plan/plan.h"
 #include "runtime/step_format.h"
 
 // Its arrays live in the plan's arena.

@@ -3,9 +3,9 @@
 // follow, until it meets its inverse at the next product or an op that cannot take it. So a network
 // of convolutions runs channels-last throughout, and, since this comes before autodiff, so does its
 // backward pass. Models, files and the API still see the shapes that they asked for.
-#include "passes/layout.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 #include <string.h>
 

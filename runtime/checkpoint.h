@@ -3,7 +3,7 @@
 // Its tensors are variables, under the names of base/protocol.h. Nothing in it refers to a plan.
 #pragma once
 
-#include "runtime/safetensors.h"
+#include "runtime/files/safetensors.h"
 #include "runtime/step_file.h"
 
 enum {

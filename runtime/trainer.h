@@ -5,8 +5,8 @@
 // these on an open trainer.
 #pragma once
 
-#include "runtime/adapter.h"
 #include "runtime/cpu/processor.h"
+#include "runtime/files/adapter.h"
 #include "runtime/layout.h"
 
 enum {

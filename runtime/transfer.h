@@ -1,7 +1,7 @@
 // Moves a tensor between a safetensors file and the device a piece at a time, converting its type.
 #pragma once
 
-#include "runtime/safetensors.h"
+#include "runtime/files/safetensors.h"
 #include "runtime/trainer.h"
 
 enum {

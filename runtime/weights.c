@@ -1,7 +1,7 @@
 // Loads and exports weights.
 #include "runtime/trainer.h"
 
-#include "runtime/matching.h"
+#include "runtime/files/matching.h"
 #include "runtime/transfer.h"
 
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/data/stream.h"
-#include "runtime/mapped_file.h"
-#include "runtime/stored_tensor.h"
+#include "runtime/files/mapped_file.h"
+#include "runtime/files/stored_tensor.h"
 
 enum {
     MAGIC_BYTES = 4

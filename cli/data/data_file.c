@@ -2,7 +2,7 @@
 
 #include "base/table.h"
 #include "cli/data/zip.h"
-#include "runtime/foreign_format.h"
+#include "runtime/files/foreign_format.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 #include "cli/data/array.h"
-#include "runtime/safetensors.h"
+#include "runtime/files/safetensors.h"
 
 typedef struct {
     StoredTensor tensor; // A format without names gives one tensor, whose name is NULL.

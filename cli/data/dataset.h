@@ -3,8 +3,8 @@
 
 #include "cli/data/data_file.h"
 #include "cli/data/gatherer.h"
+#include "cli/data/shuffle.h"
 #include "cli/runner.h"
-#include "cli/shuffle.h"
 
 // One input of the model, and its data.
 typedef struct {

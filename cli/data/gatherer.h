@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "runtime/stored_tensor.h"
+#include "runtime/files/stored_tensor.h"
 
 typedef struct Gatherer Gatherer;
 

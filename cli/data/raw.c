@@ -2,7 +2,7 @@
 #include "cli/data/data_file.h"
 
 #include "base/integer.h"
-#include "runtime/foreign_format.h"
+#include "runtime/files/foreign_format.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 #include "cli/data/stream.h"
-#include "runtime/mapped_file.h"
+#include "runtime/files/mapped_file.h"
 
 typedef struct {
     const char *name;

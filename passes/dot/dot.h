@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "passes/planning.h"
+#include "passes/plan/planning.h"
 
 // A box for each region, and in it one for each node.
 void draw_program(const Program *program, Text *text);

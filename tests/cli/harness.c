@@ -2,7 +2,7 @@
 
 #include "base/scalar.h"
 #include "base/text.h"
-#include "runtime/safetensors.h"
+#include "runtime/files/safetensors.h"
 
 #include <fcntl.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 // The order of an epoch's rows.
-#include "cli/shuffle.h"
+#include "cli/data/shuffle.h"
 
 #include "base/integer.h"
 

@@ -1,7 +1,7 @@
 // What the compiler as a whole gives: the bytes of step.bin, the shape of its code, and its errors.
 #include "codegen/compile.h"
 #include "base/integer.h"
-#include "codegen/gpu_plans.h"
+#include "codegen/gpu/plans.h"
 #include "passes/pipeline.h"
 #include "runtime/step_file.h"
 #include "tests/support/check.h"

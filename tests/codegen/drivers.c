@@ -2,7 +2,7 @@
 // warp and a block. The numbers are small and whole, so every order of summation is exact.
 #include "base/integer.h"
 #include "codegen/compile.h"
-#include "codegen/x86.h"
+#include "codegen/cpu/x86.h"
 #include "tests/support/model.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 // The CUDA plans of full-size models, in counts and bytes. They are only planned, never run.
 #include "base/padding.h"
-#include "codegen/gpu_plans.h"
+#include "codegen/gpu/plans.h"
 #include "passes/pipeline.h"
 #include "tests/support/check.h"
 

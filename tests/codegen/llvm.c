@@ -1,7 +1,7 @@
 // Tests the choice of a CPU, the making of code for both targets, and its linking.
 #include "base/integer.h"
 #include "codegen/arithmetic.h"
-#include "codegen/relocate.h"
+#include "codegen/cpu/relocate.h"
 #include "tests/codegen/machine_code.h"
 
 #include <cpuid.h>

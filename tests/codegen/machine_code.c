@@ -1,7 +1,7 @@
 #include "tests/codegen/machine_code.h"
 
 #include "base/integer.h"
-#include "codegen/relocate.h"
+#include "codegen/cpu/relocate.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

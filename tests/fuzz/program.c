@@ -2,7 +2,7 @@
 
 #include "ir/lowered.h"
 #include "passes/pipeline.h"
-#include "passes/plan.h"
+#include "passes/plan/plan.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -17,7 +17,7 @@ while read -r folder header; do
     rm "$copy/$folder/breach.c"
 done <<'END'
 base "ir/op.h"
-ir "passes/plan.h"
+ir "passes/plan/plan.h"
 passes "runtime/step_format.h"
 codegen "runtime/device.h"
 runtime "ir/op.h"

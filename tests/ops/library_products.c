@@ -1,7 +1,7 @@
 // Products that are large enough to be padded, and those that write their variables themselves.
 // They are too costly for finite differences, and only the GPU's plan treats them apart.
 #include "base/integer.h"
-#include "passes/plan.h"
+#include "passes/plan/plan.h"
 #include "tests/ops/agreement.h"
 
 #include <criterion/criterion.h>

@@ -3,7 +3,7 @@
 
 #include "base/integer.h"
 #include "ir/random.h"
-#include "passes/layout.h"
+#include "passes/views.h"
 #include "tests/support/check.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 // Takes a model or lowered text through the passes.
 #pragma once
 
-#include "passes/plan.h"
+#include "passes/plan/plan.h"
 #include "tests/support/check.h"
 
 // The file is named test.ir. Returns NULL after an error. `define` may be NULL.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/integer.h"
-#include "runtime/safetensors.h"
+#include "runtime/files/safetensors.h"
 #include "runtime/step_file.h"
 #include "tests/support/model.h"
 

@@ -1,0 +1,82 @@
+#include "cli/bench/launch_times.h"
+
+#include "base/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Keeps in `best` each launch as it was in the round in which it was fastest.
+static bool run_round(Workload *workload, ampc_launch *best, Error *error) {
+    ampc_trainer *trainer = workload->runner.handle;
+    ampc_profile profile = AMPC_PROFILE_INIT;
+    double seconds;
+    if (!succeeded(ampc_start_profile(trainer, &profile), error) ||
+        !workload_time(workload, workload->round_windows, &seconds, error)) {
+        return false;
+    }
+    for (size_t i = 0; i < profile.launch_count; i++) {
+        ampc_launch launch = AMPC_LAUNCH_INIT;
+        if (!succeeded(ampc_get_launch(trainer, i, &launch), error)) {
+            return false;
+        }
+        best[i] = best[i].calls && best[i].seconds < launch.seconds ? best[i] : launch;
+    }
+    return true;
+}
+
+static TimedKernel *find_kernel(Arena *arena, Table *known, LaunchTimes *times,
+                                const ampc_launch *launch) {
+    const char *key =
+        arena_format(arena, "%s\n%s\n%s", launch->name, launch->location, launch->shape);
+    int32_t position = table_get(known, key, strlen(key));
+    if (position == NONE) {
+        position = times->kernels.count;
+        table_set(arena, known, key, strlen(key), position);
+        TimedKernel kernel = {launch->name, launch->location, launch->shape, .calls = 0};
+        PUSH(arena, times->kernels, kernel);
+    }
+    return &times->kernels.items[position];
+}
+
+static int compare_kernels(const void *left, const void *right) {
+    const TimedKernel *a = left;
+    const TimedKernel *b = right;
+    return (a->seconds < b->seconds) - (a->seconds > b->seconds);
+}
+
+static void gather(const Workload *workload, const ampc_launch *launches, size_t count,
+                   LaunchTimes *times) {
+    Table known = {0};
+    double windows = (double)workload->round_windows;
+    for (const ampc_launch *launch = launches; launch < launches + count; launch++) {
+        if (launch->calls) {
+            TimedKernel *kernel = find_kernel(workload->dataset.arena, &known, times, launch);
+            double calls = (double)launch->calls / windows;
+            kernel->calls += calls;
+            kernel->bytes += calls * (double)launch->bytes;
+            kernel->flops += calls * (double)launch->flops;
+            kernel->seconds += launch->seconds / windows;
+            times->seconds += launch->seconds / windows;
+        }
+    }
+    if (times->kernels.count) {
+        qsort(times->kernels.items, (size_t)times->kernels.count, sizeof(TimedKernel),
+              compare_kernels);
+    }
+}
+
+bool time_launches(Workload *workload, int rounds, LaunchTimes *times, Error *error) {
+    ampc_profile profile = AMPC_PROFILE_INIT;
+    if (!succeeded(ampc_start_profile(workload->runner.handle, &profile), error)) {
+        return false;
+    }
+    *times = (LaunchTimes){.is_simulated = profile.simulated};
+    ampc_launch *best = NEW(workload->dataset.arena, ampc_launch, profile.launch_count);
+    for (int round = 0; round < (times->is_simulated ? 1 : rounds); round++) {
+        if (!run_round(workload, best, error)) {
+            return false;
+        }
+    }
+    gather(workload, best, profile.launch_count, times);
+    return succeeded(ampc_stop_profile(workload->runner.handle), error);
+}

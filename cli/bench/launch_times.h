@@ -1,0 +1,19 @@
+// Where a workload's windows spend their time.
+#pragma once
+
+#include "cli/bench/workload.h"
+
+// The launches that share a kernel, a source line and a shape. Its strings are the trainer's.
+typedef struct {
+    const char *name, *location, *shape;
+    double calls, seconds, bytes, flops; // In one window.
+} TimedKernel;
+
+typedef struct {
+    ARRAY(TimedKernel) kernels; // The slowest first.
+    double seconds;             // Of them all.
+    bool is_simulated;
+} LaunchTimes;
+
+// Each launch's time is that of its fastest round.
+bool time_launches(Workload *workload, int rounds, LaunchTimes *times, Error *error);

@@ -1,0 +1,107 @@
+// Times each kernel of the step, and holds it against the device's ceilings.
+#include "cli/bench/profile.h"
+
+#include "cli/bench/ceilings.h"
+#include "cli/bench/launch_times.h"
+#include "cli/json.h"
+#include "cli/message.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    ROUNDS = 11
+};
+
+typedef struct {
+    const ampc_info *info;
+    LaunchTimes times;
+    Ceilings ceilings; // NaN where they were not measured.
+} Profile;
+
+// The time that the ceilings allow, as a share of the time taken.
+static double share_of_ceiling(const Profile *profile, const TimedKernel *kernel) {
+    const Ceilings *ceilings = &profile->ceilings;
+    return fmax(kernel->flops / ceilings->flops, kernel->bytes / ceilings->bytes) / kernel->seconds;
+}
+
+static json_t *kernel_to_json(const Profile *profile, const TimedKernel *kernel) {
+    return json_pack("{so so so so so so so so}", "name", text_to_json(kernel->name), "location",
+                     text_to_json(*kernel->location ? kernel->location : NULL), "shape",
+                     text_to_json(kernel->shape), "calls", number_to_json(kernel->calls), "ms",
+                     number_to_json(1e3 * kernel->seconds), "bytes", number_to_json(kernel->bytes),
+                     "flops", number_to_json(kernel->flops), "share_of_ceiling",
+                     number_to_json(share_of_ceiling(profile, kernel)));
+}
+
+static json_t *profile_to_json(const Profile *profile) {
+    json_t *kernels = json_array();
+    for (int32_t i = 0; i < profile->times.kernels.count; i++) {
+        json_array_append_new(kernels, kernel_to_json(profile, &profile->times.kernels.items[i]));
+    }
+    json_t *ceilings =
+        json_pack("{so so}", "gflops", number_to_json(profile->ceilings.flops / 1e9),
+                  "gbytes_per_second", number_to_json(profile->ceilings.bytes / 1e9));
+    return json_pack("{ss sb so so so}", "device", profile->info->device, "simulated",
+                     profile->times.is_simulated, "ms_per_window",
+                     number_to_json(1e3 * profile->times.seconds), "ceilings", ceilings, "kernels",
+                     kernels);
+}
+
+static void print_kernel(Arena *arena, const Profile *profile, const TimedKernel *kernel) {
+    printf("%9.4f %5.1f%% %6.0f %11s %9.2f ", 1e3 * kernel->seconds,
+           100 * kernel->seconds / profile->times.seconds, kernel->calls,
+           bytes_in_words((int64_t)kernel->bytes).text, kernel->flops / 1e6);
+    double share = share_of_ceiling(profile, kernel);
+    printf("%7s  ", isfinite(share) ? arena_format(arena, "%.0f%%", 100 * share) : "-");
+    print_word(stdout, arena_format(arena, "%-12s %-24s %s", kernel->name, kernel->shape,
+                                    kernel->location));
+    printf("\n");
+}
+
+static void print_table(Arena *arena, const Profile *profile) {
+    const ampc_info *info = profile->info;
+    printf("%s; a window is %" PRId64 " x %s, and its kernels take %.4g ms\n", info->device,
+           info->accumulate, counted(info->batch, "row").text, 1e3 * profile->times.seconds);
+    if (isfinite(profile->ceilings.flops)) {
+        printf("ceilings: %.1f GFLOP/s in a product, %.1f GB/s through memory\n",
+               profile->ceilings.flops / 1e9, profile->ceilings.bytes / 1e9);
+    }
+    printf("\n%9s %6s %6s %11s %9s %7s  %-12s %-24s %s\n", "ms", "share", "calls", "bytes", "MFLOP",
+           "ceiling", "kernel", "shape", "line");
+    for (int32_t i = 0; i < profile->times.kernels.count; i++) {
+        print_kernel(arena, profile, &profile->times.kernels.items[i]);
+    }
+}
+
+// A profile is of use without them, so a failure is only a note.
+static void find_ceilings(const Program *program, const Runner *runner, Profile *profile) {
+    Error error;
+    Ceilings ceilings;
+    profile->ceilings = (Ceilings){NAN, NAN};
+    if (profile->times.is_simulated) {
+        say("this GPU is simulated, so the times mean nothing, and it has no ceilings");
+    } else if (measure_ceilings(program, runner, &ceilings, &error)) {
+        profile->ceilings = ceilings;
+    } else {
+        say("cannot measure the ceilings: %s", error.message);
+    }
+}
+
+bool print_profile(Program *program, Error *error) {
+    Workload workload = {0};
+    Profile profile = {.info = &workload.runner.info};
+    bool timed = workload_open(&workload, program, program->recipe, NULL, error) &&
+                 time_launches(&workload, ROUNDS, &profile.times, error);
+    if (timed) {
+        workload_admit_skips(&workload);
+        find_ceilings(program, &workload.runner, &profile);
+    }
+    if (timed && program->options->json) {
+        print_json(stdout, profile_to_json(&profile));
+    } else if (timed) {
+        print_table(program->arena, &profile);
+    }
+    workload_close(&workload);
+    return timed;
+}

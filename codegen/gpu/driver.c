@@ -1,0 +1,319 @@
+// The GPU's driver: turns each wave into one launch, and its products into library calls.
+//
+// A wave of one call passes its slots as parameters. Any other has a table in constant data, in
+// which a block looks up its call, and then it switches to that call's kernel. So the launches of
+// an update do not grow with the number of tensors. Waves of the same form share their entry.
+#include "base/integer.h"
+#include "codegen/access.h"
+#include "codegen/gpu/attention.h"
+#include "codegen/gpu/gemm.h"
+#include "codegen/gpu/kernel.h"
+#include "codegen/instructions.h"
+#include "codegen/target.h"
+
+enum {
+    MOST_PARAMETERS = 4096 / sizeof(int64_t),
+    TABLE_ALIGNMENT = 256,
+};
+
+// A table is of 64-bit words. It has these for each call, and after them all the calls' slots.
+enum {
+    CALL_FIRST_BLOCK,
+    CALL_BODY,
+    CALL_ROWS,
+    CALL_SLOTS, // Where they begin in the table. A buffer is its offset in the block of memory.
+    CALL_WORDS
+};
+
+typedef struct {
+    KernelId id;
+    const Kernel *kernel;
+    Deal deal;
+} Body;
+
+// All that the code of a launch depends on.
+typedef struct {
+    Body *bodies;
+    int32_t body_count;
+    int32_t *call_bodies; // For each call, which body it runs.
+    int32_t calls;
+    int threads;
+    bool has_table;
+} Entry;
+
+typedef struct {
+    Target *target;
+    Unit *unit;
+    Table entries; // From a description to the position among the target's kernels.
+} Driver;
+
+// ---- Entries ----
+
+static LLVMValueRef emit_block_number(Unit *unit) {
+    return unit_intrinsic(unit, "llvm.nvvm.read.ptx.sreg.ctaid.x", NULL, 0, NULL, 0);
+}
+
+static void emit_body(Emitter *emitter, const Entry *entry, const Body *body, LLVMValueRef block,
+                      LLVMValueRef rows) {
+    if (body->kernel->kind == KERNEL_ATTENTION) {
+        gpu_emit_attention(emitter, block);
+    } else {
+        gpu_emit_kernel(emitter, body->deal, entry->threads, block, rows);
+    }
+}
+
+// Takes the slots, and then the number of rows.
+static void emit_direct_entry(Driver *driver, const Entry *entry, const char *name) {
+    Unit *unit = driver->unit;
+    const Body *body = entry->bodies;
+    int32_t count = body->kernel->slots.count;
+    LLVMTypeRef *types = NEW(driver->target->arena, LLVMTypeRef, count + 1);
+    for (int32_t i = 0; i <= count; i++) {
+        bool is_buffer = i < count && body->kernel->slots.items[i].is_buffer;
+        types[i] = is_buffer ? LLVMPointerTypeInContext(unit->context, GLOBAL_SPACE)
+                             : register_type(unit, DTYPE_I64, 1);
+    }
+    LLVMValueRef function = unit_add_entry(unit, name, types, (unsigned)count + 1, entry->threads);
+    Emitter *emitter = emitter_create(driver->target->arena, unit, body->kernel);
+    for (int32_t i = 0; i < count; i++) {
+        emitter->slots[i] = LLVMGetParam(function, (unsigned)i);
+    }
+    LLVMValueRef rows = LLVMGetParam(function, (unsigned)count);
+    emit_body(emitter, entry, body, emit_block_number(unit), rows);
+    LLVMBuildRetVoid(unit->builder);
+}
+
+static LLVMValueRef words_after(Unit *unit, LLVMValueRef address, LLVMValueRef count) {
+    return LLVMBuildGEP2(unit->builder, LLVMTypeOf(count), address, &count, 1, "");
+}
+
+// The last call of the table that begins at or before the block, by binary search.
+static LLVMValueRef find_call(Unit *unit, LLVMValueRef table, int32_t calls, LLVMValueRef block) {
+    LLVMTypeRef word = LLVMTypeOf(block);
+    LLVMValueRef found = table;
+    for (int64_t left = calls; left > 1; left -= left / 2) {
+        LLVMValueRef probe = words_after(unit, found, whole_of(word, left / 2 * CALL_WORDS));
+        LLVMValueRef first = emit_word(unit, word, probe, CALL_FIRST_BLOCK);
+        LLVMValueRef has_begun = LLVMBuildICmp(unit->builder, LLVMIntULE, first, block, "");
+        found = choose(unit, has_begun, probe, found);
+    }
+    return found;
+}
+
+// Takes the block of memory, and the table.
+static void emit_table_entry(Driver *driver, const Entry *entry, const char *name) {
+    Unit *unit = driver->unit;
+    LLVMTypeRef pointer = LLVMPointerTypeInContext(unit->context, GLOBAL_SPACE);
+    LLVMTypeRef word = register_type(unit, DTYPE_I64, 1);
+    LLVMValueRef function =
+        unit_add_entry(unit, name, (LLVMTypeRef[]){pointer, pointer}, 2, entry->threads);
+    LLVMValueRef table = LLVMGetParam(function, 1);
+    LLVMValueRef block = convert(unit, LLVMZExt, emit_block_number(unit), word);
+    LLVMValueRef call = find_call(unit, table, entry->calls, block);
+    block = binary(unit, LLVMSub, block, emit_word(unit, word, call, CALL_FIRST_BLOCK));
+    block = convert(unit, LLVMTrunc, block, register_type(unit, DTYPE_I32, 1));
+    LLVMValueRef rows = emit_word(unit, word, call, CALL_ROWS);
+    LLVMValueRef slots = words_after(unit, table, emit_word(unit, word, call, CALL_SLOTS));
+    LLVMValueRef which = emit_word(unit, word, call, CALL_BODY);
+
+    LLVMValueRef choice = NULL;
+    for (int32_t i = 0; i < entry->body_count; i++) {
+        const Body *body = &entry->bodies[i];
+        Emitter *emitter = emitter_create(driver->target->arena, unit, body->kernel);
+        LLVMBasicBlockRef start = emit_block(emitter);
+        if (choice) {
+            LLVMAddCase(choice, whole_of(word, i), start);
+        } else {
+            choice = LLVMBuildSwitch(unit->builder, which, start, (unsigned)entry->body_count);
+        }
+        LLVMPositionBuilderAtEnd(unit->builder, start);
+        emitter->slot_table = slots;
+        emitter->memory = LLVMGetParam(function, 0);
+        emit_body(emitter, entry, body, block, rows);
+        LLVMBuildRetVoid(unit->builder);
+    }
+}
+
+static uint32_t find_entry(Driver *driver, const Entry *entry) {
+    Target *target = driver->target;
+    Text key = {.arena = target->arena};
+    text_print(&key, "%d %d", entry->calls, entry->threads);
+    for (int32_t i = 0; i < entry->body_count; i++) {
+        text_print(&key, " %d:%d", entry->bodies[i].id, entry->bodies[i].deal.lanes);
+    }
+    int32_t known = table_get(&driver->entries, key.data, key.length);
+    if (known != NONE) {
+        return (uint32_t)known;
+    }
+    const char *form = entry->body_count > 1 ? "wave" : kernel_form(entry->bodies->kernel);
+    uint32_t position = target_add_kernel(target, form);
+    table_set(target->arena, &driver->entries, key.data, key.length, (int32_t)position);
+    if (entry->has_table) {
+        emit_table_entry(driver, entry, target->kernel_names.items[position]);
+    } else {
+        emit_direct_entry(driver, entry, target->kernel_names.items[position]);
+    }
+    return position;
+}
+
+// ---- Launches ----
+
+static int64_t count_threads(const Entry *entry, const Wave *wave, int32_t call) {
+    return wave->calls.items[call].rows * entry->bodies[entry->call_bodies[call]].deal.row_threads;
+}
+
+static int64_t count_blocks(const Entry *entry, const Wave *wave, int32_t call) {
+    const Kernel *kernel = entry->bodies[entry->call_bodies[call]].kernel;
+    if (kernel->kind == KERNEL_ATTENTION) {
+        return gpu_attention_grid(&kernel->attention).blocks;
+    }
+    return ceil_divide(count_threads(entry, wave, call), entry->threads);
+}
+
+static Entry describe_entry(const Target *target, const Wave *wave) {
+    const Plan *plan = target->plan;
+    Entry entry = {.calls = wave->calls.count, .threads = WARP_THREADS};
+    entry.bodies = NEW(target->arena, Body, entry.calls);
+    entry.call_bodies = NEW(target->arena, int32_t, entry.calls);
+    int64_t points = 0;
+    for (int32_t i = 0; i < entry.calls; i++) {
+        const Call *call = &wave->calls.items[i];
+        points += call->rows * plan->kernels.items[call->kernel]->columns;
+    }
+    Table bodies = {0};
+    for (int32_t i = 0; i < entry.calls; i++) {
+        KernelId id = wave->calls.items[i].kernel;
+        if (table_get(&bodies, &id, sizeof id) == NONE) {
+            const Kernel *kernel = plan->kernels.items[id];
+            table_set(target->arena, &bodies, &id, sizeof id, entry.body_count);
+            entry.bodies[entry.body_count++] = (Body){id, kernel, gpu_deal(kernel, points)};
+        }
+        entry.call_bodies[i] = table_get(&bodies, &id, sizeof id);
+        while (entry.threads < min_of(count_threads(&entry, wave, i), BLOCK_THREADS)) {
+            entry.threads *= 2;
+        }
+    }
+    if (entry.bodies->kernel->kind == KERNEL_ATTENTION) {
+        entry.threads = gpu_attention_grid(&entry.bodies->kernel->attention).threads;
+    }
+    entry.has_table = entry.calls > 1 || entry.bodies->kernel->slots.count >= MOST_PARAMETERS;
+    return entry;
+}
+
+// Returns its offset in the block of memory.
+static int64_t add_table(Target *target, const Entry *entry, const Wave *wave) {
+    int64_t offset = target->header.tables_offset + (int64_t)target->tables.length;
+    int64_t words[CALL_WORDS] = {[CALL_SLOTS] = (int64_t)entry->calls * CALL_WORDS};
+    for (int32_t i = 0; i < entry->calls; i++) {
+        words[CALL_BODY] = entry->call_bodies[i];
+        words[CALL_ROWS] = wave->calls.items[i].rows;
+        text_append(&target->tables, words, sizeof words);
+        words[CALL_FIRST_BLOCK] += count_blocks(entry, wave, i);
+        words[CALL_SLOTS] += entry->bodies[entry->call_bodies[i]].kernel->slots.count;
+    }
+    for (int32_t i = 0; i < entry->calls; i++) {
+        const Call *call = &wave->calls.items[i];
+        for (int32_t j = 0; j < target->plan->kernels.items[call->kernel]->slots.count; j++) {
+            int64_t value = target_argument(target, call->arguments[j]).value;
+            text_append(&target->tables, &value, sizeof value);
+        }
+    }
+    return offset;
+}
+
+static bool add_calls(Driver *driver, const Wave *wave, Error *error) {
+    Target *target = driver->target;
+    Entry entry = describe_entry(target, wave);
+    StepLaunch launch = {.kind = LAUNCH_KERNEL, .threads = (uint32_t)entry.threads};
+    for (int32_t i = 0; i < entry.calls; i++) {
+        launch.units += count_blocks(&entry, wave, i);
+        if (launch.units > INT32_MAX) {
+            return FAIL_AT(error, entry.bodies[entry.call_bodies[i]].kernel->origin,
+                           "this needs more than the %d blocks of a CUDA launch; make its tensors "
+                           "smaller, or compile with --target cpu",
+                           INT32_MAX);
+        }
+    }
+    launch.cost = target_call_cost(target, wave->calls.items, wave->calls.count);
+    launch.index = find_entry(driver, &entry);
+    launch.first_argument = (uint32_t)target->arguments.count;
+    if (entry.has_table) {
+        PUSH(target->arena, target->arguments, (StepArgument){true, 0});
+        PUSH(target->arena, target->arguments,
+             (StepArgument){true, add_table(target, &entry, wave)});
+    } else {
+        target_add_arguments(target, wave->calls.items);
+        PUSH(target->arena, target->arguments, (StepArgument){false, wave->calls.items->rows});
+    }
+    target_add_launch(target, launch);
+    return true;
+}
+
+// An attention is launched alone, since all blocks of a launch would get its registers.
+static bool add_kernels(Driver *driver, const Wave *wave, Error *error) {
+    const Plan *plan = driver->target->plan;
+    Wave others = {0};
+    for (int32_t i = 0; i < wave->calls.count; i++) {
+        Call *call = &wave->calls.items[i];
+        if (plan->kernels.items[call->kernel]->kind != KERNEL_ATTENTION) {
+            PUSH(driver->target->arena, others.calls, *call);
+        } else if (!add_calls(driver, &(Wave){.calls = {call, 1}}, error)) {
+            return false;
+        }
+    }
+    return !others.calls.count || add_calls(driver, &others, error);
+}
+
+static StepMatrix place_matrix(const Plan *plan, const Matrix *matrix) {
+    return (StepMatrix){
+        .dtype = matrix->dtype,
+        .transposed = matrix->transposed,
+        .offset =
+            plan->buffers.items[matrix->buffer].offset + matrix->start * dtype_size(matrix->dtype),
+        .leading = matrix->leading,
+        .batch_stride = matrix->batch_stride,
+    };
+}
+
+static void add_gemm(Target *target, Unit *unit, const Gemm *gemm) {
+    target_add_launch(target, (StepLaunch){.kind = LAUNCH_GEMM,
+                                           .index = (uint32_t)target->gemms.count,
+                                           .first_argument = (uint32_t)target->arguments.count,
+                                           .cost = target_gemm_cost(target, gemm)});
+    StepGemm placed = {
+        .batch = gemm->batch,
+        .m = gemm->m,
+        .n = gemm->n,
+        .k = gemm->k,
+        .accumulates = gemm->accumulates,
+        .bias = gemm->bias == NONE ? NO_BIAS : target->plan->buffers.items[gemm->bias].offset,
+        .left = place_matrix(target->plan, &gemm->left),
+        .right = place_matrix(target->plan, &gemm->right),
+        .result = place_matrix(target->plan, &gemm->result),
+    };
+    PUSH(target->arena, target->gemms, placed);
+    gpu_provide_gemm(target, unit, &placed);
+}
+
+bool gpu_lower(Target *target, Unit *unit, const Plan *plan, int capability, Error *error) {
+    const char *name = arena_format(plan->program->arena, "sm_%d", capability);
+    *target = target_begin(plan, TARGET_CUDA, name);
+    target->header.compute_capability = (uint32_t)capability;
+    target->header.tables_offset = round_up(plan->memory_bytes, TABLE_ALIGNMENT);
+    Driver driver = {.target = target, .unit = unit};
+    for (int32_t list = 0; list < plan->list_count; list++) {
+        for (int32_t i = 0; i < plan->lists[list].count; i++) {
+            const Wave *wave = &plan->lists[list].items[i];
+            if (!add_kernels(&driver, wave, error)) {
+                return false;
+            }
+            for (int32_t j = 0; j < wave->gemms.count; j++) {
+                add_gemm(target, unit, &wave->gemms.items[j]);
+            }
+            target_add_collectives(target, wave);
+        }
+        target_end_list(target, list);
+    }
+    target->header.memory_bytes = target->header.tables_offset + (int64_t)target->tables.length;
+    return true;
+}

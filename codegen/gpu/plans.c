@@ -1,0 +1,65 @@
+// A program has one plan for all GPUs that know its types, unless it has an attention that newer
+// ones can take whole. Then those get a plan of their own.
+#include "codegen/gpu/plans.h"
+
+#include "codegen/gpu/attention.h"
+#include "codegen/target.h"
+
+// The least that the program's types allow.
+static int least_capability(const Program *program) {
+    bool has_bf16 = false;
+    for (VariableId id = 0; id < program->variables.count; id++) {
+        has_bf16 |= program->variables.items[id].type.dtype == DTYPE_BF16;
+    }
+    for (int region = 0; region < REGION_COUNT; region++) {
+        for (NodeId id = 0; id < program->regions[region].count; id++) {
+            has_bf16 |= program->regions[region].items[id].type.dtype == DTYPE_BF16;
+        }
+    }
+    return has_bf16 ? 80 : 75;
+}
+
+static bool has_attention(const Plan *plan) {
+    bool has = false;
+    for (KernelId id = 0; id < plan->kernels.count; id++) {
+        has |= plan->kernels.items[id]->kind == KERNEL_ATTENTION;
+    }
+    return has;
+}
+
+PlanOptions gpu_plan_options(const Recipe *recipe, int capability) {
+    PlanOptions options = target_plan_options(TARGET_CUDA, !recipe->no_fuse);
+    if (!capability || capability >= ATTENTION_CAPABILITY) {
+        options.takes_attention = gpu_takes_attention;
+    }
+    return options;
+}
+
+static bool add_plan(const Program *program, const Recipe *recipe, int capability, GpuPlans *made,
+                     Error *error) {
+    const Plan *plan = plan_create(program, gpu_plan_options(recipe, capability));
+    made->plans[made->count] = plan;
+    made->capabilities[made->count++] = capability;
+    return plan_check_size(plan, error);
+}
+
+bool gpu_make_plans(const Program *program, const Recipe *recipe, int most, GpuPlans *made,
+                    Error *error) {
+    *made = (GpuPlans){0};
+    int least = least_capability(program);
+    if (recipe->capability && recipe->capability < least) {
+        return FAIL(error, "the program uses bf16, which needs sm_%d and not sm_%d", least,
+                    recipe->capability);
+    }
+    if (recipe->capability) {
+        return add_plan(program, recipe, recipe->capability, made, error);
+    }
+    if (!add_plan(program, recipe, ATTENTION_CAPABILITY, made, error)) {
+        return false;
+    }
+    if (!has_attention(made->plans[0])) {
+        made->capabilities[0] = least;
+    }
+    return made->capabilities[0] == least || most == 1 ||
+           add_plan(program, recipe, least, made, error);
+}

@@ -1,0 +1,22 @@
+// Which GPUs a program is planned for.
+#pragma once
+
+#include "codegen/compile.h"
+#include "passes/plan/plan.h"
+
+enum {
+    MOST_GPU_PLANS = 2
+};
+
+// From the highest compute capability down.
+typedef struct {
+    const Plan *plans[MOST_GPU_PLANS];
+    int capabilities[MOST_GPU_PLANS];
+    int count;
+} GpuPlans;
+
+// A capability of 0 stands for the newest.
+PlanOptions gpu_plan_options(const Recipe *recipe, int capability);
+// Makes the first `most` of the plans that the recipe calls for, and checks their size.
+bool gpu_make_plans(const Program *program, const Recipe *recipe, int most, GpuPlans *made,
+                    Error *error);

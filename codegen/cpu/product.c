@@ -1,4 +1,4 @@
-// Emits the CPU's matrix product, with the sizes that cpu_tiling.h names:
+// Emits the CPU's matrix product, with the sizes that tiling.h names:
 //
 //   for each block of the result, in each line of units that the call has a part of
 //     for each block of k

@@ -1,5 +1,4 @@
-// Makes one launch list: specialise its region, choose what is stored, fuse that into groups, write
-// each group out as a kernel, and place the buffers.
+// Writes each group out as a kernel, a library product or a collective, and binds it to buffers.
 #include "base/integer.h"
 #include "passes/dot/dot.h"
 #include "passes/plan/scalarise.h"
@@ -159,7 +158,7 @@ static int64_t estimate_work(const Scalariser *s) {
     each += kernel->kind == KERNEL_ATTENTION ? attention_depth(&kernel->attention) : 0;
     for (ValueId id = 0; id < kernel->values.count; id++) {
         const Value *value = &kernel->values.items[id];
-        int64_t cost = is_function(value) ? 16 : 1;
+        int64_t cost = is_function(value) ? FUNCTION_COST : 1;
         if (value->depends & ON_SERIAL) {
             each += cost * s->extents[LOOP_SERIAL];
         } else if (value->depends & ON_COLUMN) {
@@ -272,26 +271,22 @@ static bool is_within_limit(const Plan *plan) {
     return plan->kernel_values <= MAX_KERNEL_VALUES;
 }
 
-LaunchList plan_list(Plan *plan, Program *program, ListKind list, const int64_t *starts) {
-    BufferId first = plan->buffers.count;
-    Planner planner = {.plan = plan, .list = list, .starts = starts};
-    planner.fusion = (Fusion){.program = program,
-                              .options = plan->options,
-                              .graph = specialise(program, plan->options, list)};
-    choose_storage(&planner.fusion);
-    planner.groups = fuse(&planner.fusion);
-    planner.buffers = new_id_map(program->arena, planner.fusion.graph.count);
-
-    Group *groups = planner.groups.all;
-    qsort(groups, (size_t)planner.groups.count, sizeof *groups, compare_groups);
+LaunchList write_launches(Plan *plan, const Fusion *fusion, Groups groups, ListKind list,
+                          const int64_t *starts) {
+    Planner planner = {.plan = plan,
+                       .list = list,
+                       .starts = starts,
+                       .fusion = *fusion,
+                       .groups = groups,
+                       .buffers = new_id_map(fusion->program->arena, fusion->graph.count)};
+    qsort(groups.all, (size_t)groups.count, sizeof *groups.all, compare_groups);
     int32_t level = NONE;
-    for (int i = 0; i < planner.groups.count && is_within_limit(plan); i++) {
-        if (!is_stack(&planner.fusion, groups[i].members.items[0])) {
-            add_to_list(&planner, &groups[i], groups[i].level != level);
-            level = groups[i].level;
+    for (int i = 0; i < groups.count && is_within_limit(plan); i++) {
+        if (!is_stack(fusion, groups.all[i].members.items[0])) {
+            add_to_list(&planner, &groups.all[i], groups.all[i].level != level);
+            level = groups.all[i].level;
         }
     }
-    place_temporaries(plan, &planner.waves, first, plan->variable_bytes);
     return planner.waves;
 }
 

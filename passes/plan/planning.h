@@ -1,16 +1,29 @@
-// The steps by which plan.c turns a region into a launch list, in their order.
+// The steps by which list.c turns a region into a launch list, in their order.
 #pragma once
 
 #include "passes/plan/plan.h"
+#include "passes/rewrite.h"
+
+enum {
+    FUNCTION_COST = 16 // Of a function such as tanh, where an addition costs 1.
+};
 
 static inline bool is_fused_for_gpu(PlanOptions options) {
     return options.fuse && options.library_gemms;
 }
 
+// list.c: takes all of the steps below. The program is a copy, whose arena is the caller's to free
+// and whose scratch memory, which is swept, does not hold the regions. `starts` has, for each
+// variable, the element of its buffer at which this copy sees it begin.
+LaunchList plan_list(Plan *plan, Program *program, ListKind list, const int64_t *starts);
+
 // specialise.c: the graph that a list runs. It has only primitives, its loads all see the values
-// from before the list, and it stores each variable at most once, from a node that is no load.
-// It sweeps the scratch memory, which therefore must not be the one that holds the regions.
-Graph specialise(Program *program, PlanOptions options, ListKind list);
+// from before the list, and it stores each variable at most once.
+Graph specialise(Program *program, ListKind list);
+// Leaves no store whose value is a load or a constant. The simplifier would undo this.
+void isolate_stores(Program *program, Graph *graph);
+// open_protocol.c: builds the value of the node being rewritten.
+NodeId open_protocol_op(Rewrite *rewrite);
 
 // These two prepare products for a library, and leave their graph to be simplified.
 // bias.c: a product may have a third operand, a vector of its own type that it adds to each row.
@@ -85,8 +98,8 @@ typedef struct {
     Group *all;
     int32_t count;
     bool *escapes; // By node: whether another group reads it, so that it needs a buffer.
-    NodeId
-        *overwrites; // By node: NONE, or one that its group reads last, and whose buffer it takes.
+    // By node: NONE, or one that its group reads last, and whose buffer it takes.
+    NodeId *overwrites;
 } Groups;
 
 // fuse.c: puts the stored nodes and the stores into groups.
@@ -94,9 +107,9 @@ Groups fuse(const Fusion *fusion);
 // waves.c: raises the levels of kernels that can wait, where that saves a GPU launches.
 void share_launches(const Fusion *fusion, Groups *groups);
 
-// plan.c: takes all of these steps, for a copy of the program whose arena is the caller's to free.
-// `starts` has, for each variable, the element of its buffer at which this copy sees it begin.
-LaunchList plan_list(Plan *plan, Program *program, ListKind list, const int64_t *starts);
+// launches.c: sorts the groups, and gives each temporary a buffer that has no place yet.
+LaunchList write_launches(Plan *plan, const Fusion *fusion, Groups groups, ListKind list,
+                          const int64_t *starts);
 
 // buckets.c: each adds collectives to a list that is otherwise complete.
 void add_buckets(Plan *plan, LaunchList *list);

@@ -1,14 +1,8 @@
-// Cuts the graph of one launch list out of its region. The verifier has had its say by now, so the
-// protocol ops become the arithmetic that they stand for, and are free to be merged and fused.
-// `clear` becomes nothing at all: instead, a window's first micro-batch overwrites the
-// accumulators. `combine` is left to buckets.c.
-#include "base/integer.h"
-#include "passes/passes.h"
+// Cuts the graph of one launch list out of its region, with its effects gathered into one store for
+// each variable. `clear` becomes nothing at all: instead, a window's first micro-batch overwrites
+// the accumulators. `combine` is left to buckets.c.
 #include "passes/plan/planning.h"
-#include "passes/plan/whole_attention.h"
-#include "passes/rewrite.h"
 
-#include <assert.h>
 #include <string.h>
 
 static Role role_of(const Program *program, const Node *node) {
@@ -90,84 +84,6 @@ static bool belongs_to(const Program *program, const Node *effect, ListKind list
     return true;
 }
 
-// In f64 the squares of finite f32 values cannot overflow, so one sum serves as norm and as test.
-static NodeId build_sum_of_squares(Builder *builder, NodeId x) {
-    NodeId wide = build_cast(builder, x, DTYPE_F64);
-    return build_reduce_all(builder, OP_SUM, build_binary(builder, OP_MULTIPLY, wide, wide));
-}
-
-static NodeId build_norm(Builder *builder, const Node *norm) {
-    bool is_maximum = norm->attributes[0] == 0;
-    Ids parts = {0};
-    for (int i = 0; i < norm->operand_count; i++) {
-        NodeId x = norm->operands[i];
-        builder->origin = node_at(builder, x)->origin;
-        PUSH(builder->program->arena, parts,
-             is_maximum ? build_reduce_all(builder, OP_MAX, build_unary(builder, OP_ABS, x))
-                        : build_sum_of_squares(builder, x));
-    }
-    NodeId total =
-        build_reduce_all(builder, is_maximum ? OP_MAX : OP_SUM, build_stack(builder, parts));
-    return is_maximum ? build_cast(builder, total, DTYPE_F64)
-                      : build_unary(builder, OP_SQRT, total);
-}
-
-// The tests go through one vector, so that no kernel grows with the number of parameters.
-static NodeId build_verdict(Rewrite *r) {
-    Builder *builder = &r->builder;
-    NodeId all = build_scalar(builder, DTYPE_BOOL, true);
-    Ids tests = {0};
-    for (int i = 0; i < r->node.operand_count; i++) {
-        if (r->old.items[r->old.items[r->at].operands[i]].op == OP_TEST_FINITE) {
-            PUSH(builder->program->arena, tests, r->node.operands[i]);
-        } else {
-            all = build_binary(builder, OP_AND, all, r->node.operands[i]);
-        }
-    }
-    if (!tests.count) {
-        return all;
-    }
-    NodeId least = build_reduce_all(builder, OP_MIN,
-                                    build_cast(builder, build_stack(builder, tests), DTYPE_I32));
-    return build_binary(builder, OP_AND, all, build_cast(builder, least, DTYPE_BOOL));
-}
-
-static NodeId open_protocol_op(Rewrite *r) {
-    Builder *builder = &r->builder;
-    const Node *node = &r->node;
-    const NodeId *x = node->operands;
-    if (node->op == OP_SCALE || node->op == OP_UNSCALE || node->op == OP_CLIP) {
-        return build_binary(builder, OP_MULTIPLY, x[0], x[1]);
-    }
-    if (node->op == OP_UNSCALE_FACTOR) {
-        NodeId divisor =
-            build_binary(builder, OP_MULTIPLY, build_cast(builder, x[0], DTYPE_F64), x[1]);
-        return build_cast(builder, build_binary(builder, OP_DIVIDE, x[2], divisor), DTYPE_F32);
-    }
-    if (node->op == OP_TEST_FINITE) {
-        NodeId unscaled = build_binary(builder, OP_MULTIPLY, x[0], x[1]);
-        return build_is_finite(builder, build_sum_of_squares(builder, unscaled));
-    }
-    if (node->op == OP_ALL_FINITE) {
-        // x - x is 0 for a finite element and NaN for any other, so the sum cannot overflow.
-        NodeId zeros = build_binary(builder, OP_SUBTRACT, x[0], x[0]);
-        return build_is_finite(builder, build_reduce_all(builder, OP_SUM, zeros));
-    }
-    if (node->op == OP_CLIP_VALUE) {
-        NodeId least = build_with(builder, OP_MULTIPLY, x[1], -1);
-        return build_binary(builder, OP_MINIMUM, build_binary(builder, OP_MAXIMUM, x[0], least),
-                            x[1]);
-    }
-    if (node->op == OP_VERDICT) {
-        return build_verdict(r);
-    }
-    if (node->op == OP_NORM) {
-        return build_norm(builder, node);
-    }
-    assert(node->op == OP_SEED);
-    return x[0];
-}
-
 // What the list has stored in a variable so far: `value` where `condition` holds.
 typedef struct {
     bool written;
@@ -204,7 +120,7 @@ static void defer_effect(Builder *builder, const Node *effect, ListKind list, Pe
 // A store that read a variable itself could see another store's value, and one that shared a
 // constant would be tied to the others that do. So each gets a copy, as a `detach`. So does a
 // variable that is only converted to be reported, lest its other users wait for that.
-static void isolate_stores(Program *program, Graph *graph) {
+void isolate_stores(Program *program, Graph *graph) {
     for (Rewrite r = rewrite_begin(program, graph); rewrite_next(&r);) {
         for (int i = 0; r.node.op == OP_STORE && i < r.node.operand_count; i++) {
             const Node *source =
@@ -239,16 +155,7 @@ static void read_averages(Program *program, Graph *graph) {
     }
 }
 
-static void prepare_products(Program *program, Graph *graph) {
-    static void (*const steps[])(Program *, Graph *) = {absorb_biases, simplify_graph,
-                                                        pad_products};
-    for (int i = 0; i < COUNT_OF(steps); i++) {
-        program_sweep(program, graph, 1);
-        steps[i](program, graph);
-    }
-}
-
-Graph specialise(Program *program, PlanOptions options, ListKind list) {
+Graph specialise(Program *program, ListKind list) {
     static const Region regions[LIST_COUNT] = {
         [LIST_INITIALISE] = REGION_INIT,   [LIST_DERIVE] = REGION_INIT,
         [LIST_REFRESH] = REGION_INIT,      [LIST_FIRST] = REGION_MICRO,
@@ -289,19 +196,5 @@ Graph specialise(Program *program, PlanOptions options, ListKind list) {
             build_store(&r.builder, id, pending[id].value, pending[id].condition);
         }
     }
-    lower_attention(program, options, &graph);
-    if (is_fused_for_gpu(options)) {
-        prepare_products(program, &graph);
-    } else if (!options.library_gemms) {
-        split_products(program, &graph);
-    }
-    program_sweep(program, &graph, 1);
-    shape_reductions(program, options, &graph);
-    static void (*const steps[])(Program *, Graph *) = {simplify_graph, isolate_stores};
-    for (int i = 0; i < COUNT_OF(steps); i++) {
-        program_sweep(program, &graph, 1);
-        steps[i](program, &graph);
-    }
-    program_sweep(program, &graph, 1);
     return graph;
 }

@@ -170,7 +170,7 @@ static Demand *find_demands(const Fusion *fusion) {
 static int32_t cost_of(const Node *node) {
     if (node->op == OP_RANDOM || (op_info(node->op)->form == FORM_FUNCTION &&
                                   node->op != OP_FLOOR && node->op != OP_BINADE)) {
-        return 16;
+        return FUNCTION_COST;
     }
     if (node->op == OP_DIVIDE || node->op == OP_REMAINDER || node->op == OP_SQRT) {
         return node->type.dtype == DTYPE_F32 ? 4 : 8;

@@ -11,7 +11,7 @@ void lower_attention(Program *program, PlanOptions options, Graph *graph);
 // join_gradients.c: the same value as a view of one `concat` of attention gradients, or NONE.
 NodeId join_attention_gradients(Builder *builder, const Node *sum);
 
-// plan_attention.c
+// whole_attention.c
 
 // Whether the node's OPERAND_BIAS or OPERAND_KEPT makes any difference.
 bool attention_has(const Graph *graph, const Node *node, int position);

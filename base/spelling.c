@@ -42,3 +42,16 @@ void spelling_consider(Spelling *spelling, const char *candidate) {
         spelling->distance = distance;
     }
 }
+
+bool is_one_of(const char *word, const char *choices) {
+    for (const char *at = choices;; at++) {
+        size_t length = strcspn(at, "|");
+        if (strlen(word) == length && memcmp(at, word, length) == 0) {
+            return true;
+        }
+        at += length;
+        if (!*at) {
+            return false;
+        }
+    }
+}

@@ -1,6 +1,8 @@
 // Finds the name that a mistyped one was meant to be.
 #pragma once
 
+#include <stdbool.h>
+
 // Starts as {.wanted = name}.
 typedef struct {
     const char *wanted;
@@ -9,3 +11,5 @@ typedef struct {
 } Spelling;
 
 void spelling_consider(Spelling *spelling, const char *candidate);
+// '|' separates the choices.
+bool is_one_of(const char *word, const char *choices);

@@ -1,6 +1,7 @@
 // Parses the command line by the option table.
 #include "cli/option_table.h"
 
+#include "base/integer.h"
 #include "base/spelling.h"
 
 #include <ctype.h>
@@ -20,19 +21,6 @@ typedef struct {
 
 static bool is_number(const char *text) {
     return *text && !text[strspn(text, "0123456789")];
-}
-
-static bool is_one_of(const char *word, const char *choices) {
-    for (const char *at = choices;; at++) {
-        size_t length = strcspn(at, "|");
-        if (strlen(word) == length && memcmp(at, word, length) == 0) {
-            return true;
-        }
-        at += length;
-        if (!*at) {
-            return false;
-        }
-    }
 }
 
 static bool has_right_form(const Option *option, const char *value) {
@@ -121,6 +109,27 @@ static bool store(Parser *parser, const Option *option, const char *value) {
     return true;
 }
 
+// What takes the place of another trainer's option; else NULL.
+static const char *advice_on_option(const char *name) {
+    static const struct {
+        const char *names, *advice;
+    } habits[] = {
+        {"--lr|--learning-rate|--learning_rate", "write -D lr=VALUE"},
+        {"--batch|--batch-size|--batch_size", "write -D batch=N"},
+        {"--precision|--dtype|--amp|--fp16|--bf16", "write -D precision=f16, or bf16 or f32"},
+        {"--accumulate", "write -D accumulate=N"},
+        {"--steps|--max-steps|--max_steps|--iterations", "--windows N stops after N updates"},
+        {"--checkpoint|--load", "--resume goes on with a run, and --weights takes its weights"},
+        {"--gpu|--cuda", "write --device cuda"},
+    };
+    for (int i = 0; i < COUNT_OF(habits); i++) {
+        if (is_one_of(name, habits[i].names)) {
+            return habits[i].advice;
+        }
+    }
+    return NULL;
+}
+
 static const Option *find_option(Parser *parser, const char *name) {
     Command command = parser->options->command;
     Spelling spelling = {.wanted = name};
@@ -140,7 +149,10 @@ static const Option *find_option(Parser *parser, const char *name) {
         }
     }
     error_set(parser->error, "unknown option %s", name);
-    if (spelling.nearest) {
+    const char *advice = advice_on_option(name);
+    if (advice) {
+        error_append(parser->error, "; %s", advice);
+    } else if (spelling.nearest) {
         error_append(parser->error, "; did you mean %s?", spelling.nearest);
     }
     return NULL;
@@ -197,9 +209,10 @@ static bool take_operand(Parser *parser) {
     }
     options->path = parser->operands.items[0];
     if (parser->operands.count > 1) {
+        bool takes_data = options->command == COMMAND_TRAIN || options->command == COMMAND_EVAL;
         return FAIL(parser->error, "'%s' takes one %s, but got '%s' and '%s'%s", command->title,
                     command->operand, options->path, parser->operands.items[1],
-                    options->data.count ? "; repeat --data for each file" : "");
+                    takes_data ? "; repeat --data for each file of data" : "");
     }
     return true;
 }

@@ -3,6 +3,7 @@
 #include "cli/message.h"
 #include "cli/outputs.h"
 #include "runtime/files/foreign_format.h"
+#include "runtime/files/safetensors.h"
 
 #include <string.h>
 
@@ -79,6 +80,9 @@ static bool read_recipe(Program *program, Error *error) {
         program->form = PROGRAM_OTHER;
         const char *hint = arena_format(program->arena, ", which is UTF-8 text of up to %s",
                                         bytes_in_words(MAX_SOURCE_BYTES).text);
+        if (safetensors_recognises(contents)) {
+            hint = "; name the model first, and give this file to --weights or --data";
+        }
         return options->command == COMMAND_INSPECT ||
                refuse_foreign_format(contents, "a step.bin or a model", hint, error);
     }

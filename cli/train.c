@@ -179,7 +179,9 @@ static ExitStatus prepare(Run *run, Program *program, Error *error) {
         return status_without_data(options);
     }
     if (!run->dataset.rows && !options->windows) {
-        error_set(error, "%s trains on no input with rows, so it has no epochs; give --windows N",
+        error_set(error,
+                  "%s trains on no input with rows, so it has no epochs; give --windows N, or "
+                  "write 'batch' as an input's first size",
                   options->path);
         return STATUS_USAGE;
     }

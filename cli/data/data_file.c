@@ -84,7 +84,9 @@ static bool read_any(DataFile *file, DataSource source, Error *error) {
         return read_safetensors(file, error);
     }
     return refuse_foreign_format(&file->contents, "safetensors, .npy, .npz or IDX",
-                                 "; give a raw stream with its type, as in INPUT=FILE:u16", error);
+                                 "; give a raw stream with its type, as in INPUT=FILE:u16, and "
+                                 "save a table or pictures as arrays, as with numpy.savez",
+                                 error);
 }
 
 bool data_file_adopt(DataFile *file, Arena *arena, DataSource source, MappedFile *contents,

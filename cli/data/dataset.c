@@ -212,6 +212,7 @@ static bool convert(const Column *column, int64_t first, int64_t count, void *re
     if (!stored_tensor_convert(&column->tensor, first, count, (DType)column->input.type, result,
                                error)) {
         error_context(error, "%s", column->path);
+        error_append(error, "; change the data, or the input's type in the model");
         return false;
     }
     return true;
@@ -240,7 +241,10 @@ static bool select_rows(const Dataset *dataset, Column *column, Error *error) {
     const StoredTensor *tensor = &column->tensor;
     column->row_elements = type_span(tensor_type(&column->input), 1, column->input.rank);
     if (tensor->rank == 0 || (tensor->rank > 1 && !shapes_fit(column, 1))) {
-        return refuse_shape(column, "their rows differ in shape", error);
+        return refuse_shape(column,
+                            "their rows differ in shape; declare the data's shape, and permute or "
+                            "slice it in 'forward'",
+                            error);
     }
     if (!count_rows(column)) {
         return refuse_shape(column, "the data is empty, or less than one row", error);

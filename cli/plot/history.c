@@ -155,6 +155,8 @@ static bool read_lines(Reader *reader, FILE *stream, const char *path) {
     for (int64_t number = 1; !feof(stream) && fgets(line, LONGEST_LINE, stream); number++) {
         if (!add_line(reader, line, feof(stream))) {
             error_context(reader->error, "%s:%" PRId64, path, number);
+            error_append(reader->error, "%s",
+                         number == 1 ? "; give the file that --log wrote" : "");
             return false;
         }
     }

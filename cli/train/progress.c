@@ -55,6 +55,10 @@ void progress_stop(Progress *progress) {
 static void print_means(const Progress *progress, FILE *stream) {
     fprintf(stream, "loss %.4g", recall(progress->loss));
     for (size_t i = 0; i < progress->info->metric_count; i++) {
+        // One that exists only in evaluation has no value here.
+        if (!progress->metrics[i].count) {
+            continue;
+        }
         fputs("  ", stream);
         print_word(stream, progress->info->metric_names[i]);
         fprintf(stream, " %.4g", recall(progress->metrics[i]));

@@ -8,7 +8,9 @@ static Value reshape(Expander *expander, const Value *arguments) {
     Type from = type_at(expander, x);
     Type shape = expect_shape(expander, arguments[1], type_elements(from));
     if (type_elements(shape) != type_elements(from)) {
-        fail_here(expander, "%s has %" PRId64 " elements, which do not fill the shape %s",
+        fail_here(expander,
+                  "%s has %" PRId64 " elements, which do not fill the shape %s; the sizes must "
+                  "multiply to that, and one may be -1",
                   type_name(from).text, type_elements(from), value_text(expander, arguments[1]));
     }
     return tensor_value(build_reshape(builder_of(expander), x, shape));
@@ -60,8 +62,10 @@ static Type joined_type(Expander *expander, const List *pieces, int axis) {
         Type wanted = first;
         wanted.sizes[axis] = piece.sizes[axis];
         if (!type_same_shape(piece, wanted)) {
-            fail_here(expander, "%s and %s may differ only along axis %d", type_name(first).text,
-                      type_name(piece).text, axis);
+            fail_here(expander,
+                      "%s and %s may differ only along axis %d; slice, pad or upsample one to fit, "
+                      "or join along another axis",
+                      type_name(first).text, type_name(piece).text, axis);
         }
         whole.dtype =
             piece.dtype == whole.dtype ? piece.dtype : common_dtype(piece.dtype, whole.dtype);

@@ -24,6 +24,12 @@ static unsigned reduced_axes(Expander *expander, Value value, Type type) {
 }
 
 static Value reduce(Expander *expander, const Value *arguments) {
+    bool has_two_values = arguments[1].kind == VALUE_TENSOR || arguments[1].kind == VALUE_REAL ||
+                          (is_number(arguments[0]) && is_number(arguments[1]));
+    if (has_two_values && expander->builtin->variant != OP_SUM) {
+        fail_here(expander, "the second argument is an axis; to compare two values, write %s(a, b)",
+                  expander->builtin->variant == OP_MAX ? "maximum" : "minimum");
+    }
     NodeId x = promote_value(expander, arguments[0], "'x'");
     Type kept = type_at(expander, x);
     unsigned axes = reduced_axes(expander, arguments[1], kept);
@@ -121,7 +127,7 @@ static Value attend(Expander *expander, const Value *arguments) {
 static NodeId checked_index(Expander *expander, Value index, int64_t limit) {
     DType dtype = numeric_type(expander, index, "an index").dtype;
     if (dtype != DTYPE_I32 && dtype != DTYPE_U8) {
-        refuse_value(expander, index, "an index", "u8 or i32");
+        refuse_value(expander, index, "an index", "u8 or i32, as cast(x, i32) gives");
     }
     if (is_number(index)) {
         expect_within(expander, index, "the index", 0, limit - 1);

@@ -48,6 +48,22 @@ static Value require(Expander *expander, const Value *arguments) {
     return none_value();
 }
 
+static Value warn(Expander *expander, const Value *arguments) {
+    warn_once(expander, origin_here(expander),
+              expect_string(expander, arguments[0], "the message"));
+    return none_value();
+}
+
+// The name of the library function whose own text made the tensor; else none.
+static Value get_maker(Expander *expander, const Value *arguments) {
+    if (arguments[0].kind != VALUE_TENSOR) {
+        return none_value();
+    }
+    const Origin *origin = node_at(&expander->builder, arguments[0].node)->origin;
+    bool is_known = origin && origin->source->is_library && origin->function;
+    return is_known ? string_value(expander, origin->function) : none_value();
+}
+
 bool glob_fits(Expander *expander, const char *pattern, const char *name) {
     count_steps(expander, (int64_t)(strlen(pattern) * strlen(name) / 64));
     return fnmatch(pattern, name, 0) == 0;
@@ -214,6 +230,8 @@ const Builtin value_builtins[] = {
     {"_is_list(x)", has_kind, VALUE_LIST},
     {"_is_integer(x)", has_kind, VALUE_INTEGER},
     {"_describe(x)", get_description, 0},
+    {"_maker(x)", get_maker, 0},
+    {"_warn(message)", warn, 0},
     {"_row_numbers(x)", get_row_numbers, 0},
     {"_record_lora(alpha)", record_lora, 0},
     {"zeros(shape)", make_filled, 0},

@@ -1,6 +1,4 @@
 // Calls: finds the function, matches the arguments, enters the scope, and expands a `backward`.
-#include "base/spelling.h"
-#include "base/text.h"
 #include "ir/language/expander.h"
 #include "ir/language/lexer.h"
 
@@ -17,33 +15,10 @@ typedef struct {
     int32_t entry;
 } Call;
 
-static _Noreturn void refuse_function(Expander *expander, const char *name) {
-    Spelling spelling = {.wanted = name};
-    consider_functions(&spelling, &expander->model.own);
-    consider_functions(&spelling, &expander->model.library);
-    fail_here(expander, "unknown function '%s'%s", name, did_you_mean(expander, spelling.nearest));
-}
-
-// "linear(x, out, bias)"
-static const char *signature_of(Expander *expander, const Call *call) {
-    Text text = {.arena = expander->arena};
-    text_print(&text, "%s(", call->name);
-    for (int32_t i = 0; i < call->routine->parameters.count; i++) {
-        text_print(&text, "%s%s", i ? ", " : "", call->routine->parameters.items[i].name.text);
-    }
-    text_print(&text, ")");
-    return text_string(&text);
-}
-
 static int32_t named_position(Expander *expander, const Call *call, const char *keyword) {
     int32_t position = table_get(&call->routine->positions, keyword, strlen(keyword));
     if (position == NONE) {
-        Spelling spelling = {.wanted = keyword};
-        for (int32_t i = 0; i < call->routine->parameters.count; i++) {
-            spelling_consider(&spelling, call->routine->parameters.items[i].name.text);
-        }
-        fail_here(expander, "%s has no argument '%s'%s", signature_of(expander, call), keyword,
-                  did_you_mean(expander, spelling.nearest));
+        refuse_argument(expander, call->function, keyword);
     }
     if (call->given[position]) {
         fail_here(expander, "the argument '%s' of %s is given twice", keyword, call->name);
@@ -61,7 +36,7 @@ static void evaluate_arguments(Expander *expander, Call *call, const Expression 
         move_to(expander, part->offset);
         int32_t position = part->keyword ? named_position(expander, call, part->keyword) : i;
         if (position >= count) {
-            fail_here(expander, "too many arguments for %s", signature_of(expander, call));
+            refuse_extra_argument(expander, call->function);
         }
         call->arguments[position] = evaluate_expression(expander, part->expression);
         call->given[position] = true;
@@ -70,8 +45,8 @@ static void evaluate_arguments(Expander *expander, Call *call, const Expression 
     for (int32_t i = 0; i < count; i++) {
         const Parameter *parameter = &call->routine->parameters.items[i];
         if (!call->given[i] && !parameter->fallback) {
-            fail_here(expander, "%s lacks its argument '%s'", signature_of(expander, call),
-                      parameter->name.text);
+            fail_here(expander, "%s lacks its argument '%s'",
+                      signature_of(expander, call->function), parameter->name.text);
         }
     }
 }
@@ -148,6 +123,9 @@ static Value run_function(Expander *expander, const Call *call) {
     expander->frame = &frame;
     complete_arguments(expander, call);
     Value result = builtin ? none_value() : run_routine(expander);
+    if (!builtin && result.kind == VALUE_NONE && !result.lacks_return) {
+        result.lacks_return = call->name;
+    }
     expander->frame = caller;
     if (builtin) {
         expander->builtin = builtin;
@@ -249,6 +227,29 @@ static Value apply_backward(Expander *expander, const Call *call, Value result) 
     return tensor_value(expand_backward(expander, call, result.node));
 }
 
+// Sharing a layer is common, but applying it to one tensor in two places gives one result twice.
+static void warn_if_repeated(Expander *expander, const Call *call) {
+    const Origin *here = &expander->frame->place;
+    if (here->source->is_library || !call->function->declaration->source->is_library ||
+        !call->routine->parameters.count || call->arguments[0].kind != VALUE_TENSOR) {
+        return;
+    }
+    const char *key =
+        arena_format(expander->arena, "%s@%s %d", call->name, call->scope, call->arguments[0].node);
+    count_steps(expander, (int64_t)strlen(key) / 8);
+    int32_t first = table_get(&expander->now.layer_calls, key, strlen(key));
+    if (first == NONE) {
+        table_set(expander->arena, &expander->now.layer_calls, key, strlen(key), here->offset);
+    } else if (first != here->offset) {
+        warn_once(
+            expander, origin_here(expander),
+            arena_format(expander->arena,
+                         "%s@%s has been applied to this tensor already, with the same "
+                         "parameters; give this call a scope of its own, or reuse that result",
+                         call->name, call->scope));
+    }
+}
+
 Value evaluate_call(Expander *expander, const Expression *expression) {
     Call call = {.function = visible_function(expander, expression->name.text),
                  .name = expression->name.text,
@@ -263,6 +264,9 @@ Value evaluate_call(Expander *expander, const Expression *expression) {
     }
     evaluate_arguments(expander, &call, expression);
     Value result = run_function(expander, &call);
+    if (expression->scope) {
+        warn_if_repeated(expander, &call);
+    }
     return call.function->backward ? apply_backward(expander, &call, result) : result;
 }
 

@@ -51,13 +51,16 @@ static NodeId expand_forward(Expander *expander) {
     bool has_loss = slot != NONE && frame->locals[slot].kind != BINDING_UNBOUND;
     if (!expander->model.optimizer) {
         if (!expander->now.results.count || has_loss) {
-            fail_here(expander, has_loss ? "the model has a loss but no 'optimizer'"
-                                         : "'forward' gives neither a loss nor an output");
+            fail_here(expander,
+                      has_loss ? "the model has a loss but no 'optimizer'; add " USUAL_OPTIMIZER
+                               : "'forward' gives neither a loss nor an output; write loss = ... "
+                                 "or output y = ...");
         }
         return NONE;
     }
     if (!has_loss) {
-        fail_here(expander, "'forward' does not bind 'loss'%s",
+        fail_here(expander,
+                  "'forward' does not bind 'loss'%s; write loss = ..., with a value for each row",
                   expander->now.region == REGION_EVAL ? " when 'training' is false" : "");
     }
     move_to(expander, frame->locals[slot].offset);
@@ -87,7 +90,9 @@ static void choose_trained(Expander *expander, NodeId loss) {
                                    variable->name));
         }
         if (lack && variable->role == ROLE_PARAMETER) {
-            lack = variable->trained ? NULL : "the loss depends on no trainable parameter";
+            lack = variable->trained ? NULL
+                                     : "the loss depends on no trainable parameter; no gradient "
+                                       "passes through argmax, a comparison, an integer or detach";
         }
     }
     if (lack) {
@@ -112,7 +117,9 @@ static Node expand_rule(Expander *expander, VariableId id, NodeId lr) {
                    (Value[]){tensor_value(value), tensor_value(gradient), tensor_value(lr)});
     Value result = run_routine(expander);
     if (!is_numeric(result) || !type_same_shape(value_type(expander, result), parameter.type)) {
-        fail_here(expander, "'optimizer' must return the parameter's new value, of type %s, not %s",
+        fail_here(expander,
+                  "'optimizer' must return the parameter's new value, of type %s, not %s; end it "
+                  "as in return adamw(p, g, lr)",
                   type_name(parameter.type).text, describe_value(expander, result));
     }
     NodeId updated = convert_value(expander, result, DTYPE_F32, "the new value");

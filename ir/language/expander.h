@@ -7,6 +7,7 @@
 
 #include "base/spelling.h"
 #include "ir/build.h"
+#include "ir/language/habits.h"
 #include "ir/language/limits.h"
 #include "ir/language/syntax.h"
 #include "ir/language/value.h"
@@ -22,6 +23,9 @@ typedef struct {
     Value value;
     VariableId variable;
 } Binding;
+
+// For messages.
+#define USUAL_OPTIMIZER "optimizer (p, g, lr) { return adamw(p, g, lr) }"
 
 // What the outermost frame is running, which decides what the calls under it may do.
 typedef enum {
@@ -106,9 +110,10 @@ typedef struct {
 
 typedef struct {
     RowStride rows;
-    bool varies;  // It depends on a variable.
-    bool derived; // Its copy in `init` reads a parameter or a state.
-    NodeId copy;  // In `init`, or NONE.
+    bool varies;    // It depends on a variable.
+    bool from_rows; // It depends on an input with rows, whether or not it still has them.
+    bool derived;   // Its copy in `init` reads a parameter or a state.
+    NodeId copy;    // In `init`, or NONE.
 } Facts;
 
 // A variable, as the region being built sees it.
@@ -125,6 +130,7 @@ typedef struct {
     ARRAY(Facts) facts;       // By node; may lag behind the graph.
     ARRAY(Contents) contents; // By variable; may lag behind the program.
     Table results;            // The metrics and outputs so far.
+    Table layer_calls;        // Where a library function first met a tensor in a scope.
 } RegionState;
 
 // A pattern that `matches` was given.
@@ -201,6 +207,19 @@ void bind_value(Expander *expander, Name name, Value value);
 // Runs the statement, unless it has run in this region.
 void run_global(Expander *expander, Global *global);
 
+// unknown.c
+
+// The advice on a habit of that name, or else the nearest spelling, or else `otherwise`.
+const char *advise_on(Expander *expander, HabitKind kind, const Spelling *spelling,
+                      const char *otherwise);
+// The same, for a name that is used as a function, a method or an attribute.
+const char *advise_on_function(Expander *expander, const char *name, const char *otherwise);
+// "linear(x, out, bias)"
+const char *signature_of(Expander *expander, const Function *function);
+_Noreturn void refuse_function(Expander *expander, const char *name);
+_Noreturn void refuse_extra_argument(Expander *expander, const Function *function);
+_Noreturn void refuse_argument(Expander *expander, const Function *function, const char *keyword);
+
 // expression.c, subscript.c, statement.c and call.c
 
 Value evaluate_expression(Expander *expander, const Expression *expression);
@@ -242,6 +261,8 @@ NodeId fit_value(Expander *expander, Value value, Type type, const char *what);
 
 // Valid until the next call that follows a new node.
 Facts *facts_of(Expander *expander, NodeId node);
+// Whether it is a tensor that comes from an input with rows, but has none.
+bool has_lost_rows(Expander *expander, Value value);
 // For each element, its row, as a tensor that broadcasts to this one; NONE where that is unknown.
 NodeId build_row_numbers(Expander *expander, NodeId node);
 

@@ -7,11 +7,13 @@ static Facts work_out(const Expander *expander, const Node *node) {
     if (node->op == OP_LOAD && node->type.rank && node->type.sizes[0] > 1 &&
         expander->program->variables.items[node->variable].role == ROLE_BATCH) {
         facts.rows.stride = type_span(node->type, 1, node->type.rank);
+        facts.from_rows = true;
     }
     int count = node->op == OP_CUSTOM ? 1 : node->operand_count;
     for (int i = 0; !op_is_effect(node->op) && i < count; i++) {
         Facts operand = expander->now.facts.items[node->operands[i]];
         facts.varies |= operand.varies;
+        facts.from_rows |= operand.from_rows;
         RowStride carried = carry_rows(node, i, type_at(expander, node->operands[i]), operand.rows,
                                        expander->program->settings.batch);
         if (carried.stride) {
@@ -28,6 +30,11 @@ Facts *facts_of(Expander *expander, NodeId node) {
         PUSH(expander->arena, expander->now.facts, facts);
     }
     return &expander->now.facts.items[node];
+}
+
+bool has_lost_rows(Expander *expander, Value value) {
+    const Facts *facts = value.kind == VALUE_TENSOR ? facts_of(expander, value.node) : NULL;
+    return facts && facts->from_rows && !facts->rows.stride;
 }
 
 NodeId build_row_numbers(Expander *expander, NodeId node) {

@@ -120,6 +120,8 @@ static const char *advice_for(uint32_t code) {
     case '!':
     case '~':
         return "; the logical operators are 'and', 'or' and 'not'";
+    case '.':
+        return "; there are no methods, so write f(x) for x.f()";
     case '^':
         return "; a power is written '**'";
     case '\\':

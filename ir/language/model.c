@@ -138,11 +138,14 @@ static void add_global(Expander *expander, const Statement *statement) {
 }
 
 static Setting expect_setting(Expander *expander, const Statement *statement, const char *name) {
+#define X(id, name, fallback) " '" name "'"
+    static const char known[] = "the settings are" SETTINGS(X);
+#undef X
     Spelling spelling = {.wanted = name};
     int setting = find_setting(name, &spelling);
     if (setting == NONE) {
-        FAIL_ON(expander, statement, "unknown setting '%s'%s", name,
-                did_you_mean(expander, spelling.nearest));
+        FAIL_ON(expander, statement, "unknown setting '%s'; %s", name,
+                advise_on(expander, HABIT_SETTING, &spelling, known));
     }
     return (Setting)setting;
 }
@@ -309,8 +312,8 @@ static void apply_define(Expander *expander, const Statement *define) {
             spelling_consider(&spelling, model->globals.items[i]->statement->name.text);
         }
     }
-    FAIL_ON(expander, define, "'%s' is neither a const of the model nor a setting%s", name,
-            did_you_mean(expander, spelling.nearest));
+    FAIL_ON(expander, define, "'%s' is neither a const of the model nor a setting; %s", name,
+            advise_on(expander, HABIT_SETTING, &spelling, "to use -D, declare it with 'const'"));
 }
 
 void load_model(Expander *expander, SourceSet *sources, const Strings *defines) {

@@ -119,7 +119,7 @@ const Binding *find_binding(Expander *expander, Name name) {
     return &global->binding;
 }
 
-static const char *nearest_name(Expander *expander, const char *name) {
+static Spelling spell_name(Expander *expander, const char *name) {
     Spelling spelling = {.wanted = name};
     const Frame *frame = expander->frame;
     const Routine *routine = frame->statement->routine;
@@ -140,7 +140,7 @@ static const char *nearest_name(Expander *expander, const char *name) {
     for (int i = 0; i < COUNT_OF(readers); i++) {
         spelling_consider(&spelling, readers[i].name);
     }
-    return spelling.nearest;
+    return spelling;
 }
 
 static _Noreturn void refuse_name(Expander *expander, const char *name) {
@@ -159,8 +159,16 @@ static _Noreturn void refuse_name(Expander *expander, const char *name) {
         fail_here(expander,
                   "unknown name 'batch'; give the rows of a micro-batch as 'const batch = 32'");
     }
-    fail_here(expander, "unknown name '%s'%s", name,
-              did_you_mean(expander, nearest_name(expander, name)));
+    Spelling spelling = spell_name(expander, name);
+    const char *dot = strrchr(name, '.');
+    if (dot && !(spelling.nearest && strchr(spelling.nearest, '.'))) {
+        const char *advice = advice_on_name(HABIT_VALUE, dot + 1);
+        fail_here(expander, "unknown name '%s': there are no modules or attributes; %s", name,
+                  advice ? advice : advise_on_function(expander, dot + 1, "write a plain name"));
+    }
+    fail_here(expander, "unknown name '%s'; %s", name,
+              advise_on(expander, HABIT_VALUE, &spelling,
+                        "bind it before this line, pass it in, or make it a 'const'"));
 }
 
 Value read_name(Expander *expander, Name name) {

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/spelling.h"
+#include "ir/language/habits.h"
 
 #include <string.h>
 
@@ -211,6 +212,19 @@ static const Rule rules[] = {
     {"output", STATEMENT_OUTPUT, IN_FORWARD, parse_binding},
 };
 
+static const char *advise_on_place(const Rule *rule, int place) {
+    if (rule->kind == STATEMENT_RETURN && place == IN_FORWARD) {
+        return "write loss = ... or output y = ...";
+    }
+    if (rule->places == AT_TOP) {
+        return "it belongs at the top level";
+    }
+    if (rule->places == IN_FORWARD) {
+        return "it belongs in 'forward'";
+    }
+    return rule->places & IN_FORWARD ? "it belongs in 'forward' or a 'fn'" : "it belongs in a 'fn'";
+}
+
 static void check_place(const Parser *parser, const Rule *rule) {
     int place = AT_TOP;
     const char *where = "at the top level";
@@ -227,10 +241,8 @@ static void check_place(const Parser *parser, const Rule *rule) {
     if (rule->places & place) {
         return;
     }
-    const char *advice = rule->places == IN_FORWARD ? "; it belongs in 'forward'" : "";
-    FAIL_IN_TEXT(&parser->lexer, parser->lexer.token.offset, "'%s' cannot stand %s%s",
-                 rule->keyword, where,
-                 rule->places == AT_TOP ? "; it belongs at the top level" : advice);
+    FAIL_IN_TEXT(&parser->lexer, parser->lexer.token.offset, "'%s' cannot stand %s; %s",
+                 rule->keyword, where, advise_on_place(rule, place));
 }
 
 static const Statement *parse_assignment(Parser *parser) {
@@ -265,6 +277,10 @@ static _Noreturn void refuse_statement(Parser *parser) {
         parser_expected(parser, "a statement");
     }
     Name name = parse_label(parser);
+    const char *advice = advice_on_name(HABIT_STATEMENT, name.text);
+    if (advice) {
+        FAIL_IN_TEXT(&parser->lexer, name.offset, "unknown statement '%s'; %s", name.text, advice);
+    }
     Spelling spelling = {.wanted = name.text};
     for (int i = 0; i < COUNT_OF(rules); i++) {
         spelling_consider(&spelling, rules[i].keyword);

@@ -1,6 +1,7 @@
 // The parser's steps over single tokens.
 #include "ir/language/parser.h"
 
+#include "ir/language/habits.h"
 #include "ir/language/limits.h"
 
 #include <string.h>
@@ -16,12 +17,16 @@ bool parser_accept(Parser *parser, const char *text) {
 void parser_expected(const Parser *parser, const char *wanted) {
     const Lexer *lexer = &parser->lexer;
     Token token = lexer->token;
-    if (token.kind == TOKEN_END || token.kind == TOKEN_LINE_END) {
-        FAIL_IN_TEXT(lexer, token.offset, "expected %s, but the %s ends", wanted,
-                     token.kind == TOKEN_END ? "text" : "line");
+    bool has_ended = token.kind == TOKEN_END || token.kind == TOKEN_LINE_END;
+    const char *found = arena_format(parser->arena, "%.*s", has_ended ? 0 : token.length,
+                                     lexer->source->text + token.offset);
+    const char *advice = advice_on_token(wanted, found);
+    advice = advice ? arena_format(parser->arena, "; %s", advice) : "";
+    if (has_ended) {
+        FAIL_IN_TEXT(lexer, token.offset, "expected %s, but the %s ends%s", wanted,
+                     token.kind == TOKEN_END ? "text" : "line", advice);
     }
-    FAIL_IN_TEXT(lexer, token.offset, "expected %s, but found '%.*s'", wanted,
-                 token.length < 40 ? token.length : 40, lexer->source->text + token.offset);
+    FAIL_IN_TEXT(lexer, token.offset, "expected %s, but found '%.40s'%s", wanted, found, advice);
 }
 
 void parser_expect(Parser *parser, const char *text) {

@@ -13,7 +13,21 @@ static VariableId result_variable(Expander *expander, const char *name, Role rol
     return id;
 }
 
+// A mean over the rows is weighted wrongly in a window whose micro-batches differ, and counts the
+// copies that fill a short one. Explicit weights show that the author has thought of that.
+static void warn_if_averaged(Expander *expander, Value value, const char *what) {
+    if (has_lost_rows(expander, value) && type_elements(value_type(expander, value)) == 1) {
+        warn_once(expander, origin_here(expander),
+                  arena_format(expander->arena,
+                               "%s is one number for all rows, so those of a short micro-batch "
+                               "cannot be weighed; leave out the mean or sum, since ampc averages "
+                               "over the window, or write 'value, 1' if this is meant",
+                               what));
+    }
+}
+
 NodeId emit_objective(Expander *expander, const char *name, Value value, const char *what) {
+    warn_if_averaged(expander, value, what);
     Value weights = integer_value(1);
     if (value.kind == VALUE_LIST && value.list->count == 2) {
         weights = value.list->items[1];
@@ -51,8 +65,8 @@ void declare_result(Expander *expander, const Statement *statement) {
                   statement->name.text);
     }
     if (is_metric && !expander->model.optimizer) {
-        fail_here(expander,
-                  "the model has no 'optimizer', and an inference program has only outputs");
+        fail_here(expander, "the model has no 'optimizer', and an inference program has only "
+                            "outputs; to train, add " USUAL_OPTIMIZER);
     }
     table_set(expander->arena, &expander->now.results, name, strlen(name), 0);
     Value value = evaluate_expression(expander, statement->value);

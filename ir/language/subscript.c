@@ -55,7 +55,8 @@ static Range resolve(Expander *expander, const Subscript *subscript, int64_t siz
         int64_t position = expect_integer(expander, subscript->start, "an index");
         if (position < -size || position >= size) {
             fail_here(expander,
-                      "index %" PRId64 " is out of range for a size of %" PRId64 ", in %s",
+                      "index %" PRId64 " is out of range for a size of %" PRId64
+                      ", in %s; indices count from 0, and -1 is the last",
                       position, size, describe_value(expander, whole));
         }
         return (Range){.start = position < 0 ? position + size : position, .step = 1, .count = 1};

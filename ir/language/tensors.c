@@ -82,8 +82,11 @@ static void check_rows_stay_first(Expander *expander, Value value, Type other) {
         return;
     }
     Value *sizes = new_items(expander, other.rank);
-    for (int axis = 0; axis < other.rank; axis++) {
-        sizes[axis] = integer_value(axis < type.rank ? type.sizes[axis] : 1);
+    // The rows stay first, and each other size goes to the next axis that has it, if one is left.
+    for (int axis = 0, next = 0; axis < other.rank; axis++) {
+        bool is_taken = next < type.rank && (!axis || type.sizes[next] == other.sizes[axis] ||
+                                             type.rank - next == other.rank - axis);
+        sizes[axis] = integer_value(is_taken ? type.sizes[next++] : 1);
     }
     fail_here(
         expander,
@@ -91,6 +94,19 @@ static void check_rows_stay_first(Expander *expander, Value value, Type other) {
         "to match row with row, reshape it to %s",
         type_name(type).text, type_name(other).text,
         value_text(expander, list_value(expander, sizes, other.rank)));
+}
+
+static const char *explain_mismatch(Expander *expander, const Value *operands, int count) {
+    for (int i = 0; i < count; i++) {
+        Type type = value_type(expander, operands[i]);
+        if (type.rank && has_lost_rows(expander, operands[i])) {
+            return arena_format(
+                expander->arena,
+                "%s has lost its rows to a reduction or an index, and axis 0 holds them",
+                type_name(type).text);
+        }
+    }
+    return "from the last axis back, sizes must be equal or 1";
 }
 
 static Type broadcast_shape(Expander *expander, const Value *operands, int count) {
@@ -104,8 +120,8 @@ static Type broadcast_shape(Expander *expander, const Value *operands, int count
         Type so_far = shape;
         Type type = value_type(expander, operands[i]);
         if (!common_shape(so_far, type, &shape)) {
-            fail_here(expander, "cannot broadcast %s against %s", type_name(so_far).text,
-                      type_name(type).text);
+            fail_here(expander, "cannot broadcast %s against %s; %s", type_name(so_far).text,
+                      type_name(type).text, explain_mismatch(expander, operands, count));
         }
     }
     return checked_type(expander, shape);

@@ -158,6 +158,9 @@ const char *describe_value(Expander *expander, Value value) {
         text_print(&text, "the %s ", nouns[value.kind]);
     }
     print_value(expander, &text, value, 200);
+    if (value.kind == VALUE_NONE && value.lacks_return) {
+        text_print(&text, " (from '%s', which may lack a 'return')", value.lacks_return);
+    }
     return text_string(&text);
 }
 
@@ -225,13 +228,15 @@ DType expect_precision(Expander *expander, Value value) {
 int expect_axis(Expander *expander, Value value, Type of) {
     int64_t axis = expect_integer(expander, value, "an axis");
     if (axis < -of.rank || axis >= of.rank) {
-        fail_here(expander, "%s has no axis %" PRId64, type_name(of).text, axis);
+        fail_here(expander, "%s has no axis %" PRId64 "; axes count from 0, and -1 is the last",
+                  type_name(of).text, axis);
     }
     return (int)(axis < 0 ? axis + of.rank : axis);
 }
 
 Type expect_shape(Expander *expander, Value value, int64_t elements) {
-    const List *sizes = expect_list(expander, value, "a shape");
+    const List *sizes =
+        expect(expander, value, VALUE_LIST, "a shape", "a list, such as [2, 3] or shape(x)").list;
     check_rank(expander, sizes->count);
     Type shape = {.dtype = DTYPE_F32, .rank = sizes->count};
     int open = NONE;
@@ -243,6 +248,10 @@ Type expect_shape(Expander *expander, Value value, int64_t elements) {
             }
             open = axis;
             size.integer = 1;
+        }
+        if (size.kind == VALUE_NONE || (size.kind == VALUE_INTEGER && size.integer == -1)) {
+            fail_here(expander, "a size cannot be left open here, since shapes are fixed when "
+                                "compiling; write it out, and 'batch' for the rows");
         }
         shape.sizes[axis] = expect_within(expander, size, "a size", 1, INT64_MAX);
     }

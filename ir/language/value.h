@@ -31,6 +31,8 @@ typedef struct {
         const LossScale *loss_scale;
         const Clip *clip;
         NodeId node;
+        const char
+            *lacks_return; // Of none: the function that gave it for want of a result, or NULL.
     };
 } Value;
 

@@ -65,7 +65,9 @@ static VariableId declare(Expander *expander, Variable wanted) {
     }
     check_new_in_entry(expander, id);
     if (!type_equal(variable->type, wanted.type)) {
-        fail_here(expander, "'%s' is %s here, but %s where it was first declared, at %s",
+        fail_here(expander,
+                  "'%s' is %s here, but %s where it was first declared, at %s. Calls in one scope "
+                  "share parameters; give each its own, as in linear@fc2(x, n) or block@h.{i}(x)",
                   wanted.name, type_name(wanted.type).text, type_name(variable->type).text,
                   first_place(expander, variable));
     }

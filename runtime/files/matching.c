@@ -202,6 +202,9 @@ static bool check_names_and_shapes(const Matching *matching, const Listing *unus
     listing_print(&missing, "\n  in the model, but in no file: ", message);
     listing_print(unused, "\n  in the files, but not in the model: ", message);
     listing_print(&misshapen, "\n  of another shape: ", message);
+    if (misshapen.count) {
+        error_append(message, "\nIf the weights were trained with -D options, give the same ones.");
+    }
     error_append(message, "\n--rename OLD=NEW replaces a prefix of the files' names, and "
                           "--fresh GLOB keeps first values.");
     if (first_missing && strstr(first_missing, "lora_A.weight")) {

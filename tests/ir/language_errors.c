@@ -105,8 +105,8 @@ Test(language, refuses_bad_expressions) {
         {"True", "did you mean 'true'?"},
         {"relu", "there is a function relu(...)"},
         {"rleu(x)", "unknown function 'rleu'; did you mean 'relu'?"},
-        {"_rank(x)", "unknown function '_rank'\n"},
-        {"_slice(x, 0, 0, 1)", "unknown function '_slice'\n"},
+        {"_rank(x)", "unknown function '_rank'; define it"},
+        {"_slice(x, 0, 0, 1)", "unknown function '_slice'; define it"},
         {"linear(x)", "linear(x, out, bias) lacks its argument 'out'"},
         {"relu(x, 1)", "5:26: error: too many arguments for relu(x)"},
         {"sum(x, kep=true)", "has no argument 'kep'; did you mean 'keep'?"},
@@ -198,6 +198,11 @@ Test(language, refuses_bad_expressions) {
         {"conv1d(x[none], 3, [1, 1])", "'kernel' must be a number or a list of 1"},
         {"conv(x[none], w[none])", "does not fit x of shape [1, 4, 3]"},
         {"max_pool2d(x[none], 2, padding=2)", "more than half"},
+        {"stack([x, w])", "'list[1]' must be of the first one's shape, [4, 3]"},
+        {"group_norm(x, 2)", "2 groups must divide the 3 channels"},
+        {"gru(x[none], 2, w)", "'h' must be a tensor of shape [1, 2]"},
+        {"conv_transpose2d(x[none, none], 1, 1, padding=2)", "leaves nothing of the result"},
+        {"binary_cross_entropy_with_logits(x, label)", "of the logits' shape, [4, 3]"},
         {"rope(x)", "must be even"},
         {"attention(ones([1, 3, 1, 1]), ones([1, 2, 1, 1]), ones([1, 2, 1, 1]))", "must divide"},
         {"attention(w[none, none], w[none, none], w[none, none], bias=true)",
@@ -357,6 +362,22 @@ Test(language, refuses_what_grows_past_a_limit) {
         {"a = take(zeros([2 ** 31]), label)", "too long for an i32 index"},
     };
     check_refusals(INPUTS "forward {\n", "\n}" TRAINS, cases, COUNT_OF(cases));
+}
+
+Test(language, what_only_resembles_a_mistake_draws_no_warning) {
+    static const char *const bodies[] = {
+        "loss = mean(matmul(x, w)), 1",
+        "loss = sum(w)",
+        "loss = linear@a(matmul(x, w), 2) + linear@a(x[:, :2], 2)",
+        "for i in 0..2 { loss = linear@a(x, 2) + matmul(x, w) }",
+        "loss = cross_entropy(10 * softmax(matmul(x, w)), label)",
+    };
+    Arena arena = {0};
+    for (int i = 0; i < COUNT_OF(bodies); i++) {
+        const char *text = arena_format(&arena, INPUTS "forward { %s }" TRAINS, bodies[i]);
+        cr_expect_eq(must_expand(&arena, text, NULL)->warnings.count, 0, "%s", text);
+    }
+    arena_release(&arena);
 }
 
 Test(language, refuses_too_many_operations) {

@@ -86,6 +86,16 @@ class Embedding(nn.Embedding):
         return super().forward(torch.arange(6).reshape(2, 3) % 4) * x
 
 
+class Gru(nn.GRU):
+    def forward(self, x: Tensor, h: Tensor | None = None) -> Tensor:
+        return super().forward(x, None if h is None else h[None])[0]
+
+
+class Lstm(nn.LSTM):
+    def forward(self, x: Tensor, h: Tensor, c: Tensor) -> Tensor:
+        return torch.cat(super().forward(x, (h[None], c[None]))[1])
+
+
 class FrozenNorm(nn.BatchNorm1d):
     def train(self, mode: bool = True) -> "FrozenNorm":
         return super().train(False)
@@ -110,6 +120,12 @@ def activations() -> None:
     layer("log_softmax(200 * x)", lambda x: torch.log_softmax(200 * x, -1), x=x)
     layer("x * sign(x) + x // 0.3", lambda x: x * x.sign() + x.detach() // 0.3, x=x)
     layer("mean(roll(x, 2, 1) * x, 0)", lambda x: (x.roll(2, 1) * x).mean(0), x=x)
+    layer("leaky_relu(x - x[0, 0], 0.2)", lambda x: functional.leaky_relu(x - x[0, 0], 0.2), x=x)
+    layer("softplus(200 * (x - x[0, 0]))", lambda x: functional.softplus(200 * (x - x[0, 0])), x=x)
+    layer("softplus(4 * x - 8)", lambda x: functional.softplus(4 * x - 8), x=x)
+    layer("softplus(x - 30)", lambda x: functional.softplus(x - 30), x=x)
+    layer("clamp(x - x[0, 0], 0, 0.5)", lambda x: (x - x[0, 0]).clamp(0, 0.5), x=x)
+    layer("stack([x, clamp(x, max=0)], -2)", lambda x: torch.stack([x, x.clamp(max=0)], -2), x=x)
 
 
 def layers() -> None:
@@ -122,6 +138,11 @@ def layers() -> None:
     layer("batch_norm(x)", nn.BatchNorm1d(5), x=[4, 5])
     layer("batch_norm(x, 0.1, 0.3, sync=true)", nn.BatchNorm2d(3, 0.1, 0.3), x=[2, 3, 2, 4])
     layer("batch_norm(x, frozen=true)", FrozenNorm(3), x=[2, 3, 4])
+    layer("group_norm(x, 2)", nn.GroupNorm(2, 6), x=[2, 6, 2, 3])
+    x, h = [2, 4, 5], [2, 3]
+    layer("gru(x, 3)[0]", Gru(5, 3, batch_first=True), x=x)
+    layer("gru(x, 3, h)[0]", Gru(5, 3, batch_first=True), x=x, h=h)
+    layer("stack(lstm(x, 3, h, c)[1:])", Lstm(5, 3, batch_first=True), x=x, h=h, c=h)
 
 
 def convolutions() -> None:
@@ -141,6 +162,15 @@ def convolutions() -> None:
     layer("max_pool2d(x, 2)", nn.MaxPool2d(2), x=x)
     layer("max_pool2d(x - 2, 3, 2, 1)", lambda x: functional.max_pool2d(x - 2, 3, 2, 1), x=x)
     layer("avg_pool2d(x, [3, 2], padding=1)", nn.AvgPool2d((3, 2), padding=1), x=x)
+    x = [2, 3, 4, 3]
+    layer("upsample(x, [2, 3])", nn.Upsample(scale_factor=(2, 3)), x=x)
+    layer("conv_transpose2d(x, 2, 2, 2)", nn.ConvTranspose2d(3, 2, 2, 2), x=x)
+    layer("conv_transpose2d(x, 2, 3, 2, 1, 1)", nn.ConvTranspose2d(3, 2, 3, 2, 1, 1), x=x)
+    layer(
+        "conv_transpose2d(x, 4, [5, 2], [1, 3], [2, 0], [0, 2], false)",
+        nn.ConvTranspose2d(3, 4, (5, 2), (1, 3), (2, 0), (0, 2), bias=False),
+        x=x,
+    )
 
 
 def attentions() -> None:
@@ -187,6 +217,12 @@ def losses() -> None:
     )
     masked = torch.where(label == 1, -100, label)
     layer("masked_cross_entropy(x, arange(4), 1, 0.2)[0]", lambda x: entropy(x, masked, 0.2), x=x)
+    layer(
+        "binary_cross_entropy_with_logits(30 * x, t * t)",
+        lambda x, t: functional.binary_cross_entropy_with_logits(30 * x, t * t, reduction="none"),
+        x=x,
+        t=x,
+    )
 
 
 def optimizers() -> None:

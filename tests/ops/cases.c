@@ -28,6 +28,8 @@ static const Case elementwise[] = {
     {"single", "p@a([1]) * p@b([1, 1]) + p@c([])"},
     {"activations", "a = p@a([129])\n"
                     "relu(a) + gelu(a) * gelu_tanh(a) + silu(a) * sigmoid(4 * a)"},
+    {"bounds", "a = p@a([3, 17])\n"
+               "stack([leaky_relu(a), softplus(4 * a), clamp(a, -0.5, 1)], 1)"},
     {"noise", "a = p@a([3, 17])\n"
               "dropout(a, 0.25) + a * normal([3, 17]) + uniform([17]) + ones([17]) * arange(17)"},
     {"by_hand", "cube(cube(p@a([10]), p@b([10])) / 8, 2 * ones([10]))"},
@@ -177,6 +179,7 @@ static const Case layers[] = {
     {"rms_norm", "rms_norm(p@x([3, 10]))"},
     {"embedding", "embedding(picks@i([3, 5], 17), 17, 10)"},
     {"classes", "cross_entropy(p@x([3, 5, 10]), picks@i([3, 5], 10), smoothing=0.1)"},
+    {"binary", "binary_cross_entropy_with_logits(p@x([3, 17]), positive@t([3, 17]) / 3)"},
     {"distribution", "cross_entropy(p@x([3, 17]), softmax(p@y([3, 17])))"},
     {"masked", "values, weights = masked_cross_entropy(p@x([17, 3]), picks@i([17], 4) - 1, -1)\n"
                "values * weights"},
@@ -194,6 +197,9 @@ static const Case blocks[] = {
      "x = silu(conv2d@a(p@x([2, 2, 5, 6]), 3, 2))\n"
      "x = concat([x[:, 1:, ::2], avg_pool2d(x, 3, 1, 1)[:, :, 1:3] * p@y([2, 3, 2, 5])], 1)\n"
      "conv2d@b(x - mean(x, [0, 3], keep=true), 2, 1) + sum(x, 1)[:, none]"},
+    {"enlarge", "x = p@x([1, 2, 3, 2])\n"
+                "group_norm@a(upsample(x, 2), 2) + conv_transpose2d@b(x, 2, 3, 2, 1, 1)"},
+    {"recurrent", "lstm@b(gru@a(p@x([2, 2, 3]), 3)[0], 2)[0]"},
     {"pools", "x = p@x([1, 3, 7, 6])\n"
               "max_pool2d(x, 3, stride=2, padding=1) * avg_pool2d(x, 3, stride=2, padding=1)"},
     {"attention", "k = p@k([1, 2, 5, 6])\n"

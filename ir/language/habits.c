@@ -1,0 +1,131 @@
+// Tables of foreign habits, each with what is written here instead.
+#include "ir/language/habits.h"
+
+#include "base/integer.h"
+#include "base/spelling.h"
+
+#include <string.h>
+
+static const struct {
+    HabitKind kind;
+    const char *names; // '|' separates them.
+    const char *advice;
+} names[] = {
+    {HABIT_STATEMENT, "def|func|function", "a function is written fn name(x) { return ... }"},
+    {HABIT_STATEMENT, "class", "a layer is a 'fn', and declares its own parameters"},
+    {HABIT_STATEMENT, "elif", "write 'else if'"},
+    {HABIT_STATEMENT, "while", "loops are unrolled, so write for i in 0..n { }"},
+    {HABIT_STATEMENT, "let|var", "write x = ... in a block, and const x = ... outside"},
+    {HABIT_STATEMENT, "with", "detach(x) stops a gradient"},
+    {HABIT_STATEMENT, "from", "the library needs no import"},
+    {HABIT_STATEMENT, "assert", "write require(condition, \"message\")"},
+
+    {HABIT_FUNCTION, "backward|zero_grad|step", "leave it out, since the compiler adds that"},
+    {HABIT_FUNCTION, "print", "to see a shape, write require(false, \"{shape(x)}\")"},
+    {HABIT_FUNCTION, "range", "write for i in 0..n { } for a loop, and arange(n) for a tensor"},
+    {HABIT_FUNCTION, "append", "write list = list + [x]"},
+    {HABIT_FUNCTION, "size", "write shape(x), or shape(x)[axis]"},
+    {HABIT_FUNCTION, "float|half|to|astype", "write cast(x, f32); '/' gives f32 by itself"},
+    {HABIT_FUNCTION, "int|long", "write cast(x, i32)"},
+    {HABIT_FUNCTION, "item|contiguous|clone|cuda|cpu", "leave it out"},
+    {HABIT_FUNCTION, "view", "write reshape(x, [a, b])"},
+    {HABIT_FUNCTION, "flatten|Flatten", "write reshape(x, [batch, -1])"},
+    {HABIT_FUNCTION, "unsqueeze|expand_dims", "index with none, as in x[:, none]"},
+    {HABIT_FUNCTION, "squeeze", "index the axis, as in x[:, 0]"},
+    {HABIT_FUNCTION, "chunk|split", "take slices, as in x[:, :n] and x[:, n:]"},
+    {HABIT_FUNCTION, "cat|concatenate", "write concat([a, b], axis)"},
+    {HABIT_FUNCTION, "T|t", "write transpose(x)"},
+    {HABIT_FUNCTION, "mm|bmm|dot|einsum", "write matmul(a, b)"},
+    {HABIT_FUNCTION, "pow|square|rsqrt", "a power is written x ** n"},
+    {HABIT_FUNCTION, "clip", "write clamp(x, min, max)"},
+    {HABIT_FUNCTION, "masked_fill", "write where(mask, value, x)"},
+    {HABIT_FUNCTION, "gather|index_select", "to look up by a tensor, write take(table, index)"},
+    {HABIT_FUNCTION, "one_hot", "write label[..., none] == arange(classes)"},
+    {HABIT_FUNCTION, "randn|randn_like", "write normal(shape(x)), or normal([a, b])"},
+    {HABIT_FUNCTION, "rand|rand_like", "write uniform(shape(x)), or uniform([a, b])"},
+    {HABIT_FUNCTION, "zeros_like", "write zeros(shape(x))"},
+    {HABIT_FUNCTION, "ones_like", "write ones(shape(x))"},
+    {HABIT_FUNCTION, "no_grad|stop_gradient", "write detach(x)"},
+    {HABIT_FUNCTION, "Parameter", "write param w = ..., with its first value"},
+    {HABIT_FUNCTION, "Linear|Dense", "a layer is a call in a scope, as in linear@fc1(x, out)"},
+    {HABIT_FUNCTION, "Conv2d", "a layer is a call in a scope, as in conv2d@conv1(x, out, kernel)"},
+    {HABIT_FUNCTION, "interpolate", "write upsample(x, scale)"},
+    {HABIT_FUNCTION, "adaptive_avg_pool2d", "write mean(x, [2, 3])"},
+    {HABIT_FUNCTION, "scaled_dot_product_attention", "write attention(q, k, v)"},
+    {HABIT_FUNCTION, "mse_loss|MSELoss", "write (y - target) ** 2, and do not average it"},
+    {HABIT_FUNCTION, "l1_loss|L1Loss", "write abs(y - target), and do not average it"},
+    {HABIT_FUNCTION, "nll_loss|CrossEntropyLoss", "write cross_entropy(logits, target)"},
+    {HABIT_FUNCTION, "binary_cross_entropy|BCELoss|BCEWithLogitsLoss",
+     "write binary_cross_entropy_with_logits(logits, target), with no sigmoid before it"},
+
+    {HABIT_VALUE, "uint8", "write u8"},
+    {HABIT_VALUE, "int|int32|int64|long|i64", "write i32; wider data is converted as it is read"},
+    {HABIT_VALUE, "float|float32|float64|double|f64", "write f32"},
+    {HABIT_VALUE, "float16|half", "write f16"},
+    {HABIT_VALUE, "bfloat16", "write bf16"},
+    {HABIT_VALUE, "epoch", "the model sees only 'step' and 'total_steps'"},
+
+    {HABIT_ARGUMENT, "dim|dims", "axis"},
+    {HABIT_ARGUMENT, "keepdim|keepdims", "keep"},
+    {HABIT_ARGUMENT, "kernel_size", "kernel"},
+    {HABIT_ARGUMENT, "out_features|out_channels", "out"},
+    {HABIT_ARGUMENT, "hidden_size|embedding_dim", "width"},
+    {HABIT_ARGUMENT, "num_embeddings", "count"},
+    {HABIT_ARGUMENT, "num_groups", "groups"},
+    {HABIT_ARGUMENT, "scale_factor", "scale"},
+    {HABIT_ARGUMENT, "label_smoothing", "smoothing"},
+    {HABIT_ARGUMENT, "ignore_index", "ignore"},
+    {HABIT_ARGUMENT, "is_causal", "causal"},
+    {HABIT_ARGUMENT, "attn_mask", "bias"},
+    {HABIT_ARGUMENT, "dropout_p", "dropout"},
+
+    {HABIT_SETTING, "learning_rate", "write lr"},
+    {HABIT_SETTING, "batch|batch_size", "the rows of a micro-batch are the const 'batch'"},
+    {HABIT_SETTING, "epochs", "give --epochs to 'ampc train'"},
+    {HABIT_SETTING, "steps|max_steps", "give --windows to 'ampc train'"},
+    {HABIT_SETTING, "seed", "give --seed to 'ampc train'"},
+    {HABIT_SETTING, "optimizer|weight_decay|momentum|betas",
+     "that belongs in 'optimizer', as in return sgd(p, g, lr, momentum=0.9, weight_decay=0.1)"},
+    {HABIT_SETTING, "warmup|warmup_steps|scheduler",
+     "write lr = 1e-3 * warmup_cosine(step, 100, total_steps)"},
+    {HABIT_SETTING, "max_grad_norm|max_norm|grad_clip", "write clip = by_norm(1.0)"},
+    {HABIT_SETTING, "gradient_accumulation_steps", "write accumulate"},
+    {HABIT_SETTING, "dtype|amp|fp16|bf16", "write precision = f16, or bf16 or f32"},
+};
+
+static const struct {
+    const char *wanted; // How it starts.
+    const char *found;  // '|' separates the tokens. NULL stands for any.
+    const char *advice;
+} tokens[] = {
+    {"'{'", ":", "a block stands in braces, as in if training { ... }"},
+    {"'..'", NULL, "a loop is written for i in 0..n { ... }"},
+    {"a string", NULL, "the library needs no import, and a file takes import \"file.ir\""},
+    {"a statement", "//", "a comment starts with '#'"},
+    {"a statement", "+|-|*|/", "to continue a line, put the expression in parentheses"},
+    {"an expression", "", "to continue a line, put the expression in parentheses"},
+    {"'=', '<-'", "+|-|*|/", "there is no '+=' or the like, so write x = x + y"},
+    {"'=', '<-'", "[", "a tensor never changes, so make a new one with where or concat"},
+    {"the end of the line", "=", "each statement or setting has a line of its own"},
+    {"", "if", "choose with where(condition, a, b), or with an 'if' block"},
+    {"", "for", "build a list in a loop, with list = list + [x]"},
+};
+
+const char *advice_on_name(HabitKind kind, const char *name) {
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        if (names[i].kind == kind && is_one_of(name, names[i].names)) {
+            return names[i].advice;
+        }
+    }
+    return NULL;
+}
+
+const char *advice_on_token(const char *wanted, const char *found) {
+    for (int i = 0; i < COUNT_OF(tokens); i++) {
+        if (strncmp(wanted, tokens[i].wanted, strlen(tokens[i].wanted)) == 0 &&
+            (!tokens[i].found || is_one_of(found, tokens[i].found))) {
+            return tokens[i].advice;
+        }
+    }
+    return NULL;
+}

@@ -3,6 +3,7 @@
 #include "passes/pipeline.h"
 #include "tests/support/model.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,6 +35,9 @@ static const Small coatnet = {IMPORT("coatnet"),
 static const Small contrastive = {IMPORT("contrastive"),
                                   "side=8 patch=4 image_width=8 time=4 vocab=8 text_width=8 "
                                   "layers=1 head_width=4 joint_width=8 peak_lr=0.005"};
+static const Small unet = {IMPORT("unet"), "side=4 width=2 levels=1"};
+static const Small gru = {IMPORT("gru"), "time=3 width=8"};
+static const Small vae = {IMPORT("vae"), "pixels=96 width=32 latent=2 lr=0.01"};
 
 static Step compile_small(const Small *model, const char *device) {
     Setup setup = {device, {"batch=4", "accumulate=1", "loss_scale=64"}, .threads = 1};
@@ -77,8 +81,21 @@ static ampc_report train_window(ampc_trainer *trainer, size_t rows) {
     return next_report(trainer);
 }
 
+// No cross-entropy of the autoencoder's grey pixels can be below their own entropy.
+static double least_loss(const Small *model) {
+    enum {
+        PIXELS = 96
+    };
+    double entropy = 0;
+    for (size_t at = 0; model == &vae && at < (size_t)BATCH * PIXELS; at++) {
+        double p = example(&(ampc_tensor){.type = AMPC_U8}, at / PIXELS, at % PIXELS, PIXELS) / 255;
+        entropy -= p > 0 ? p * log(p) + (1 - p) * log(1 - p) : 0;
+    }
+    return entropy / BATCH;
+}
+
 // The loss is a mean over several windows, since masks, mixing and dropout are random.
-static void check_learning(ampc_trainer *trainer) {
+static void check_learning(ampc_trainer *trainer, double least) {
     enum {
         LAST = 16
     };
@@ -88,7 +105,7 @@ static void check_learning(ampc_trainer *trainer) {
         double loss = train_window(trainer, BATCH).loss;
         last += window < WINDOWS - LAST ? 0 : loss / LAST;
     }
-    CHECK_NEAR(last, 0, first / 2);
+    CHECK_NEAR(last, least, (first - least) / 2);
 }
 
 // The simulator gives the PTX to ptxas, and runs nothing that ptxas refuses.
@@ -105,7 +122,7 @@ static void check_gpu(const Small *model, ampc_report on_cpu) {
 static void check_model(const Small *model) {
     Step step = compile_small(model, "cpu");
     ampc_trainer *trainer = open_small(step, "cpu");
-    check_learning(trainer);
+    check_learning(trainer, least_loss(model));
     ampc_close(trainer);
 
     trainer = open_small(step, "cpu");
@@ -128,6 +145,9 @@ TEST_MODEL(resnet18)
 TEST_MODEL(swin_simmim)
 TEST_MODEL(coatnet)
 TEST_MODEL(contrastive)
+TEST_MODEL(unet)
+TEST_MODEL(gru)
+TEST_MODEL(vae)
 
 // The counts are those of the same models in transformers, peft and timm.
 Test(models, have_their_published_sizes) {

@@ -21,4 +21,4 @@ typedef struct Schedule Schedule;
 Schedule *schedule_create(const TargetView *target, const CpuResources *resources);
 // NULL is allowed.
 void schedule_destroy(Schedule *schedule);
-bool schedule_run(const Schedule *schedule, ListRun run, Failure *failure);
+bool schedule_run(Schedule *schedule, ListRun run, Failure *failure);

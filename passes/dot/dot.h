@@ -10,5 +10,5 @@ void draw_program(const Program *program, Text *text);
 // Fails as plan_check_size does.
 bool draw_plan(const Program *program, PlanOptions options, Text *text, Error *error);
 // For the planner, in the order of launching. The kernel is NONE for a product of the library's.
-void draw_launch(PlanDrawing *drawing, ListKind list, const Fusion *fusion, const Group *group,
+void draw_launch(PlanDrawing *plan, ListKind list, const Fusion *fusion, const Group *group,
                  KernelId kernel);

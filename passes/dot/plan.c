@@ -97,7 +97,9 @@ static Ids gather_nodes(PlanDrawing *plan, const Graph *graph, const Group *grou
             }
         }
     }
-    qsort(nodes.items, (size_t)nodes.count, sizeof *nodes.items, compare_ids);
+    if (nodes.count > 1) {
+        qsort(nodes.items, (size_t)nodes.count, sizeof *nodes.items, compare_ids);
+    }
     return nodes;
 }
 
@@ -219,7 +221,10 @@ bool draw_plan(const Program *program, PlanOptions options, Text *text, Error *e
     drawing_begin(&plan.drawing);
     text_print(text, "  node [shape=plain]\n");
     options.drawing = &plan;
-    bool planned = plan_check_size(plan_create(program, options), error);
+    // A region is one graph here, so the update is drawn as one rank would run it whole.
+    Program whole = *program;
+    whole.settings.optimizer_shards = 1;
+    bool planned = plan_check_size(plan_create(&whole, options), error);
     leave_region(&plan);
     drawing_end(&plan.drawing, options.library_gemms ? "kernels for cuda" : "kernels for cpu");
     return planned;

@@ -124,6 +124,8 @@ Test(plot, the_graph_colours_what_each_pass_added) {
     // In a kernel the protocol has become arithmetic.
     expect_words(run(0, "ampc " PROTOCOL).out,
                  "kernels for cpu|k0 on|-> launch|\"#ffbd80\">|\"#b3e6b0\">|writes ");
+    cr_expect_str_eq(run(0, "ampc " PROTOCOL " -D optimizer_shards=3").out,
+                     run(0, "ampc " PROTOCOL).out);
     expect_words(run(0, "ampc " SOURCE_DIR "/bench/tiny.ir --emit dot --target cuda").out,
                  "kernels for cuda|gemm on 32 &#xd7; 64, tiny.ir:8|[label=\" f16[32,64]\"]");
 }

@@ -18,6 +18,7 @@ if(CAN_RUN_RANKS AND NCCL_INCLUDE_DIR)
 endif()
 add_test(NAME gpu_check
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_gpu_check.sh ${PROJECT_BINARY_DIR} ${has_ranks})
+set_property(TEST gpu_check PROPERTY ENVIRONMENT ${RANKS_ENVIRONMENT})
 add_test(NAME ptxas_check COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
   --build ${PROJECT_BINARY_DIR} --chips "75 120" --precisions f16
   ${PROJECT_SOURCE_DIR}/bench/tiny.ir)

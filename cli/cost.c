@@ -28,7 +28,7 @@ static double count_sent(const TargetView *target, ListKind kind) {
         const StepCollective *sent = &target->collectives.items[launch->index];
         int passes = sent->kind == COLLECTIVE_SUM || sent->kind == COLLECTIVE_MAX ? 2 : 1;
         if (!sent->is_bucket || kind == LIST_SUM) {
-            bytes += (double)sent->count * dtype_size((DType)sent->dtype) * passes;
+            bytes += (double)(sent->count * dtype_size((DType)sent->dtype) * passes);
         }
     }
     return bytes;

@@ -13,8 +13,9 @@
  * Ranks: trainers that are opened with a communicator train one model together. All make the same
  * calls, in the same order, of those that are marked collective; the rest are each rank's own. Only
  * rank 0 writes files. A collective call that fails on one rank fails on all, with its status and
- * its message. But ampc_train and ampc_eval do not wait for the others, so a rank whose call is
- * refused must repeat it or else close its trainer, upon which the others get AMPC_RANK_FAILED.
+ * its message. But ampc_train, ampc_flush, ampc_wait and ampc_eval do not meet the other hosts, so
+ * a rank whose call is refused must repeat it or else close its trainer, upon which the others get
+ * AMPC_RANK_FAILED.
  *
  * The library never prints, exits or installs a signal handler, and it leaves the floating-point
  * mode and the current CUDA device as it found them; but on several ranks, opening "cuda" makes the

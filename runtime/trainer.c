@@ -100,11 +100,19 @@ static bool compare_ranks(ampc_trainer *trainer, const ampc_options *options, co
         !ranks_compare(ranks, "their seed", failure, "%" PRIu64, options->seed)) {
         return false;
     }
-    return !wanted || wanted == (uint32_t)ranks->count ||
-           REFUSE(failure,
-                  "the step was compiled for %u rank%s, and runs on %d; recompile it with "
+    if (!wanted || wanted == (uint32_t)ranks->count) {
+        return true;
+    }
+    if (wanted == 1) {
+        return REFUSE(failure,
+                      "the step comes from lowered text that does not combine ranks, so it cannot "
+                      "run on %d; compile it from the model",
+                      ranks->count);
+    }
+    return REFUSE(failure,
+                  "the step was compiled for %u ranks, and runs on %d; recompile it with "
                   "`" RECOMPILE_COMMAND " -D optimizer_shards=%d`",
-                  wanted, wanted == 1 ? "" : "s", ranks->count, ranks->count);
+                  wanted, ranks->count, ranks->count);
 }
 
 static void advise_fitting(const StepFile *file, Failure *failure) {

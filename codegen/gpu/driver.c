@@ -257,7 +257,7 @@ static bool add_kernels(Driver *driver, const Wave *wave, Error *error) {
         Call *call = &wave->calls.items[i];
         if (plan->kernels.items[call->kernel]->kind != KERNEL_ATTENTION) {
             PUSH(driver->target->arena, others.calls, *call);
-        } else if (!add_calls(driver, &(Wave){.calls = {call, 1}}, error)) {
+        } else if (!add_calls(driver, &(Wave){.calls = {.items = call, .count = 1}}, error)) {
             return false;
         }
     }

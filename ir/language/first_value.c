@@ -95,7 +95,7 @@ static void copy_all(Copy *copy, NodeId root) {
 void emit_first_value(Expander *expander, VariableId variable, NodeId value) {
     Program *program = expander->program;
     Copy copy = {.expander = expander,
-                 .init = {program, &program->regions[REGION_INIT], origin_here(expander)},
+                 .init = {program, &program->regions[REGION_INIT], .origin = origin_here(expander)},
                  .name = program->variables.items[variable].name};
     copy_all(&copy, value);
     const Facts *facts = facts_of(expander, value);

@@ -239,7 +239,7 @@ static void add_to_list(Planner *planner, const Group *group, bool starts_wave) 
     Plan *plan = planner->plan;
     Arena *arena = plan->program->arena;
     LaunchList *list = &planner->waves;
-    if (starts_wave || !plan->options.fuse) {
+    if (!list->count || starts_wave || !plan->options.fuse) {
         PUSH(arena, *list, (Wave){0});
     }
     Wave *wave = &list->items[list->count - 1];

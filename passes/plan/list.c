@@ -20,6 +20,7 @@ static Graph prepare_graph(Program *program, PlanOptions options, ListKind list)
     } else if (!options.library_gemms) {
         split_products(program, &graph);
     }
+    nest_concats(program, &graph);
     shape_reductions(program, options, swept(program, &graph));
     simplify_graph(program, swept(program, &graph));
     isolate_stores(program, swept(program, &graph));

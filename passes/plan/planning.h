@@ -5,7 +5,8 @@
 #include "passes/rewrite.h"
 
 enum {
-    FUNCTION_COST = 16 // Of a function such as tanh, where an addition costs 1.
+    FUNCTION_COST = 16, // Of a function such as tanh, where an addition costs 1.
+    CONCAT_WIDTH = 8,   // The operands of an inner node of a nested concat.
 };
 
 static inline bool is_fused_for_gpu(PlanOptions options) {
@@ -35,6 +36,9 @@ bool is_worth_aligning(const Graph *graph, const Node *product);
 
 // split_products.c: cuts a long k into parts where the result is small, for the CPU's threads.
 void split_products(Program *program, Graph *graph);
+
+// nest_concats.c
+void nest_concats(Program *program, Graph *graph);
 
 // reductions.c: leaves each reduction as one of axis 1 of [outer, length, inner], and splits long
 // ones.

@@ -102,6 +102,14 @@ static void stack_scalars(Fusion *fusion, NodeId id) {
     fusion->stored[id] |= is_whole;
 }
 
+static void store_inner_concats(Fusion *fusion, const Node *concat) {
+    for (int i = 0; i < concat->operand_count; i++) {
+        const Node *inner = &fusion->graph.items[concat->operands[i]];
+        fusion->stored[concat->operands[i]] |=
+            inner->op == OP_CONCAT && inner->operand_count >= CONCAT_WIDTH;
+    }
+}
+
 static void store_by_need(Fusion *fusion) {
     const Graph *graph = &fusion->graph;
     const int32_t *uses = graph_count_uses(fusion->program->arena, graph);
@@ -125,6 +133,7 @@ static void store_by_need(Fusion *fusion) {
         } else if (op_is_attention(node->op)) {
             store_attention(fusion, id);
         } else if (node->op == OP_CONCAT) {
+            store_inner_concats(fusion, node);
             stack_scalars(fusion, id);
             stack_attention_gradients(fusion, id, uses);
         } else if (node->op == OP_SCATTER_ADD || op_is_collective(node->op) ||

@@ -57,6 +57,9 @@ static const Case layout[] = {
     {"joined", "a = p@a([3, 10])\n"
                "b = concat([a, p@b([3, 1]), exp(a[:, ::2]), zeros([3, 1])], 1)\n"
                "concat([b, b * b], 0)"},
+    {"wide_concat", "a = p@a([2, 5])\npieces = []\n"
+                    "for i in 0..25 {\n  pieces = pieces + [a[:, i % 3:] * (i + 1)]\n}\n"
+                    "concat(pieces, 1)"},
     {"rolled", "roll(roll(p@a([3, 17]), 5, 1), -1, 0)", "roll(p, 1, 1) - lr * g"},
     {"overlapping", "unfold(unfold(p@a([7, 10]), 0, 3), 1, 4, stride=3)"},
     {"gaps", "unfold(p@a([3, 17]), -1, 2, stride=4)"},

@@ -266,3 +266,18 @@ Test(plan, live_buffers_never_overlap) {
     }
     arena_release(&arena);
 }
+
+Test(plan, no_kernel_tries_all_the_operands_of_a_wide_concat) {
+    Arena arena = {0};
+    const Program *program =
+        lowered(&arena,
+                "input x : f32[4, 8]\nforward {\n  states = []\n  h = x\n  for t in 0..150 {\n"
+                "    h = tanh(linear@step(h, 8))\n    states = states + [h]\n  }\n"
+                "  output all = stack(states, 1)\n}\n",
+                NULL);
+    const Plan *plan = plan_create(program, for_cpu);
+    for (KernelId id = 0; id < plan->kernels.count; id++) {
+        CHECK(plan->kernels.items[id]->slots.count <= 20);
+    }
+    arena_release(&arena);
+}

@@ -75,23 +75,26 @@ class Comparison:
         say(f"FAIL  {what}: {failure}")
         self.results["failures"].append(f"{what}: {failure}")
 
+    def raise_ceilings(self, library: str, rates: Results) -> None:
+        """A shared machine is slow for seconds at a time, so each workload measures them anew."""
+        best = self.results["ceilings"].setdefault(library, rates)
+        for name, rate in rates.items():
+            best[name] = max(best[name] or 0, rate or 0) or None
+
     def enter_peers(self, ours: Ours, contenders: Results, stack: ExitStack) -> dict[str, Worker]:
         names = [name for name in self.args.peers if name not in self.results["skipped"]]
         workers: dict[str, Worker] = {}
         if not names:
             return workers
         job, records = ours.make_job(self.args.peer_precision)
-        if "ampc" not in self.results["ceilings"]:
-            self.results["ceilings"]["ampc"] = ours.bench("--profile")["ceilings"]
+        self.raise_ceilings("ampc", ours.bench("--profile")["ceilings"])
         for name in names:
             worker = Worker(name, job, self.args.cache or self.folder / "cache")
             stack.callback(worker.close)
             try:
                 entry = worker.start()
                 entry["apart"] = worker.check(ours.plan["trainable"], records)
-                library = PEERS[name].packages[0]
-                if library not in self.results["ceilings"]:
-                    self.results["ceilings"][library] = worker.ask("ceilings")
+                self.raise_ceilings(PEERS[name].packages[0], worker.ask("ceilings"))
                 worker.ask("warm_up")
                 workers[name], contenders[name] = worker, entry | {"rounds_ms": []}
             except NoDevice:

@@ -24,7 +24,7 @@ Test(limits, a_deep_model_compiles_in_little_memory) {
 }
 
 Test(limits, too_much_distinct_code_is_refused) {
-    write_model("h = concat([h] * 20000, 1)");
+    write_model("for i in 0..4000 { h = tanh(h + i) }");
     expect_words(run(1, WITHIN(2097152) "ampc model.ir -o step.bin").err,
                  "distinct kernels|limit of 100000");
 }

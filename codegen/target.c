@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "codegen/attention.h"
+#include "codegen/convolution.h"
 #include "codegen/cpu/relocate.h"
 
 #include <inttypes.h>
@@ -30,7 +31,10 @@ Target target_begin(const Plan *plan, TargetKind kind, const char *name) {
 }
 
 const char *kernel_form(const Kernel *kernel) {
-    return kernel->kind == KERNEL_WHOLE ? "attention" : kernel_kind_name(kernel->kind);
+    if (kernel->kind != KERNEL_WHOLE) {
+        return kernel_kind_name(kernel->kind);
+    }
+    return is_whole_convolution(kernel) ? "convolution" : "attention";
 }
 
 uint32_t target_add_kernel(Target *target, const char *form) {
@@ -60,6 +64,10 @@ static int64_t product_flops(Product product) {
 }
 
 Product product_of(const Kernel *kernel) {
+    if (is_whole_convolution(kernel)) {
+        WholeConvolution whole = whole_convolution_of(kernel);
+        return convolution_product(&whole.shape);
+    }
     if (!is_whole(kernel->kind) || kernel->whole.results.items->node.op != OP_MATMUL) {
         return kernel->product;
     }
@@ -71,7 +79,7 @@ Product product_of(const Kernel *kernel) {
 }
 
 static int64_t kernel_flops(Arena *arena, const Kernel *kernel) {
-    if (kernel->kind != KERNEL_WHOLE) {
+    if (kernel->kind != KERNEL_WHOLE || is_whole_convolution(kernel)) {
         return product_flops(product_of(kernel));
     }
     const Attention *attention = attention_of(arena, kernel);

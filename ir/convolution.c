@@ -23,19 +23,23 @@ Op convolution_making(ConvolutionPart part) {
     return ops[part];
 }
 
-Convolution convolution_of(const Graph *graph, const Node *node) {
+Convolution convolution_between(const Node *node, Type first, Type second) {
     Convolution c = {.rank = node_list_length(node)};
     Type *parts[] = {&c.x, &c.weight, &c.y};
     *parts[convolution_part(node->op, NONE)] = node->type;
-    for (int i = 0; i < 2; i++) {
-        *parts[convolution_part(node->op, i)] = graph->items[node->operands[i]].type;
-    }
+    *parts[convolution_part(node->op, 0)] = first;
+    *parts[convolution_part(node->op, 1)] = second;
     for (int i = 0; i < c.rank; i++) {
         c.stride[i] = node->attributes[1 + i];
         c.padding[i] = node->attributes[1 + c.rank + i];
         c.dilation[i] = node->attributes[1 + 2 * c.rank + i];
     }
     return c;
+}
+
+Convolution convolution_of(const Graph *graph, const Node *node) {
+    return convolution_between(node, graph->items[node->operands[0]].type,
+                               graph->items[node->operands[1]].type);
 }
 
 int64_t convolution_groups(const Convolution *c) {

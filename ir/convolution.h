@@ -28,6 +28,8 @@ Op convolution_making(ConvolutionPart part);
 
 // Of a node whose result has a rank of 3 to 5.
 Convolution convolution_of(const Graph *graph, const Node *node);
+// The same from the types of its operands.
+Convolution convolution_between(const Node *node, Type first, Type second);
 // Why the shapes and options make no convolution, as words that follow its name; or NULL.
 const char *convolution_fault(Arena *arena, const Convolution *convolution);
 int64_t convolution_groups(const Convolution *convolution);

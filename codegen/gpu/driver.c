@@ -5,9 +5,9 @@
 // an update do not grow with the number of tensors. Waves of the same form share their entry.
 #include "base/integer.h"
 #include "codegen/access.h"
-#include "codegen/gpu/attention.h"
 #include "codegen/gpu/kernel.h"
 #include "codegen/gpu/library.h"
+#include "codegen/gpu/whole.h"
 #include "codegen/instructions.h"
 #include "codegen/target.h"
 
@@ -29,7 +29,7 @@ typedef struct {
     KernelId id;
     const Kernel *kernel;
     Deal deal;
-    AttentionGrid grid; // Of a KERNEL_WHOLE.
+    WholeGrid grid; // Of a KERNEL_WHOLE.
 } Body;
 
 // All that the code of a launch depends on.
@@ -57,7 +57,7 @@ static LLVMValueRef emit_block_number(Unit *unit) {
 static void emit_body(Emitter *emitter, const Entry *entry, const Body *body, LLVMValueRef block,
                       LLVMValueRef rows) {
     if (body->kernel->kind == KERNEL_WHOLE) {
-        gpu_emit_attention(emitter, block);
+        gpu_emit_whole(emitter, block);
     } else {
         gpu_emit_kernel(emitter, body->deal, entry->threads, block, rows);
     }
@@ -195,7 +195,7 @@ static Entry describe_entry(const Target *target, const Wave *wave) {
         }
     }
     if (entry.bodies->kernel->kind == KERNEL_WHOLE) {
-        entry.bodies->grid = gpu_attention_grid(attention_of(target->arena, entry.bodies->kernel));
+        entry.bodies->grid = gpu_whole_grid(target->arena, entry.bodies->kernel);
         entry.threads = entry.bodies->grid.threads;
     }
     entry.has_table = entry.calls > 1 || entry.bodies->kernel->slots.count >= MOST_PARAMETERS;

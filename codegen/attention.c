@@ -18,7 +18,7 @@ static AttentionPart part_of(const Node *node) {
 
 bool attention_reaches(const Graph *graph, const Node *node, int position, const Strided *tensor) {
     (void)graph;
-    if (position == OPERAND_NORM || position == OPERAND_DELTA ||
+    if (position == OPERAND_NORM || position >= OPERAND_DELTA ||
         (position == NONE && node->op == OP_ATTENTION_NORM)) {
         return false;
     }
@@ -94,6 +94,8 @@ const Attention *attention_of(Arena *arena, const Kernel *kernel) {
         .norm = is_gradient ? x[OPERAND_NORM].slot : NONE,
         .delta = is_gradient ? x[OPERAND_DELTA].slot : NONE,
     };
+    int reach = attention_reach_position(first);
+    attention.reach = reach == NONE ? NONE : x[reach].slot;
     for (int i = 0; i < kernel->whole.results.count; i++) {
         add_result(&attention, &kernel->whole.results.items[i]);
     }

@@ -50,6 +50,7 @@ typedef struct {
     Heads q, k, v, output, output_gradient, q_gradient, k_gradient, v_gradient;
     int32_t norm;  // The slot of f32[count, heads, time, 2]; NONE where no gradient follows.
     int32_t delta; // The slot of f32[count, time, heads], which is output_gradient[i] . output[i].
+    int32_t reach; // The slot of what ir/attention.h describes, or NONE.
 } Attention;
 
 // Of a KERNEL_WHOLE.

@@ -145,14 +145,15 @@ typedef enum {
       FACTORS, EITHER, SWEEP, CONVOLUTION_ATTRIBUTES) \
     /* (q[count, time, heads, width], k[count, keys, groups, width], v[count, keys, groups, _], \
        bias, kept): softmax(q k' / sqrt(width) + bias) times `kept`, times v, laid out as q is. The \
-       last two are f32[count, heads, time, keys]; autocast chooses the type of the others. */ \
-    X(ATTENTION,      "attention",      STRUCTURED, 5, 5, FACTORS, NEVER,   SWEEP,    "causal") \
+       last two are f32[count, heads, time, keys]; autocast chooses the type of the others. All three \
+       ops may have a further operand, the reach that ir/attention.h describes. */ \
+    X(ATTENTION,      "attention",      STRUCTURED, 5, 6, FACTORS, NEVER,   SWEEP,    "causal") \
     /* Of the same operands, f32[count, heads, time, 2]: each row's log-sum-exp, as its largest \
        score and the rest. Both are 0 where every score is -inf. */ \
-    X(ATTENTION_NORM, "attention_norm", STRUCTURED, 5, 5, FACTORS, NEVER,   SWEEP,    "causal") \
+    X(ATTENTION_NORM, "attention_norm", STRUCTURED, 5, 6, FACTORS, NEVER,   SWEEP,    "causal") \
     /* (the same five, norm, g, sum(g * attention) over the last axis): the gradient of operand \
        `of`, which is not `kept`. */ \
-    X(ATTENTION_GRADIENT, "attention_gradient", STRUCTURED, 8, 8, \
+    X(ATTENTION_GRADIENT, "attention_gradient", STRUCTURED, 8, 9, \
       FACTORS, NEVER, SWEEP, "causal of") \
     /* (table, index: i32[n]): the table with `axis` of size n. An index out of range acts as 0. \
        The index may have the table's axes before `axis` too, and then differs along them. */ \

@@ -301,9 +301,11 @@ static bool check_attention(const Check *check) {
     }
     Type keys = TYPE(dtype, sizes.count, sizes.keys, sizes.groups, sizes.width);
     Type values = TYPE(dtype, sizes.count, sizes.keys, sizes.groups, sizes.value_width);
+    int reach = attention_reach_position(check->node);
     return works_in_its_types(check, dtype) && takes(check, OPERAND_K, keys) &&
            takes(check, OPERAND_V, values) && takes(check, OPERAND_BIAS, attention_square(sizes)) &&
            takes(check, OPERAND_KEPT, attention_square(sizes)) &&
+           (reach == NONE || takes(check, reach, attention_reach(sizes))) &&
            attribute_within(check, "causal", ATTRIBUTE_CAUSAL, 0, 1) &&
            (check->node->op != OP_ATTENTION_GRADIENT || check_attention_gradient(check, sizes)) &&
            gives(check, attention_result(check->graph, check->node));

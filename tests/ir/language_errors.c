@@ -222,6 +222,10 @@ Test(language, refuses_bad_expressions) {
         {"conv_transpose2d(x[none, none], 1, 1, padding=2)", "leaves nothing of the result"},
         {"binary_cross_entropy_with_logits(x, label)", "of the logits' shape, [4, 3]"},
         {"rope(x)", "must be even"},
+        {"rope(ones([2, 3, 4]), positions=arange(3))", "integers of the shape [2, 3]"},
+        {"attention(ones([1, 1, 2, 1]), w[none, none, :1, :1], w[none, none, :1, :1], "
+         "segments=ones([1, 2]))",
+         "'segments' must be integers"},
         {"attention(ones([1, 3, 1, 1]), ones([1, 2, 1, 1]), ones([1, 2, 1, 1]))", "must divide"},
         {"attention(w[none, none], w[none, none], w[none, none], bias=true)",
          "'bias' must be reals"},

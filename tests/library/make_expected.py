@@ -3,6 +3,7 @@
 Run it as `python make_expected.py > expected.txt`, with torch and timm installed.
 """
 
+import functools
 from collections.abc import Callable
 
 import timm
@@ -117,9 +118,10 @@ class FrozenNorm(nn.BatchNorm1d):
         return super().train(False)
 
 
-def rope(x: Tensor) -> Tensor:
+def rope(x: Tensor, positions: Tensor | None = None) -> Tensor:
     """Rotates the complex numbers x[i] + j x[i + width / 2]."""
-    angle = torch.outer(torch.arange(5.0), 100 ** (-torch.arange(0.0, 6, 2) / 6)).double()
+    places = torch.arange(5) if positions is None else positions[:, None]
+    angle = (places[..., None] * 100 ** (-torch.arange(0.0, 6, 2) / 6)).double()
     turned = torch.complex(x[..., :3], x[..., 3:]) * torch.exp(1j * angle)
     return torch.cat([turned.real, turned.imag], -1)
 
@@ -235,6 +237,23 @@ def attentions() -> None:
     )
     layer("attention(q, k, v, scale=0.7)", lambda *qkv: attend(*qkv, scale=0.7), q=q, k=q, v=q)
     layer("rope(x, 100)", rope, x=[2, 5, 6])
+    numbers = [[7, 7, 7, 7, 0], [0, -3, -3, 0, 0]]
+    layer(
+        f"rope(x, 100, positions=segment_positions(tensor({numbers})))",
+        lambda x: rope(x, torch.tensor([[0, 1, 2, 3, 0], [0, 0, 1, 0, 1]])),
+        x=[2, 2, 5, 6],
+    )
+    segments = torch.tensor(numbers)[:, None]
+    alike, long = segments[..., None] == segments[..., None, :], [2, 1, 5, 2]
+    near = torch.ones(5, 5, dtype=torch.bool).tril().triu(-2)
+    for options, seen in (("", alike), (", causal=true, window=3", alike & near)):
+        layer(
+            f"attention(q, k, v, segments=tensor({numbers}){options})",
+            functools.partial(attend, attn_mask=seen),
+            q=long,
+            k=long,
+            v=long,
+        )
 
 
 def losses() -> None:

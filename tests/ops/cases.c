@@ -286,6 +286,9 @@ static const Case attentions[] = {
     {"masked", "mask = where(arange(9)[:, none] % 4 + arange(7) % 2 > 1, arange(7) / 4, -inf)\n"
                "k = detach(p@k([3, 1, 7, 16]))\n"
                "attention(p@q([3, 1, 9, 16]), k, p@v([3, 1, 7, 16]), causal=true, bias=mask)"},
+    {"packed", "s = reshape(arange(22) // 4 % 2, [2, 11])\n"
+               "x = rope(p@x([2, 1, 11, 8]), positions=segment_positions(s))\n"
+               "attention(x, x, x, segments=s)"},
     {"biased", "k = p@k([1, 1, 6, 4])\n"
                "attention(p@q([1, 2, 3, 4]), k, k, bias=p@b([2, 1, 6]), dropout=0.5)"},
 };

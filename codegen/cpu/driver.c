@@ -3,9 +3,9 @@
 // the end of a tensor.
 #include "base/integer.h"
 #include "codegen/access.h"
-#include "codegen/cpu/attention.h"
 #include "codegen/cpu/lanes.h"
 #include "codegen/cpu/product.h"
+#include "codegen/cpu/whole.h"
 #include "codegen/points.h"
 #include "codegen/reduction.h"
 #include "codegen/target.h"
@@ -217,7 +217,7 @@ static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const 
     if (kernel->kind == KERNEL_PRODUCT) {
         cpu_product_emit(emitter, &unit->x86, begin, end, LLVMGetParam(function, 3));
     } else if (kernel->kind == KERNEL_WHOLE) {
-        cpu_attention_emit(emitter, begin, end, LLVMGetParam(function, 3));
+        cpu_whole_emit(emitter, begin, end, LLVMGetParam(function, 3));
     } else {
         emit_units(emitter, begin, end);
     }
@@ -226,7 +226,7 @@ static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const 
 
 static int64_t count_units(Arena *arena, const Kernel *kernel, const Call *call, const X86 *x86) {
     if (kernel->kind == KERNEL_WHOLE) {
-        return cpu_attention_units(attention_of(arena, kernel));
+        return cpu_whole_needs(arena, kernel, x86).units;
     }
     return kernel->kind == KERNEL_PRODUCT ? cpu_product_units(kernel, x86)
                                           : call->rows * cut_rows(kernel, x86).blocks;
@@ -234,17 +234,17 @@ static int64_t count_units(Arena *arena, const Kernel *kernel, const Call *call,
 
 static int64_t count_scratch(Arena *arena, const Kernel *kernel, const X86 *x86) {
     if (kernel->kind == KERNEL_WHOLE) {
-        return cpu_attention_scratch(attention_of(arena, kernel), x86);
+        return cpu_whole_needs(arena, kernel, x86).scratch;
     }
     return kernel->kind == KERNEL_PRODUCT ? cpu_product_scratch(kernel, x86) : 0;
 }
 
 // A rough count of scalar operations, by which the runtime shares a wave among threads.
-static int64_t count_work(Arena *arena, const Kernel *kernel, const Call *call) {
+static int64_t count_work(Arena *arena, const Kernel *kernel, const Call *call, const X86 *x86) {
     int64_t turns = kernel->scatter.count;
     int64_t in_turn = 0;
     int64_t each = kernel->writes.count + kernel->product.k;
-    each += kernel->kind == KERNEL_WHOLE ? attention_depth(attention_of(arena, kernel)) : 0;
+    each += kernel->kind == KERNEL_WHOLE ? cpu_whole_needs(arena, kernel, x86).depth : 0;
     for (ValueId id = 0; id < kernel->values.count; id++) {
         const Value *value = &kernel->values.items[id];
         bool is_function = value->kind == VALUE_APPLY && op_info(value->op)->form == FORM_FUNCTION;
@@ -269,7 +269,7 @@ static void add_wave(Target *target, const X86 *x86, const Wave *wave) {
             .first_argument = (uint32_t)target->arguments.count,
             .with_previous = i > 0,
             .units = count_units(target->arena, kernel, call, x86),
-            .work = count_work(target->arena, kernel, call),
+            .work = count_work(target->arena, kernel, call, x86),
             .cost = target_call_cost(target, call, 1),
         };
         target_add_arguments(target, call);

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the workloads of this folder in ampc, PyTorch and JAX, by turns on the same cores.
+"""Times real architectures and this folder's workloads in ampc and its peers, by turns.
 
 Run it with a Python that has the peers. It prints tables, and writes JSON and a chart. The exit
 status is 1 if a contender failed, or did other work than ampc. docs/reference/performance.md has
@@ -7,70 +7,56 @@ the method.
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
 import signal
-import statistics
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from comparison.architectures import ARCHITECTURES
+from comparison.chart import chart
+from comparison.job import RealJob
 from comparison.ours import BENCH, Failure, Ours
-from comparison.peers import PEERS, NoDevice, Worker
-from comparison.report import OURS, Results, chart, tables
+from comparison.peers import PEERS, CannotRun, Worker, find_missing
+from comparison.ratios import summarise, summarise_architecture
+from comparison.report import OURS, Results, tables
 from comparison.workloads import WORKLOADS
+
+# The contenders of an architecture start alike, but for dropout's draws and the precision.
+FIRST_LOSSES_APART = 0.02
+PRECISIONS = ("f32", "f16", "bf16")
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def summarise(workload: Results, ceilings: Results) -> None:
-    contenders = workload["contenders"]
-    for entry in contenders.values():
-        times = entry["rounds_ms"]
-        entry.update(median_ms=statistics.median(times), min_ms=min(times), max_ms=max(times))
-    peers = [name for name in contenders if name in PEERS]
-    if not peers:
-        return
-    gflops, gbytes = (
-        max(c[k] or 0 for c in ceilings.values()) for k in ("gflops", "gbytes_per_second")
-    )
-    workload["ceiling_ms"] = 1e-6 * (workload["flops"] / gflops + workload["bytes"] / gbytes)
-    fastest = min(peers, key=lambda name: contenders[name]["median_ms"])
-    ours, theirs = contenders["fused"], contenders[fastest]
-    ratios = [a / b for a, b in zip(theirs["rounds_ms"], ours["rounds_ms"], strict=True)]
-    workload["ratio"] = {
-        "peer": fastest,
-        "of_medians": theirs["median_ms"] / ours["median_ms"],
-        "min": min(ratios),
-        "max": max(ratios),
-        "allowed": theirs["median_ms"] / workload["ceiling_ms"],
-    }
-
-
 class Comparison:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
-        self.args, self.folder = args, folder
+        self.args, self.folder, self.cache = args, folder, args.cache or folder / "cache"
         self.results: Results = {
             "device": args.device,
+            "machine": describe_machine(args.device),
             "rounds": args.rounds,
             "peer_precision": args.peer_precision,
             "skipped": {},
             "failures": [],
             "ceilings": {},
             "workloads": {},
+            "architectures": {},
         }
         for name in args.peers:
             if missing := PEERS[name].missing():
                 self.skip(name, f"{sys.executable} lacks {', '.join(missing)}")
 
-    def skip(self, peer: str, reason: str) -> None:
-        say(f"SKIP  {PEERS[peer].title}: {reason}")
-        self.results["skipped"][peer] = reason
+    def skip(self, what: str, reason: str) -> None:
+        say(f"SKIP  {PEERS[what].title if what in PEERS else what}: {reason}")
+        self.results["skipped"][what] = reason
 
     def fail(self, what: str, failure: Failure) -> None:
         say(f"FAIL  {what}: {failure}")
@@ -90,7 +76,7 @@ class Comparison:
         job, records = ours.make_job(self.args.peer_precision)
         self.raise_ceilings("ampc", ours.bench("--profile")["ceilings"])
         for name in names:
-            worker = Worker(name, job, self.args.cache or self.folder / "cache")
+            worker = Worker(PEERS[name].module, name, job, self.cache)
             stack.callback(worker.close)
             try:
                 entry = worker.start()
@@ -98,8 +84,8 @@ class Comparison:
                 self.raise_ceilings(PEERS[name].packages[0], worker.ask("ceilings"))
                 worker.ask("warm_up")
                 workers[name], contenders[name] = worker, entry | {"rounds_ms": []}
-            except NoDevice:
-                self.skip(name, f"it cannot use the device {self.args.device}")
+            except CannotRun as reason:
+                self.skip(name, str(reason))
             except Failure as failure:
                 self.fail(f"{PEERS[name].title} on {ours.workload.source}", failure)
         return workers
@@ -139,11 +125,54 @@ class Comparison:
             "contenders": contenders,
         }
 
+    def enter_architecture(self, name: str, stack: ExitStack) -> dict[str, tuple[Worker, Results]]:
+        peers = [peer for peer in self.args.peers if PEERS[peer].module == "torch_peer"]
+        entered: dict[str, tuple[Worker, Results]] = {}
+        for program, precision in itertools.product(["ampc", *peers], self.args.precisions):
+            contender = f"{program} {precision}"
+            if contender in self.results["skipped"]:
+                continue
+            job = RealJob(name, self.args.device, precision, str(self.cache / name))
+            worker = Worker("real_worker", program, job, self.cache)
+            stack.callback(worker.close)
+            try:
+                entry = worker.start()
+                first = next(iter(entered.values()), (worker, entry))[1]
+                if not abs(entry["first_loss"] / first["first_loss"] - 1) <= FIRST_LOSSES_APART:
+                    raise Failure(f"its loss is {entry['first_loss']}, not {first['first_loss']}")
+                worker.ask("warm_up")
+                entered[contender] = worker, entry | {"rounds_ms": []}
+            except CannotRun as reason:
+                self.skip(contender, str(reason))
+            except Failure as failure:
+                self.fail(f"{contender} on {name}", failure)
+        return entered
+
+    def race_architecture(self, name: str) -> None:
+        if missing := find_missing(("torch", *ARCHITECTURES[name].packages)):
+            self.skip(name, f"{sys.executable} lacks {', '.join(missing)}")
+            return
+        with ExitStack() as stack:
+            entered = self.enter_architecture(name, stack)
+            order = list(entered.values())
+            for _ in range(self.args.rounds):
+                for worker, entry in order:
+                    entry["rounds_ms"].append(worker.ask("turn"))
+                order = order[1:] + order[:1]
+        if contenders := {contender: entry for contender, (_, entry) in entered.items()}:
+            rows = ARCHITECTURES[name].rows(self.args.device)
+            self.results["architectures"][name] = summarise_architecture(contenders) | {
+                "rows": rows
+            }
+
     def run(self) -> Results:
         for name in self.args.workloads:
             say(f"timing {name}")
             try:
-                self.results["workloads"][name] = self.race(name)
+                if name in ARCHITECTURES:
+                    self.race_architecture(name)
+                else:
+                    self.results["workloads"][name] = self.race(name)
             except Failure as failure:
                 self.fail(name, failure)
         for workload in self.results["workloads"].values():
@@ -161,12 +190,14 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--ampc", type=Path, default=BENCH.parent / "build/ampc", help="default: build/ampc")
-    add("--workloads", nargs="+", choices=WORKLOADS, help="default: all, but gpt2 only on cuda")
+    names = [*ARCHITECTURES, *WORKLOADS]
+    add("--workloads", nargs="+", choices=names, help="default: all, but gpt2 only on cuda")
     add("--peers", nargs="*", choices=PEERS, help="default: all, but graphs only on cuda")
     add("--rounds", type=int, default=5, help="default: 5")
     add("--device", choices=("cpu", "cuda"), default="cpu")
-    add("--peer-precision", choices=("f32", "f16", "bf16"), help="default: f32, and f16 on cuda")
-    add("--cache", type=Path, help="keep torch.compile's work here, which shortens its start")
+    add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="of architectures")
+    add("--peer-precision", choices=PRECISIONS, help="of the others; default: f32, f16 on cuda")
+    add("--cache", type=Path, help="keep imported models and torch.compile's work here")
     add("-o", "--output", type=Path, default=Path("comparison"), help="gains .json and .svg")
     args = parser.parse_args()
     on_gpu = args.device == "cuda"
@@ -174,7 +205,7 @@ def parse_arguments() -> argparse.Namespace:
     def suitable(table: dict[str, Any]) -> list[str]:
         return [name for name, row in table.items() if on_gpu or not row.needs_gpu]
 
-    args.workloads = args.workloads or suitable(WORKLOADS)
+    args.workloads = args.workloads or [*ARCHITECTURES, *suitable(WORKLOADS)]
     args.peers = suitable(PEERS) if args.peers is None else list(dict.fromkeys(args.peers))
     args.peer_precision = args.peer_precision or ("f16" if on_gpu else "f32")
     args.ampc, args.cache = args.ampc.absolute(), args.cache and args.cache.absolute()
@@ -194,7 +225,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         results = Comparison(args, Path(folder)).run()
     Path(f"{args.output}.json").write_text(json.dumps(results, indent=1) + "\n")
-    if results["workloads"]:
+    if results["workloads"] or results["architectures"]:
         print(tables(results))
         Path(f"{args.output}.svg").write_text(chart(results))
         say(f"wrote {args.output}.json and {args.output}.svg")

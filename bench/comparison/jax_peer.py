@@ -11,6 +11,7 @@ import optax
 
 from .job import Job
 from .worker import (
+    PeerServer,
     Tensors,
     Trainer,
     count_blocks,
@@ -161,7 +162,7 @@ class JaxTrainer(Trainer):
         return (*new, kept, scaler), window_loss, norm
 
     @staticmethod
-    def has_device(device: str) -> bool:
+    def can_run(device: str, precision: str) -> bool:
         try:
             return bool(jax.devices(device))
         except RuntimeError:
@@ -197,4 +198,4 @@ class JaxTrainer(Trainer):
 
 
 if __name__ == "__main__":
-    serve(JaxTrainer)
+    serve(lambda name, job: PeerServer(JaxTrainer, name, Job(**job)))

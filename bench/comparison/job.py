@@ -1,4 +1,4 @@
-"""What a peer is asked to train. It is given as JSON, and names files that ampc made or read."""
+"""What a worker is asked to train. It is given as JSON, and names files that ampc made or read."""
 
 from dataclasses import dataclass
 
@@ -19,3 +19,11 @@ class Job:
     data: str
     initial: str
     trained: str
+
+
+@dataclass(frozen=True)
+class RealJob:
+    architecture: str
+    device: str
+    precision: str
+    step: str  # The folder of the imported model, which the first of ampc's workers writes.

@@ -12,8 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .job import Job
+from .job import Job, RealJob
 from .ours import BENCH, Failure
+
+
+def find_missing(packages: tuple[str, ...]) -> list[str]:
+    return [name for name in ("numpy", *packages) if not find_spec(name)]
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Peer:
     needs_gpu: bool = False
 
     def missing(self) -> list[str]:
-        return [name for name in ("numpy", *self.packages) if not find_spec(name)]
+        return find_missing(self.packages)
 
 
 PEERS = {
@@ -35,8 +39,8 @@ PEERS = {
 }
 
 
-class NoDevice(Exception):
-    """The peer is installed without support for the device."""
+class CannotRun(Exception):
+    """The peer is installed without support for the device, or the CPU lacks its precision."""
 
 
 def environment(cache: Path) -> dict[str, str]:
@@ -50,17 +54,17 @@ def environment(cache: Path) -> dict[str, str]:
         # The contenders share one GPU.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(BENCH.parent / "python"), *sys.path[1:]]),
     }
 
 
 class Worker:
-    def __init__(self, name: str, job: Job, cache: Path) -> None:
+    def __init__(self, module: str, name: str, job: Job | RealJob, cache: Path) -> None:
         self.job = job
         self.started = time.perf_counter()
-        module = f"{__package__}.{PEERS[name].module}"
         # In a process group of its own, its helpers stop with it, and it is hung up on if we die.
         self.process = subprocess.Popen(
-            [sys.executable, "-m", module, name, json.dumps(asdict(job))],
+            [sys.executable, "-m", f"{__package__}.{module}", name, json.dumps(asdict(job))],
             cwd=BENCH,
             env=environment(cache),
             stdin=subprocess.PIPE,
@@ -84,8 +88,8 @@ class Worker:
 
     def start(self) -> dict[str, Any]:
         """Runs the first window, and says how long that took from the start of the process."""
-        if not self.ask("has_device"):
-            raise NoDevice
+        if not self.ask("can_run"):
+            raise CannotRun(f"it cannot use {self.job.precision} on the device {self.job.device}")
         imported = time.perf_counter()
         facts: dict[str, Any] = self.ask("start")
         facts["import_s"] = imported - self.started

@@ -4,6 +4,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ import torch.nn.functional as F
 
 from .job import Job
 from .worker import (
+    PeerServer,
+    Stepper,
     Tensors,
     Trainer,
     count_blocks,
@@ -23,6 +26,7 @@ from .worker import (
 from .workloads import CLIP, WEIGHT_DECAY
 
 TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+CPU_FLAGS = {"f32": "", "f16": "avx512_fp16", "bf16": "avx512_bf16"}
 
 
 class Model:
@@ -76,37 +80,80 @@ class Model:
 
 
 def place(array: Any, device: str) -> Any:
-    tensor = torch.tensor(array, device=device)
+    tensor = torch.asarray(array, device=device, copy=True)
     if tensor.dim() == 4:
         return torch.empty_like(tensor, memory_format=torch.channels_last).copy_(tensor)
     return tensor.long() if tensor.dtype == torch.int32 else tensor
 
 
-class TorchTrainer(Trainer):
+class TorchStepper(Stepper):
+    """`forward` gives a micro-batch's share of the loss, and a metric."""
+
     version = str(torch.__version__)
 
-    def __init__(self, name: str, job: Job) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: str,
+        precision: str,
+        trained: list[Any],
+        lr: float,
+        forward: Callable[[Tensors], Any],
+        windows: list[list[Tensors]],
+    ) -> None:
         torch.set_flush_denormal(True)
         torch.backends.cudnn.benchmark = True
-        self.job, self.has_graphs = job, name == "graphs"
+        self.device, self.has_graphs = device, name == "graphs"
+        self.trained, self.forward, self.windows = trained, forward, windows
+        self.optimizer = torch.optim.AdamW(trained, lr, weight_decay=WEIGHT_DECAY, fused=True)
+        self.scaler = torch.amp.GradScaler(device, enabled=precision == "f16")
+        if name != "eager":
+            mode = "reduce-overhead" if self.has_graphs else None
+            self.forward = torch.compile(forward, mode=mode, dynamic=False)
+        if self.has_graphs:
+            # A graph's next replay overwrites its results, so gradients need memory of their own.
+            for tensor in trained:
+                tensor.grad = torch.zeros_like(tensor)
+
+    @staticmethod
+    def can_run(device: str, precision: str) -> bool:
+        """Without the CPU's instructions for them, 16 bits are many times slower than f32."""
+        if device == "cpu":
+            return CPU_FLAGS[precision] in Path("/proc/cpuinfo").read_text()
+        return bool(torch.cuda.is_available())
+
+    def window(self, number: int) -> tuple[list[Any], Any]:
+        losses = []
+        for batch in self.windows[number % len(self.windows)]:
+            if self.has_graphs:
+                torch.compiler.cudagraph_mark_step_begin()
+            loss, _ = self.forward(batch)
+            losses.append(loss.detach().clone() if self.has_graphs else loss.detach())
+            self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        norm = torch.nn.utils.clip_grad_norm_(self.trained, CLIP, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad(set_to_none=not self.has_graphs)
+        return losses, norm
+
+    def wait(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+
+class TorchTrainer(TorchStepper, Trainer):
+    def __init__(self, name: str, job: Job) -> None:
+        self.job = job
         tensors = {n: place(a, job.device) for n, a in read_safetensors(job.initial).items()}
-        self.trained = {n: t.requires_grad_() for n, t in tensors.items() if not is_state(n)}
-        self.windows = [
+        self.named = {n: t.requires_grad_() for n, t in tensors.items() if not is_state(n)}
+        windows = [
             [{n: place(a, job.device) for n, a in batch.items()} for batch in window]
             for window in split_windows(job)
         ]
-        self.optimizer = torch.optim.AdamW(
-            self.trained.values(), job.lr, weight_decay=WEIGHT_DECAY, fused=True
-        )
-        self.scaler = torch.amp.GradScaler(job.device, enabled=job.precision == "f16")
-        self.forward = self.make_forward(getattr(Model(tensors, job.heads), job.model))
-        if name != "eager":
-            mode = "reduce-overhead" if self.has_graphs else None
-            self.forward = torch.compile(self.forward, mode=mode, fullgraph=True, dynamic=False)
-        if self.has_graphs:
-            # A graph's next replay overwrites its results, so gradients need memory of their own.
-            for tensor in self.trained.values():
-                tensor.grad = torch.zeros_like(tensor)
+        forward = self.make_forward(getattr(Model(tensors, job.heads), job.model))
+        trained = list(self.named.values())
+        super().__init__(name, job.device, job.precision, trained, job.lr, forward, windows)
 
     def make_forward(self, model: Callable[[Tensors], Any]) -> Callable[[Tensors], Any]:
         device, precision, accumulate = self.job.device, self.job.precision, self.job.accumulate
@@ -118,31 +165,8 @@ class TorchTrainer(Trainer):
 
         return forward
 
-    @staticmethod
-    def has_device(device: str) -> bool:
-        return device == "cpu" or bool(torch.cuda.is_available())
-
-    def window(self, number: int) -> tuple[list[Any], Any]:
-        losses = []
-        for batch in self.windows[number % len(self.windows)]:
-            if self.has_graphs:
-                torch.compiler.cudagraph_mark_step_begin()
-            loss, _ = self.forward(batch)
-            losses.append(loss.detach().clone() if self.has_graphs else loss.detach())
-            self.scaler.scale(loss).backward()
-        self.scaler.unscale_(self.optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self.trained.values(), CLIP, foreach=True)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad(set_to_none=not self.has_graphs)
-        return losses, norm
-
-    def wait(self) -> None:
-        if self.job.device == "cuda":
-            torch.cuda.synchronize()
-
     def parameters(self) -> Tensors:
-        return {name: tensor.detach().cpu().numpy() for name, tensor in self.trained.items()}
+        return {name: tensor.detach().cpu().numpy() for name, tensor in self.named.items()}
 
     def awaited(self, action: Callable[[], object]) -> Callable[[], None]:
         def run() -> None:
@@ -167,4 +191,4 @@ class TorchTrainer(Trainer):
 
 
 if __name__ == "__main__":
-    serve(TorchTrainer)
+    serve(lambda name, job: PeerServer(TorchTrainer, name, Job(**job)))

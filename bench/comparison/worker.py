@@ -1,4 +1,4 @@
-"""What the peers' processes share: each line on standard input gets one line of JSON."""
+"""What the workers' processes share: each line on standard input gets one line of JSON."""
 
 # mypy: disable-error-code="import-not-found"
 
@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from .job import CHECKED_WINDOWS, Job
+from .job import CHECKED_WINDOWS, Job, RealJob
 from .workloads import MICRO_BATCHES
 
 Tensors = dict[str, Any]
 
-# A turn is the median of short stretches, as `ampc bench` gives it. A slow peer gets fewer.
+# A turn is the median of short stretches, as `ampc bench` gives it. A slow step gets fewer.
 STRETCH_SECONDS = 0.05
-MOST_STRETCHES, LEAST_STRETCHES, TURN_SECONDS = 11, 3, 3.0
+MOST_STRETCHES, TURN_SECONDS = 11, 1.5
 # Windows that may overflow while a loss scale finds its level.
 MOST_WARM_UP_WINDOWS = 32
 PRODUCT_SIZE = {"cpu": 2048, "cuda": 8192}
@@ -74,17 +74,17 @@ def least_seconds(action: Callable[[], object]) -> float:
     return min(times)
 
 
-class Trainer(ABC):
+class Stepper(ABC):
     """Trains a job from its first weights. It waits for the device only when it is told to."""
 
     version: str
 
     @abstractmethod
-    def __init__(self, name: str, job: Job) -> None: ...
+    def __init__(self, name: str, job: Any) -> None: ...
 
     @staticmethod
     @abstractmethod
-    def has_device(device: str) -> bool: ...
+    def can_run(device: str, precision: str) -> bool: ...
 
     @abstractmethod
     def window(self, number: int) -> tuple[list[Any], Any]:
@@ -92,6 +92,10 @@ class Trainer(ABC):
 
     @abstractmethod
     def wait(self) -> None: ...
+
+
+class Trainer(Stepper):
+    """The peer of a small workload, which is checked against ampc and measures the ceilings."""
 
     @abstractmethod
     def parameters(self) -> Tensors:
@@ -107,7 +111,7 @@ class Trainer(ABC):
 
 
 class Server:
-    def __init__(self, kind: type[Trainer], name: str, job: Job) -> None:
+    def __init__(self, kind: type[Stepper], name: str, job: Job | RealJob) -> None:
         self.kind, self.name, self.job = kind, name, job
         self.done = 0
         self.stretch = 0
@@ -126,13 +130,34 @@ class Server:
         self.done += count
         return time.perf_counter() - start
 
-    def has_device(self) -> bool:
-        return self.kind.has_device(self.job.device)
+    def can_run(self) -> bool:
+        return self.kind.can_run(self.job.device, self.job.precision)
 
-    def start(self) -> dict[str, str]:
+    def start(self) -> dict[str, Any]:
         self.trainer = self.kind(self.name, self.job)
         self.first = self.read_window()
-        return {"version": self.trainer.version}
+        return {"version": self.trainer.version, "first_loss": self.first["loss"]}
+
+    def warm_up(self) -> None:
+        window = self.first
+        while not math.isfinite(window["grad_norm"]) and self.done < MOST_WARM_UP_WINDOWS:
+            window = self.read_window()
+        count = 1
+        while (seconds := self.time_windows(count)) < STRETCH_SECONDS:
+            count *= 2
+        self.stretch = int(STRETCH_SECONDS * count / seconds) + 1
+
+    def turn(self) -> float:
+        """Milliseconds for a window."""
+        times: list[float] = []
+        while len(times) < MOST_STRETCHES and sum(times) < TURN_SECONDS:
+            times.append(self.time_windows(self.stretch))
+        return 1000 * statistics.median(times) / self.stretch
+
+
+class PeerServer(Server):
+    trainer: Trainer
+    job: Job
 
     def check(self) -> dict[str, Any]:
         windows = [self.first] + [self.read_window() for _ in range(CHECKED_WINDOWS - 1)]
@@ -148,22 +173,6 @@ class Server:
             "update": distance(parameters) / distance(initial),
         }
 
-    def warm_up(self) -> None:
-        for _ in range(MOST_WARM_UP_WINDOWS):
-            if math.isfinite(self.read_window()["grad_norm"]):
-                break
-        count = 1
-        while (seconds := self.time_windows(count)) < STRETCH_SECONDS:
-            count *= 2
-        self.stretch = int(STRETCH_SECONDS * count / seconds) + 1
-
-    def turn(self) -> float:
-        """Milliseconds for a window."""
-        times: list[float] = []
-        while len(times) < (MOST_STRETCHES if sum(times) < TURN_SECONDS else LEAST_STRETCHES):
-            times.append(self.time_windows(self.stretch))
-        return 1000 * statistics.median(times) / self.stretch
-
     def ceilings(self) -> dict[str, float]:
         size = PRODUCT_SIZE[self.job.device]
         seconds = min(map(least_seconds, self.trainer.products(size)))
@@ -173,10 +182,10 @@ class Server:
         }
 
 
-def serve(kind: type[Trainer]) -> None:
+def serve(make_server: Callable[[str, dict[str, Any]], Server]) -> None:
     # Whatever a library prints must not be taken for an answer.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    server = Server(kind, sys.argv[1], Job(**json.loads(sys.argv[2])))
+    server = make_server(sys.argv[1], json.loads(sys.argv[2]))
     for request in sys.stdin:
         print(json.dumps(getattr(server, request.strip())()), file=answers, flush=True)

@@ -9,6 +9,7 @@ WholeConvolution whole_convolution_of(const Kernel *kernel) {
         .made = convolution_part(result->node.op, NONE),
         .accumulates = result->accumulates,
     };
+    whole.parts = convolution_take_parts(&whole.shape);
     whole.tensors[whole.made] = result->tensor;
     for (int i = 0; i < 2; i++) {
         whole.tensors[convolution_part(result->node.op, i)] = operands[i];

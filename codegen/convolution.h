@@ -8,6 +8,7 @@
 typedef struct {
     Convolution shape;
     ConvolutionPart made;
+    int64_t parts;          // See convolution_take_parts. The target chooses what each one sums.
     WholeTensor tensors[3]; // By ConvolutionPart.
     bool accumulates;       // Whether the result is added to what its tensor holds.
 } WholeConvolution;

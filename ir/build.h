@@ -7,7 +7,7 @@
 
 #include "ir/program.h"
 
-typedef struct {
+typedef struct Builder {
     Program *program;
     Graph *graph;
     const Origin *origin; // Given to each new node that has none.

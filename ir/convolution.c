@@ -42,6 +42,13 @@ Convolution convolution_of(const Graph *graph, const Node *node) {
                                graph->items[node->operands[1]].type);
 }
 
+int64_t convolution_take_parts(Convolution *c) {
+    int64_t out = c->y.sizes[1 + c->rank];
+    int64_t parts = c->weight.sizes[0] % out ? 1 : c->weight.sizes[0] / out;
+    c->weight.sizes[0] /= parts;
+    return parts;
+}
+
 int64_t convolution_groups(const Convolution *c) {
     return c->x.sizes[1 + c->rank] / c->weight.sizes[1];
 }

@@ -30,6 +30,9 @@ Op convolution_making(ConvolutionPart part);
 Convolution convolution_of(const Graph *graph, const Node *node);
 // The same from the types of its operands.
 Convolution convolution_between(const Node *node, Type first, Type second);
+// In a list's graph, `convolution_weight` may give several terms of its sum, one after another
+// along the first axis. This makes the weight that of one term, and returns their number.
+int64_t convolution_take_parts(Convolution *convolution);
 // Why the shapes and options make no convolution, as words that follow its name; or NULL.
 const char *convolution_fault(Arena *arena, const Convolution *convolution);
 int64_t convolution_groups(const Convolution *convolution);

@@ -275,6 +275,9 @@ static bool check_convolution(const Check *check) {
         return REFUSE(check, "needs operands and a result of one rank, from 3 to 5");
     }
     Convolution convolution = convolution_of(check->graph, check->node);
+    if (check->is_planned && check->node->op == OP_CONVOLUTION_WEIGHT) {
+        convolution_take_parts(&convolution);
+    }
     const char *fault = convolution_fault(check->program->arena, &convolution);
     return fault ? REFUSE(check, "%s", fault)
                  : check_product(check, operand(check, 1), check->node->type);

@@ -5,6 +5,8 @@
 #include "ir/attention.h"
 #include "passes/views.h"
 
+struct Builder;
+
 // Code of the target's that computes an op whole, on tensors that it finds by strides.
 typedef struct {
     bool is_library; // Otherwise the target's driver writes the kernel.
@@ -14,6 +16,9 @@ typedef struct {
     bool (*reaches)(const Graph *graph, const Node *node, int position, const Strided *tensor);
     // Whether one call computes both nodes, which have the same operands. May be NULL.
     bool (*joins)(const Graph *graph, const Node *one, const Node *other);
+    // Builds the value of a convolution that it takes from one that suits it better: with more
+    // channels, say, or with a weight that lies in another order. May be NULL.
+    NodeId (*adapt)(struct Builder *builder, const Node *node);
 } Taker;
 
 enum {

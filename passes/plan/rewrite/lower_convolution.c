@@ -252,8 +252,9 @@ static NodeId lower(Builder *builder, const Node *node) {
 bool lower_convolution(Draft *draft) {
     bool lowers = false;
     for (Rewrite r = rewrite_begin(draft->program, &draft->graph); rewrite_next(&r);) {
-        if (op_is_convolution(r.node.op) && !taker_of(draft->target, &draft->graph, &r.node)) {
-            rewrite_replace(&r, lower(&r.builder, &r.node));
+        const Taker *taker = taker_of(draft->target, &draft->graph, &r.node);
+        if (op_is_convolution(r.node.op) && (!taker || taker->adapt)) {
+            rewrite_replace(&r, (taker ? taker->adapt : lower)(&r.builder, &r.node));
             lowers = true;
         }
     }

@@ -1,6 +1,7 @@
 // Finds the concats that need no kernel, because each part can be written where it belongs: those
 // of scalars, and those of the results of whole ops. The latter are laid out as their users read
-// them, whichever views lie between.
+// them, whichever views lie between. A convolution's weight gradient is written in the order of its
+// one permute in the same way.
 #include "passes/plan/storage/storage.h"
 
 enum {
@@ -102,6 +103,9 @@ void absorb_concats(Storage *storage, const int32_t *uses) {
             stack_scalars(storage, id, is_stacked);
         } else if (node->op == OP_CONCAT) {
             assemble_from(storage, users, id, 0);
+        } else if (node->op == OP_PERMUTE &&
+                   graph->items[node->operands[0]].op == OP_CONVOLUTION_WEIGHT) {
+            assemble(storage, users, id);
         }
     }
 }

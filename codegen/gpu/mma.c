@@ -12,9 +12,6 @@
 #include <string.h>
 
 enum {
-    ELEMENT_BYTES = 2,
-    CHUNK_BYTES = CHUNK * ELEMENT_BYTES,
-    BANK_CHUNKS = 8, // Those that span the 32 banks, and so the lanes that are served together.
     MOST_OPERANDS = 10,
 };
 
@@ -95,13 +92,13 @@ LLVMValueRef shared_declare(const Mma *mma, int64_t bytes) {
 }
 
 static void fetch_at(const Mma *mma, LLVMValueRef to, int64_t offset, LLVMValueRef from, int bytes,
-                     LLVMValueRef exists) {
+                     LLVMValueRef exists, bool is_read_again) {
     LLVMTypeRef word = word_type(mma);
     LLVMValueRef taken =
         choose(mma->emitter->unit, exists, whole_of(word, bytes), whole_of(word, 0));
     // Only the largest size can bypass L1.
     const char *text = FORMAT(mma, "cp.async.%s.shared.global [$0+%" PRId64 "], [$1], %d%s;",
-                              bytes == CHUNK_BYTES ? "cg" : "ca", offset, bytes,
+                              bytes == CHUNK_BYTES && !is_read_again ? "cg" : "ca", offset, bytes,
                               LLVMIsConstant(exists) ? "" : ", $2");
     emit_ptx(mma, text, (Results){0}, (LLVMValueRef[]){as_word(mma, to), from, taken},
              LLVMIsConstant(exists) ? 2 : 3);
@@ -109,7 +106,21 @@ static void fetch_at(const Mma *mma, LLVMValueRef to, int64_t offset, LLVMValueR
 
 void shared_fetch(const Mma *mma, LLVMValueRef to, LLVMValueRef from, int bytes,
                   LLVMValueRef exists) {
-    fetch_at(mma, to, 0, from, bytes, exists);
+    fetch_at(mma, to, 0, from, bytes, exists, false);
+}
+
+void shared_fetch_chunk(const Mma *mma, LLVMValueRef to, int64_t offset, LLVMValueRef from,
+                        LLVMValueRef exists, bool is_read_again) {
+    fetch_at(mma, to, offset, from, CHUNK_BYTES, exists, is_read_again);
+}
+
+void shared_commit(const Mma *mma) {
+    emit_ptx(mma, "cp.async.commit_group;", (Results){0}, NULL, 0);
+}
+
+void shared_wait_for_older(const Mma *mma, int groups) {
+    emit_ptx(mma, FORMAT(mma, "cp.async.wait_group %d;", groups), (Results){0}, NULL, 0);
+    unit_barrier(mma->emitter->unit);
 }
 
 void shared_wait(const Mma *mma) {
@@ -150,8 +161,7 @@ static int64_t tile_offset(Tile tile, int row, int column) {
     return row * tile_row_bytes(tile) + (int64_t)column * ELEMENT_BYTES;
 }
 
-// The `size` values that the thread's number has from the place `unit` on, times `factor`.
-static LLVMValueRef thread_digit(const Mma *mma, int unit, int size, int factor) {
+LLVMValueRef thread_digit(const Mma *mma, int unit, int size, int factor) {
     Emitter *emitter = mma->emitter;
     LLVMValueRef digit = emit_remainder(emitter, emit_quotient(emitter, mma->thread, unit), size);
     return emit_multiply_add(emitter, digit, factor, NULL);
@@ -206,7 +216,7 @@ static void move_chunks(const Mma *mma, Tile tile, Lines lines, MoveChunk *move)
 
 static void fetch_chunk(const Mma *mma, LLVMValueRef shared, int64_t offset, LLVMValueRef global,
                         LLVMValueRef exists) {
-    fetch_at(mma, shared, offset, global, CHUNK_BYTES, exists);
+    shared_fetch_chunk(mma, shared, offset, global, exists, false);
 }
 
 static void store_chunk(const Mma *mma, LLVMValueRef shared, int64_t offset, LLVMValueRef global,
@@ -273,11 +283,12 @@ static LLVMValueRef square_address(const Mma *mma, Tile tile, bool by_rows) {
     return tile_address(mma, tile, row, thread_digit(mma, by_rows ? 8 : 16, 2, CHUNK));
 }
 
-static void load_square(const Mma *mma, LLVMValueRef address, int64_t offset, bool transposes,
-                        LLVMValueRef quarters[4]) {
+void load_square(const Mma *mma, LLVMValueRef address, int64_t offset, bool transposes,
+                 LLVMValueRef quarters[4]) {
     const char *text = FORMAT(
         mma, "ldmatrix.sync.aligned.m8n8.x4%s.shared.b16 {$0, $1, $2, $3}, [$4+%" PRId64 "];",
         transposes ? ".trans" : "", offset);
+    address = as_word(mma, address);
     emit_ptx(mma, text, (Results){quarters, 4, word_type(mma)}, &address, 1);
 }
 
@@ -311,10 +322,8 @@ void fragment_store(const Mma *mma, Fragment packed, Tile tile) {
 
 // ---- Products ----
 
-// Adds 16 columns of `packed`, from `pair` on, times the 16 x 8 of `right`, to the sums from
-// `column` on. All strips share `right`, which is why a warp gains by having two.
-static void multiply_strips(const Mma *mma, Fragment sums, int column, Fragment packed, int pair,
-                            const LLVMValueRef right[2]) {
+void multiply_strips(const Mma *mma, Fragment sums, int column, Fragment packed, int pair,
+                     const LLVMValueRef right[2]) {
     const char *type = dtype_name(mma->dtype);
     const char *text = FORMAT(mma,
                               "mma.sync.aligned.m16n8k16.row.col.f32.%s.%s.f32 {$0, $1, $2, $3}, "

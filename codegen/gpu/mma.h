@@ -10,6 +10,9 @@ enum {
     STRIP =
         16,    // The rows and the depth of one instruction. A fragment's sizes are multiples of it.
     CHUNK = 8, // The elements of a 128-bit access. A matrix's width is a multiple of it.
+    ELEMENT_BYTES = 2,
+    CHUNK_BYTES = CHUNK * ELEMENT_BYTES,
+    BANK_CHUNKS = 8, // Those that span the 32 banks, and so the lanes that are served together.
 };
 
 typedef struct {
@@ -17,6 +20,9 @@ typedef struct {
     DType dtype;         // f16 or bf16.
     LLVMValueRef thread; // Within the block. Like all places here, it has the emitter's index type.
 } Mma;
+
+// The `size` values that the thread's number has from the place `unit` on, times `factor`.
+LLVMValueRef thread_digit(const Mma *mma, int unit, int size, int factor);
 
 // ---- Shared memory ----
 
@@ -27,6 +33,12 @@ void shared_fetch(const Mma *mma, LLVMValueRef to, LLVMValueRef from, int bytes,
                   LLVMValueRef exists);
 // Waits for all that the block's threads have started to copy, and for the threads themselves.
 void shared_wait(const Mma *mma);
+// For a pipeline: the copy of a chunk, which passes through L1 if it `is_read_again`; the end of a
+// group of copies; and a wait like the one above, for all but the newest `groups` groups.
+void shared_fetch_chunk(const Mma *mma, LLVMValueRef to, int64_t offset, LLVMValueRef from,
+                        LLVMValueRef exists, bool is_read_again);
+void shared_commit(const Mma *mma);
+void shared_wait_for_older(const Mma *mma, int groups);
 // Reads 2 or 4 adjacent f32.
 void shared_read(const Mma *mma, LLVMValueRef address, int count, LLVMValueRef *values);
 
@@ -93,6 +105,14 @@ LLVMValueRef fragment_exchange(const Mma *mma, LLVMValueRef value, int bit);
 // the fragments' sizes call for.
 void mma_multiply(const Mma *mma, Fragment sums, Fragment packed, Tile tile);
 void mma_multiply_transposed(const Mma *mma, Fragment sums, Fragment packed, Tile tile);
+
+// Their two steps. Lanes 8j to 8j + 7 give the addresses of the rows of quarter j, which is 8 x 8.
+void load_square(const Mma *mma, LLVMValueRef address, int64_t offset, bool transposes,
+                 LLVMValueRef quarters[4]);
+// Adds 16 columns of `packed`, from `pair` on, times the 16 x 8 of `right`, to the sums from
+// `column` on. All strips share `right`, which is why a warp gains by having two.
+void multiply_strips(const Mma *mma, Fragment sums, int column, Fragment packed, int pair,
+                     const LLVMValueRef right[2]);
 
 // An instruction of the special function unit on an f32: "ex2", "lg2" or "rcp".
 LLVMValueRef mma_approximate(const Mma *mma, const char *instruction, LLVMValueRef value);

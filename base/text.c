@@ -22,11 +22,16 @@ void text_append(Text *text, const void *bytes, size_t size) {
 }
 
 void text_print(Text *text, const char *format, ...) {
+    char brief[256];
     va_list arguments;
     va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments);
+    size_t size = (size_t)vsnprintf(brief, sizeof brief, format, arguments);
     va_end(arguments);
     char *end = extend(text, size);
+    if (size < sizeof brief) {
+        memcpy(end, brief, size);
+        return;
+    }
     va_start(arguments, format);
     vsnprintf(end, size + 1, format, arguments);
     va_end(arguments);

@@ -115,13 +115,24 @@ static LLVMValueRef emit_apply(Emitter *emitter, const Value *value) {
     return emit_elementwise(emitter->unit, value->op, operands, from, value->dtype);
 }
 
+// A 32-bit number comes in the low half of its word.
+static LLVMValueRef emit_argument(Emitter *emitter, const Value *value) {
+    Unit *unit = emitter->unit;
+    LLVMValueRef word = emit_slot(emitter, value->slot);
+    if (value->dtype == DTYPE_I64) {
+        return word;
+    }
+    LLVMValueRef half = convert(unit, LLVMTrunc, word, register_type(unit, DTYPE_I32, 1));
+    return value->dtype == DTYPE_F32 ? single_of_bits(unit, half) : half;
+}
+
 static LLVMValueRef emit_from_inputs(Emitter *emitter, const Value *value) {
     const ValueId *operands = value->operands;
     switch (value->kind) {
     case VALUE_CONSTANT:
         return emit_constant(emitter->unit, value->dtype, value->constant, 1);
     case VALUE_ARGUMENT:
-        return emit_slot(emitter, value->slot);
+        return emit_argument(emitter, value);
     case VALUE_INDEX:
         return emit_index_value(emitter, value);
     case VALUE_LOAD:

@@ -42,12 +42,23 @@ int32_t scalariser_slot(Scalariser *s, Home home, Type type) {
     if (slot == NONE) {
         slot = s->kernel->slots.count;
         int64_t alignment = min_of(buffer_alignment(type_bytes(type)), 64);
+        NodeId id = node_at_home(s->storage, home);
+        Home whole = id < 0 ? home : s->storage->places[id].home;
+        if (whole != home && node_at_home(s->storage, whole) >= 0) {
+            alignment = common_divisor(alignment, type_bytes(type)); // It follows equal parts.
+        }
         PUSH(s->arena, s->kernel->slots,
              (Slot){.is_buffer = true, .dtype = type.dtype, .alignment = alignment});
         PUSH(s->arena, s->bindings, (Binding){.home = home, .elements = type_elements(type)});
         table_set(s->arena, &s->slots, &home, sizeof home, slot);
     }
     return slot;
+}
+
+int32_t scalariser_number(Scalariser *s, int64_t number) {
+    PUSH(s->arena, s->kernel->slots, (Slot){.dtype = DTYPE_I64});
+    PUSH(s->arena, s->bindings, (Binding){.home = NONE, .number = number});
+    return s->kernel->slots.count - 1;
 }
 
 int32_t scalariser_write(Scalariser *s, Home home, Type type, int64_t elements) {
@@ -118,11 +129,21 @@ static ValueId add_constant(Scalariser *s, DType dtype, Scalar constant) {
     return scalariser_add(s, (Value){.kind = VALUE_CONSTANT, .dtype = dtype, .constant = constant});
 }
 
-// As an i32 where that is wide enough.
+// As an i32 where that is wide enough. Its constant is a value of its own, which a call can give.
 static ValueId add_index(Scalariser *s, IndexId id) {
     const Index *index = index_at(&s->kernel->indices, id);
     DType dtype = index->min >= INT32_MIN && index->max <= INT32_MAX ? DTYPE_I32 : DTYPE_I64;
-    return scalariser_add(s, (Value){.kind = VALUE_INDEX, .dtype = dtype, .index = id});
+    Scalar start = {.integer = index->constant};
+    if (!index->term_count) {
+        return add_constant(s, dtype, start);
+    }
+    id = index_offset(&s->kernel->indices, id, -start.integer);
+    ValueId rest = scalariser_add(s, (Value){.kind = VALUE_INDEX, .dtype = dtype, .index = id});
+    if (!start.integer) {
+        return rest;
+    }
+    ValueId constant = add_constant(s, dtype, start);
+    return scalariser_add(s, (Value){VALUE_APPLY, OP_ADD, dtype, 2, .operands = {rest, constant}});
 }
 
 static ValueId compare(Scalariser *s, Op op, ValueId a, ValueId b) {
@@ -193,9 +214,7 @@ static ValueId draw_random(Scalariser *s, Element element) {
     int64_t key[] = {NONE, node_of(s, element.id)->attributes[0]};
     int32_t slot = table_get(&s->slots, key, sizeof key);
     if (slot == NONE) {
-        slot = s->kernel->slots.count;
-        PUSH(s->arena, s->kernel->slots, (Slot){.dtype = DTYPE_I64});
-        PUSH(s->arena, s->bindings, (Binding){.home = NONE, .number = key[1]});
+        slot = scalariser_number(s, key[1]);
         table_set(s->arena, &s->slots, key, sizeof key, slot);
     }
     Value value = {.kind = VALUE_RANDOM, .dtype = DTYPE_F32, .operand_count = 4};
@@ -283,8 +302,7 @@ ValueId scalarise_anew(Scalariser *s, Element element) {
     case OP_CONSTANT:
         return add_constant(s, node->type.dtype, node->constant);
     case OP_IOTA:
-        return scalariser_add(
-            s, (Value){.kind = VALUE_INDEX, .dtype = DTYPE_I32, .index = element.position});
+        return add_index(s, element.position);
     case OP_RANDOM:
         return draw_random(s, element);
     CASE_ELEMENTWISE:

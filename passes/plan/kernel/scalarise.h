@@ -15,8 +15,8 @@ typedef struct {
 
 // What a call must give for a slot.
 typedef struct {
-    Home home; // NONE for a number.
-    int64_t number;
+    Home home;        // NONE for a number.
+    int64_t number;   // With a buffer, the bytes into it.
     int64_t elements; // In the buffer.
     int64_t reads;    // How many elements all the loads take, which may be more.
     int64_t writes;   // How many the writes move.
@@ -44,6 +44,8 @@ IndexId scalariser_point(Scalariser *scalariser);
 // The point, or the row for a tensor that has one element in each row.
 IndexId scalariser_place(Scalariser *scalariser, Type type);
 int32_t scalariser_slot(Scalariser *scalariser, Home home, Type type);
+// A new slot, for which the call gives this number.
+int32_t scalariser_number(Scalariser *scalariser, int64_t number);
 // The slot, of which the kernel writes so many elements.
 int32_t scalariser_write(Scalariser *scalariser, Home home, Type type, int64_t elements);
 // Gives an equal value that the kernel has already, if there is one.

@@ -2,13 +2,15 @@
 #include "passes/plan/launch/launch.h"
 
 #include "base/integer.h"
+#include "passes/plan/kernel/sharing.h"
 
 #include <stdlib.h>
 
 enum {
     // LLVM takes about 12 KiB for each, and aborts when memory runs out.
     MAX_KERNEL_VALUES = 100000,
-    FUNCTION_VALUES = 32 // What a function such as tanh counts for, since it becomes a polynomial.
+    FUNCTION_VALUES = 32, // What a function such as tanh counts for, since it becomes a polynomial.
+    MOST_VARIANTS = 4,    // Of a kernel, that have constants of their own.
 };
 
 // One list being written into the plan.
@@ -95,35 +97,74 @@ static Scalariser write_kernel(const Writer *writer, Arena *arena, const Group *
         add_member(writer, &s, group->members.items[i]);
     }
     s.kernel->wide = needs_wide_indices(&s);
+    pass_offsets(&s);
     return s;
 }
 
-// Most kernels have been met before, so one is written in scratch memory first and kept only if
-// new.
-static KernelId intern_kernel(const Writer *writer, const Scalariser *draft, const Group *group) {
-    Plan *plan = writer->plan;
-    Arena *arena = plan->program->arena;
+// Of a new kernel: the first that differs from it only in constants, if there are too many such.
+// Else NULL, and the next kernel of the plan is noted as one of them.
+static const Kernel *find_variant(Plan *plan, const Scalariser *draft) {
     Text text = {.arena = draft->arena};
-    kernel_print(draft->kernel, &text);
-    KernelId id = table_get(&plan->kernel_texts, text.data, text.length);
-    if (id == NONE) {
-        id = plan->kernels.count;
-        for (ValueId at = 0; at < draft->kernel->values.count; at++) {
-            Op op = draft->kernel->values.items[at].op;
-            plan->kernel_values += op_info(op)->form == FORM_FUNCTION ? FUNCTION_VALUES : 1;
+    print_without_constants(draft, &text);
+    KernelId first = NONE;
+    for (int i = 0; i < MOST_VARIANTS && !is_whole(draft->kernel->kind); i++) {
+        text_print(&text, "'");
+        KernelId id = table_get(&plan->kernel_texts, text.data, text.length);
+        if (id == NONE) {
+            table_set(plan->program->arena, &plan->kernel_texts, text.data, text.length,
+                      plan->kernels.count);
+            return NULL;
         }
-        PUSH(arena, plan->kernels, write_kernel(writer, arena, group).kernel);
-        table_set(arena, &plan->kernel_texts, text.data, text.length, id);
+        first = i ? first : id;
     }
+    return first == NONE ? NULL : plan->kernels.items[first];
+}
+
+static KernelId find_kernel(const Plan *plan, const Scalariser *draft, Text *text) {
+    *text = (Text){.arena = draft->arena};
+    kernel_print(draft->kernel, text);
+    return table_get(&plan->kernel_texts, text->data, text->length);
+}
+
+static KernelId keep_kernel(Plan *plan, const Kernel *kernel, const Text *text) {
+    for (ValueId at = 0; at < kernel->values.count; at++) {
+        Op op = kernel->values.items[at].op;
+        plan->kernel_values += op_info(op)->form == FORM_FUNCTION ? FUNCTION_VALUES : 1;
+    }
+    KernelId id = plan->kernels.count;
+    PUSH(plan->program->arena, plan->kernels, kernel);
+    table_set(plan->program->arena, &plan->kernel_texts, text->data, text->length, id);
     return id;
+}
+
+// Most kernels have been met before, so one is written in scratch memory first and kept only if
+// new. The draft may gain slots.
+static KernelId intern_kernel(const Writer *writer, Scalariser *draft, const Group *group) {
+    Plan *plan = writer->plan;
+    Text text;
+    KernelId id = find_kernel(plan, draft, &text);
+    const Kernel *variant = id == NONE ? find_variant(plan, draft) : NULL;
+    if (variant) {
+        pass_constants(draft, variant);
+        id = find_kernel(plan, draft, &text);
+    }
+    if (id != NONE) {
+        return id;
+    }
+    Scalariser kept = write_kernel(writer, plan->program->arena, group);
+    if (variant) {
+        pass_constants(&kept, variant);
+    }
+    return keep_kernel(plan, kept.kernel, &text);
 }
 
 static Call make_call(Writer *writer, const Group *group) {
     Arena *arena = writer->plan->program->arena;
     Arena scratch = {.exhausted = arena->exhausted};
     Scalariser s = write_kernel(writer, &scratch, group);
+    KernelId kernel = intern_kernel(writer, &s, group);
     Call call = {
-        .kernel = intern_kernel(writer, &s, group),
+        .kernel = kernel,
         .node = group->members.items[0],
         .rows = s.extents[LOOP_ROW],
         .arguments = NEW(arena, Argument, s.bindings.count),
@@ -135,6 +176,7 @@ static Call make_call(Writer *writer, const Group *group) {
         call.arguments[i] = (Argument){NONE, binding.number};
         if (slot.is_buffer) {
             call.arguments[i] = bind(writer, binding.home, slot.dtype);
+            call.arguments[i].number += binding.number;
             call.bytes +=
                 (min_of(binding.reads, binding.elements) + binding.writes) * dtype_size(slot.dtype);
         }

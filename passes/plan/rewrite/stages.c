@@ -1,6 +1,5 @@
 #include "passes/plan/rewrite/stages.h"
 
-#include "base/integer.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 
@@ -14,8 +13,6 @@ static const struct {
     LIST_STAGES(X)
 #undef X
 };
-
-_Static_assert(COUNT_OF(stages) == LAST_LIST_STAGE + 1, "a new stage raises LAST_LIST_STAGE");
 
 const char *list_stage_name(int stage) {
     return stages[stage].name;

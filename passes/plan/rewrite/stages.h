@@ -20,23 +20,34 @@ typedef struct {
 #define LIST_STAGES(X)                               \
     X(shard, 0, false)                               \
     X(specialise, 0, false)                          \
+    X(join_sums, PREFERS_FUSION, true)               \
+    X(join_products, PREFERS_FUSION, false)          \
     X(lower_convolution, 0, true)                    \
     X(lower_attention, 0, true)                      \
     X(join_slices, 0, true)                          \
+    X(stack_concats, PREFERS_FUSION, true)           \
     X(absorb_biases, PREFERS_BIASED_PRODUCTS, true)  \
     X(pad_products, PREFERS_PADDED_PRODUCTS, false)  \
     X(split_products, PREFERS_SPLIT_PRODUCTS, false) \
     X(nest_concats, 0, false)                        \
     X(shape_reductions, 0, true)                     \
     X(decode_weights, 0, false)                      \
-    X(isolate_stores, 0, false)
+    X(isolate_stores, 0, false)                      \
+    X(isolate_parts, PREFERS_FUSION, false)
 
 #define X(function, ...) bool function(Draft *draft);
 LIST_STAGES(X)
 #undef X
 
 enum {
-    LAST_LIST_STAGE = 11,
+#define X(function, ...) LIST_STAGE_##function,
+    LIST_STAGES(X)
+#undef X
+    LIST_STAGE_COUNT,
+    LAST_LIST_STAGE = LIST_STAGE_COUNT - 1,
+};
+
+enum {
     CONCAT_WIDTH = 8, // The operands of an inner node of a nested concat.
 };
 

@@ -13,6 +13,7 @@ enum {
     MOST_MEMBERS = 48,   // More would not fit in registers.
     MOST_SCALARS = 128,  // Which take one register each, and seldom for long.
     MOST_SIBLINGS = 4,   // Of the groups that read a tensor, how many of the latest are tried.
+    MOST_WAITERS = 8,    // Of the groups that read a concat, how many follow each of its parts.
     MOST_COLUMNS = 4096, // Of a map, whose rows are shared among threads.
 };
 
@@ -93,7 +94,13 @@ static void add_read(Fuser *fuser, Candidate *candidate, Read read) {
                      storage->program->variables.items[read.home].type.dtype == DTYPE_F32;
     PUSH(fuser->arena, candidate->reads, read);
     candidate->reads_parts |= id >= 0 && storage->parts[id].count;
-    for (int i = 0; id >= 0 && i < storage->parts[id].count; i++) {
+    // Where each step of a recurrence reads the states of all, the first reader waits for them.
+    Readers readers = fuser->groups.readers[read.home];
+    bool is_complete = id >= 0 && storage->parts[id].count && readers.count >= MOST_WAITERS;
+    if (is_complete) {
+        PUSH(fuser->arena, candidate->follows, readers.items[0].group);
+    }
+    for (int i = 0; id >= 0 && i < (is_complete ? 1 : storage->parts[id].count); i++) {
         PUSH(fuser->arena, candidate->reads,
              (Read){.home = home_of(storage, storage->parts[id].items[i])});
     }
@@ -293,6 +300,29 @@ static GroupId find_sibling(const Fuser *fuser, const Candidate *candidate) {
     return NONE;
 }
 
+// Maps over slices of one temporary, as the gates of a recurrent cell are, share a kernel if that
+// holds neither back. Then what combines them can join it too.
+static GroupId find_neighbour(const Fuser *fuser, const Candidate *candidate) {
+    const Storage *storage = fuser->storage;
+    int32_t depth = least_depth(fuser, candidate, NONE);
+    for (int i = 0; i < candidate->reads.count && !candidate->is_serial; i++) {
+        Home home = candidate->reads.items[i].home;
+        NodeId id = node_at_home(storage, home);
+        Readers readers = fuser->groups.readers[home];
+        if (id < 0 || !readers.count || candidate->domain.kind != KERNEL_MAP ||
+            type_elements(storage->graph.items[id].type) <= candidate->domain.points) {
+            continue;
+        }
+        GroupId last = readers.items[readers.count - 1].group;
+        const Group *group = &fuser->groups.all[last];
+        if (group->depth == depth && group->domain.kind == KERNEL_MAP && !group->has_serial &&
+            group->period == candidate->period && may_join(fuser, candidate, last)) {
+            return last;
+        }
+    }
+    return NONE;
+}
+
 // Whole ops that share a call read the same tensors, so joining never deepens the group.
 static GroupId find_call(const Fuser *fuser, const Candidate *candidate) {
     const Graph *graph = &fuser->storage->graph;
@@ -324,8 +354,9 @@ static GroupId find_group(const Fuser *fuser, const Candidate *candidate) {
                             : NONE;
         return may_join(fuser, candidate, maker) ? maker : NONE;
     }
-    GroupId maker = find_maker(fuser, candidate);
-    return maker == NONE ? find_sibling(fuser, candidate) : maker;
+    GroupId group = find_maker(fuser, candidate);
+    group = group == NONE ? find_sibling(fuser, candidate) : group;
+    return group == NONE ? find_neighbour(fuser, candidate) : group;
 }
 
 // Joining it

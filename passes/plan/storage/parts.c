@@ -1,7 +1,8 @@
-// Finds the concats that need no kernel, because each part can be written where it belongs: those
-// of scalars, and those of the results of whole ops. The latter are laid out as their users read
-// them, whichever views lie between. A convolution's weight gradient is written in the order of its
-// one permute in the same way.
+// Finds the concats that need no kernel, because each part can be written where it belongs: stacks,
+// those of scalars, and those of the results of whole ops. The last are laid out as their users
+// read them, whichever views lie between. A convolution's weight gradient is written in the order
+// of its one permute in the same way.
+#include "passes/plan/rewrite/steps.h"
 #include "passes/plan/storage/storage.h"
 
 enum {
@@ -12,8 +13,8 @@ static bool moves_whole(const Node *node) {
     return node->op == OP_RESHAPE || node->op == OP_PERMUTE || node->op == OP_CONCAT;
 }
 
-// A scalar may have other users, but only one place.
-static void stack_scalars(Storage *storage, NodeId id, bool *is_stacked) {
+// Of scalars, or a stack. A part may have other users, but only one place.
+static void place_parts(Storage *storage, NodeId id, bool *is_stacked) {
     const Node *node = &storage->graph.items[id];
     Ids parts = {0};
     for (int i = 0; i < node->operand_count; i++) {
@@ -28,7 +29,8 @@ static void stack_scalars(Storage *storage, NodeId id, bool *is_stacked) {
     storage->parts[id] = parts;
     for (int i = 0; i < parts.count; i++) {
         storage->stored[parts.items[i]] = true;
-        storage->places[parts.items[i]] = (Place){.home = home_of(storage, id), .start = i};
+        storage->places[parts.items[i]] = (Place){
+            .home = home_of(storage, id), .start = type_elements(node->type) / parts.count * i};
     }
 }
 
@@ -56,7 +58,8 @@ static bool assemble(Storage *storage, const NodeId *users, NodeId top) {
     PUSH(arena, tree, top);
     for (int at = 0; at < tree.count; at++) {
         const Node *node = &storage->graph.items[tree.items[at]];
-        if ((at && users[tree.items[at]] == NONE) || storage->absorbed[tree.items[at]] ||
+        if ((at ? users[tree.items[at]] == NONE : storage->stored[top]) ||
+            storage->absorbed[tree.items[at]] ||
             (!moves_whole(node) && !find_place(storage, users, tree.items[at], top))) {
             return false;
         }
@@ -96,11 +99,14 @@ void absorb_concats(Storage *storage, const int32_t *uses) {
             NodeId operand = graph->items[id].operands[i];
             users[operand] = uses[operand] == 1 ? id : NONE;
         }
+        if ((storage->target->prefers & PREFERS_FUSION) && is_stack(graph, &graph->items[id])) {
+            place_parts(storage, id, is_stacked);
+        }
     }
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         if (node->op == OP_CONCAT && type_elements(node->type) == node->operand_count) {
-            stack_scalars(storage, id, is_stacked);
+            place_parts(storage, id, is_stacked);
         } else if (node->op == OP_CONCAT) {
             assemble_from(storage, users, id, 0);
         } else if (node->op == OP_PERMUTE &&

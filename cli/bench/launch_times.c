@@ -1,6 +1,7 @@
 #include "cli/bench/launch_times.h"
 
 #include "base/table.h"
+#include "cli/description.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -39,8 +40,8 @@ static int compare_kernels(const void *left, const void *right) {
     return (a->seconds < b->seconds) - (a->seconds > b->seconds);
 }
 
-static void gather(const Workload *workload, const ampc_launch *launches, size_t count,
-                   LaunchTimes *times) {
+static void gather(const Workload *workload, const ampc_launch *launches, const Counters *counters,
+                   size_t count, LaunchTimes *times) {
     Table known = {0};
     double windows = (double)workload->round_windows;
     for (const ampc_launch *launch = launches; launch < launches + count; launch++) {
@@ -51,6 +52,7 @@ static void gather(const Workload *workload, const ampc_launch *launches, size_t
             kernel->bytes += calls * (double)launch->bytes;
             kernel->flops += calls * (double)launch->flops;
             kernel->seconds += launch->seconds / windows;
+            counters_add(&kernel->counters, &counters[launch - launches], 1 / windows);
             times->seconds += launch->seconds / windows;
         }
     }
@@ -60,14 +62,35 @@ static void gather(const Workload *workload, const ampc_launch *launches, size_t
     }
 }
 
+// The simulator's own times say nothing, so estimates take their place.
+static ampc_status count_round(Workload *workload, ampc_launch *launches, Counters *counters,
+                               size_t count) {
+    json_t *lines = json_array();
+    workload->round_windows = 1;
+    counters_watch(lines);
+    ampc_status status = run_round(workload, launches);
+    counters_watch(NULL);
+    counters_deal_out(lines, launches, count, counters);
+    json_decref(lines);
+    bool is_f32 = strcmp(text_in(workload->description, "precision"), "f32") == 0;
+    for (size_t i = 0; i < count; i++) {
+        launches[i].seconds = estimate_seconds(&launches[i], &counters[i], is_f32);
+    }
+    return status;
+}
+
 ampc_status time_launches(Workload *workload, int rounds, LaunchTimes *times) {
     ampc_profile profile = AMPC_PROFILE_INIT;
     TRY(ampc_start_profile(workload->trainer, &profile));
     *times = (LaunchTimes){.is_simulated = profile.simulated};
     ampc_launch *best = NEW(workload->arena, ampc_launch, profile.launch_count);
-    for (int round = 0; round < (times->is_simulated ? 1 : rounds); round++) {
+    Counters *counters = NEW(workload->arena, Counters, profile.launch_count);
+    if (times->is_simulated) {
+        TRY(count_round(workload, best, counters, profile.launch_count));
+    }
+    for (int round = 0; round < rounds && !times->is_simulated; round++) {
         TRY(run_round(workload, best));
     }
-    gather(workload, best, profile.launch_count, times);
+    gather(workload, best, counters, profile.launch_count, times);
     return ampc_stop_profile(workload->trainer);
 }

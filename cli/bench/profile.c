@@ -1,4 +1,5 @@
-// Times each kernel of the step, and holds it against the device's ceilings.
+// Times each kernel of the step, and holds it against the device's ceilings. On the simulator it
+// shows counters and estimates instead.
 #include "cli/bench/profile.h"
 
 #include "base/json.h"
@@ -26,12 +27,17 @@ static double share_of_ceiling(const Profile *profile, const TimedKernel *kernel
 }
 
 static json_t *kernel_to_json(const Profile *profile, const TimedKernel *kernel) {
-    return json_pack("{so so so so so so so so}", "name", text_to_json(kernel->name), "location",
-                     text_to_json(*kernel->location ? kernel->location : NULL), "shape",
-                     text_to_json(kernel->shape), "calls", number_to_json(kernel->calls), "ms",
-                     number_to_json(1e3 * kernel->seconds), "bytes", number_to_json(kernel->bytes),
-                     "flops", number_to_json(kernel->flops), "share_of_ceiling",
-                     number_to_json(share_of_ceiling(profile, kernel)));
+    json_t *object =
+        json_pack("{so so so so so so so so}", "name", text_to_json(kernel->name), "location",
+                  text_to_json(*kernel->location ? kernel->location : NULL), "shape",
+                  text_to_json(kernel->shape), "calls", number_to_json(kernel->calls), "ms",
+                  number_to_json(1e3 * kernel->seconds), "bytes", number_to_json(kernel->bytes),
+                  "flops", number_to_json(kernel->flops), "share_of_ceiling",
+                  number_to_json(share_of_ceiling(profile, kernel)));
+    if (profile->times.is_simulated) {
+        json_object_set_new(object, "counters", counters_to_json(&kernel->counters));
+    }
+    return object;
 }
 
 static json_t *profile_to_json(const Profile *profile) {
@@ -48,29 +54,69 @@ static json_t *profile_to_json(const Profile *profile) {
                      kernels);
 }
 
+// Prints a dash for a figure that is not known.
+static void print_cell(Arena *arena, int width, const char *format, double figure) {
+    printf(" %*s", width, isfinite(figure) ? arena_format(arena, format, figure) : "-");
+}
+
+// Each is for one call.
+static void print_counters(Arena *arena, const TimedKernel *kernel) {
+    const Counters *counters = &kernel->counters;
+    double calls = counters->blocks > 0 ? kernel->calls : NAN;
+    double assembled = counters->registers > 0 ? 1 : NAN;
+    print_cell(arena, 7, "%.0f", counters->blocks / calls);
+    print_cell(arena, 8, "%.3f", counters->issues / calls / 1e6);
+    print_cell(arena, 7, "%.1f", counters->sectors / counters->requests);
+    print_cell(arena, 4, "%.0f%%", 100 * sector_use(counters));
+    print_cell(arena, 9, "%.0f", counters->bank_conflicts / calls);
+    print_cell(arena, 4, "%.0f", assembled * counters->registers);
+    print_cell(arena, 5, "%.0f", assembled * counters->spilled_bytes);
+    print_cell(arena, 4, "%.0f%%", assembled * 100 * counters->occupancy);
+}
+
 static void print_kernel(Arena *arena, const Profile *profile, const TimedKernel *kernel) {
-    printf("%9.4f %5.1f%% %6.0f %11s %9.2f ", 1e3 * kernel->seconds,
+    printf("%9.4f %5.1f%% %6.0f %11s %9.2f", 1e3 * kernel->seconds,
            100 * kernel->seconds / profile->times.seconds, kernel->calls,
            bytes_in_words((int64_t)kernel->bytes).text, kernel->flops / 1e6);
-    double share = share_of_ceiling(profile, kernel);
-    printf("%7s  ", isfinite(share) ? arena_format(arena, "%.0f%%", 100 * share) : "-");
-    print_word(stdout, arena_format(arena, "%-12s %-24s %s", kernel->name, kernel->shape,
+    if (profile->times.is_simulated) {
+        print_counters(arena, kernel);
+    } else {
+        print_cell(arena, 7, "%.0f%%", 100 * share_of_ceiling(profile, kernel));
+    }
+    print_word(stdout, arena_format(arena, "  %-12s %-24s %s", kernel->name, kernel->shape,
                                     kernel->location));
     printf("\n");
 }
 
 static void print_table(Arena *arena, const Profile *profile) {
     const ampc_info *info = profile->info;
-    printf("%s; a window is %" PRId64 " x %s, and its kernels take %.4g ms\n", info->device,
-           info->accumulate, counted(info->batch, "row").text, 1e3 * profile->times.seconds);
+    bool is_simulated = profile->times.is_simulated;
+    printf("%s; a window is %" PRId64 " x %s, and its kernels %s %.4g ms\n", info->device,
+           info->accumulate, counted(info->batch, "row").text,
+           is_simulated ? "would take an H100, by an estimate, at least" : "take",
+           1e3 * profile->times.seconds);
     if (isfinite(profile->ceilings.flops)) {
         printf("ceilings: %.1f GFLOP/s in a matmul, %.1f GB/s through memory\n",
                profile->ceilings.flops / 1e9, profile->ceilings.bytes / 1e9);
     }
-    printf("\n%9s %6s %6s %11s %9s %7s  %-12s %-24s %s\n", "ms", "share", "calls", "bytes", "MFLOP",
-           "ceiling", "kernel", "shape", "line");
+    printf("\n%9s %6s %6s %11s %9s %s  %-12s %-24s %s\n", is_simulated ? "est. ms" : "ms", "share",
+           "calls", "bytes", "MFLOP",
+           is_simulated ? " blocks M issues sectors used conflicts regs spill occ." : "ceiling",
+           "kernel", "shape", "line");
     for (int32_t i = 0; i < profile->times.kernels.count; i++) {
         print_kernel(arena, profile, &profile->times.kernels.items[i]);
+    }
+}
+
+static void admit_simulation(const LaunchTimes *times) {
+    Counters all = {0};
+    for (int32_t i = 0; i < times->kernels.count; i++) {
+        counters_add(&all, &times->kernels.items[i].counters, 1);
+    }
+    say("this GPU is simulated, so nothing is timed: the times are estimates from an H100's peaks");
+    if (all.blocks_run < all.blocks) {
+        say("the counters come from a sample of %.0f of the %.0f blocks, and no matmul ran",
+            all.blocks_run, all.blocks);
     }
 }
 
@@ -79,7 +125,7 @@ static void find_ceilings(const Session *session, const Workload *workload, Prof
     Ceilings ceilings;
     profile->ceilings = (Ceilings){NAN, NAN};
     if (profile->times.is_simulated) {
-        say("this GPU is simulated, so the times mean nothing, and it has no ceilings");
+        admit_simulation(&profile->times);
     } else if (measure_ceilings(session, workload, &ceilings) == AMPC_OK) {
         profile->ceilings = ceilings;
     } else {

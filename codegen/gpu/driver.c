@@ -11,6 +11,8 @@
 #include "codegen/instructions.h"
 #include "codegen/target.h"
 
+#include <stdlib.h>
+
 enum {
     MOST_PARAMETERS = 4096 / sizeof(int64_t),
     TABLE_ALIGNMENT = 256,
@@ -159,6 +161,10 @@ static uint32_t find_entry(Driver *driver, const Entry *entry) {
 
 // ---- Launches ----
 
+static int64_t count_points(const Plan *plan, const Call *call) {
+    return call->rows * plan->kernels.items[call->kernel]->columns;
+}
+
 static int64_t count_threads(const Entry *entry, const Wave *wave, int32_t call) {
     return wave->calls.items[call].rows * entry->bodies[entry->call_bodies[call]].deal.row_threads;
 }
@@ -178,8 +184,7 @@ static Entry describe_entry(const Target *target, const Wave *wave) {
     entry.call_bodies = NEW(target->arena, int32_t, entry.calls);
     int64_t points = 0;
     for (int32_t i = 0; i < entry.calls; i++) {
-        const Call *call = &wave->calls.items[i];
-        points += call->rows * plan->kernels.items[call->kernel]->columns;
+        points += count_points(plan, &wave->calls.items[i]);
     }
     Table bodies = {0};
     for (int32_t i = 0; i < entry.calls; i++) {
@@ -251,6 +256,35 @@ static bool add_calls(Driver *driver, const Wave *wave, Error *error) {
     return true;
 }
 
+typedef struct {
+    int64_t points;
+    const Call *call;
+} SizedCall;
+
+static int compare_sizes(const void *left, const void *right) {
+    const SizedCall *a = left;
+    const SizedCall *b = right;
+    return a->points != b->points ? (a->points > b->points) - (a->points < b->points)
+                                  : (a->call > b->call) - (a->call < b->call);
+}
+
+// A small call has too few blocks to hide their waiting. So it goes first, and large ones run
+// beside it.
+static Wave smallest_first(const Target *target, const Wave *wave) {
+    int32_t count = wave->calls.count;
+    SizedCall *sized = NEW(target->arena, SizedCall, count);
+    for (int32_t i = 0; i < count; i++) {
+        const Call *call = &wave->calls.items[i];
+        sized[i] = (SizedCall){count_points(target->plan, call), call};
+    }
+    qsort(sized, (size_t)count, sizeof *sized, compare_sizes);
+    Wave sorted = {0};
+    for (int32_t i = 0; i < count; i++) {
+        PUSH(target->arena, sorted.calls, *sized[i].call);
+    }
+    return sorted;
+}
+
 // A whole op is launched alone, since all blocks of a launch would get its registers.
 static bool add_wave(Driver *driver, const Wave *wave, Error *error) {
     Target *target = driver->target;
@@ -265,7 +299,11 @@ static bool add_wave(Driver *driver, const Wave *wave, Error *error) {
             return false;
         }
     }
-    return !fused.calls.count || add_calls(driver, &fused, error);
+    if (!fused.calls.count) {
+        return true;
+    }
+    fused = smallest_first(target, &fused);
+    return add_calls(driver, &fused, error);
 }
 
 bool gpu_lower(Target *target, Unit *unit, const Plan *plan, int capability, Error *error) {

@@ -39,11 +39,15 @@ static size_t expect_list(json_t *target, const char *list, json_t *lines, size_
     return first;
 }
 
-// Trains a.bin for one window, and returns the simulator's lines.
-static json_t *count_traffic(const char *data) {
+static void need_simulator(void) {
     if (!HAVE_GPUSIM) {
         cr_skip_test("no CUDA toolkit was found");
     }
+}
+
+// Trains a.bin for one window, and returns the simulator's lines.
+static json_t *count_traffic(const char *data) {
+    need_simulator();
     run(0, "env -u CUDA_VISIBLE_DEVICES gpusim --traffic lines ampc train a.bin --device cuda %s",
         data);
     return parse_json(run(0, "echo \"[$(paste -sd, lines)]\"").out);
@@ -139,4 +143,45 @@ Test(traffic, large_kernels_move_their_tensors_in_whole_vectors) {
         cr_expect(number_at(line, "bank_conflicts") == 0, "%s", name);
     }
     cr_expect_eq(large, 4, "%d launches are large", large);
+}
+
+static Printed profile_sample(const char *model) {
+    need_simulator();
+    write_text("model.ir", model);
+    return run(0, "env -u CUDA_VISIBLE_DEVICES gpusim --sample 8 ampc bench model.ir --profile "
+                  "--json --device cuda");
+}
+
+static const char large_table[] = "const batch = 2\n"
+                                  "input x : f32[batch]\n"
+                                  "param w = normal([16384, 4096])\n"
+                                  "forward {\n"
+                                  "  loss = x * mean(w * w)\n"
+                                  "}\n"
+                                  "optimizer (p, g, lr) {\n"
+                                  "  return p - lr * g\n"
+                                  "}\n"
+                                  "train {\n"
+                                  "  accumulate = 3\n"
+                                  "  lr = 1\n"
+                                  "}\n";
+
+Test(traffic, a_sampled_profile_counts_a_large_step_and_says_so) {
+    Printed printed = profile_sample(large_table);
+    expect_words(printed.err, "estimates|from a sample of");
+    cr_expect_null(strstr(printed.err, "skipped"));
+    json_t *kernels = json_at(parse_json(printed.out), "kernels");
+    int large = 0;
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        json_t *kernel = json_array_get(kernels, i);
+        double bytes = number_at(kernel, "bytes");
+        if (bytes >= 1 << 28) {
+            large++;
+            // Beside the tensors, each warp reads a few scalars.
+            double counted = number_at(kernel, "counters/used_bytes");
+            cr_expect(counted >= bytes && counted < 1.5 * bytes, "%g of %g", counted, bytes);
+            cr_expect_geq(number_at(kernel, "ms"), 0.999 * bytes / 3.35e9);
+        }
+    }
+    cr_expect_geq(large, 4);
 }

@@ -16,7 +16,8 @@ enum {
     GPUSIM_VIOLATION_STATUS = 86
 };
 
-// What docs/internals/gpusim.md describes under "Memory traffic". They stay 0 without --traffic.
+// What docs/internals/gpusim.md describes under "Counters". They stay 0 without --traffic or a
+// watcher.
 #define GPUSIM_TRAFFIC(X) \
     X(requests)           \
     X(sectors)            \
@@ -25,7 +26,9 @@ enum {
     X(bytes)              \
     X(wide_bytes)         \
     X(wavefronts)         \
-    X(bank_conflicts)
+    X(bank_conflicts)     \
+    X(used_bytes)         \
+    X(issues)
 
 // All count from the start of the process.
 #define GPUSIM_COUNTERS(X)                                                                \
@@ -56,6 +59,10 @@ typedef struct {
 } GpusimCounters;
 
 GpusimCounters gpusim_counters(void);
+
+// Hands the watcher each line that --traffic would write, until this is called with NULL.
+typedef void GpusimWatcher(void *context, const char *line);
+void gpusim_watch(GpusimWatcher *watcher, void *context);
 
 // Sets one of the launcher's options, as in gpusim_set_option("order", "eager"), and returns
 // whether it is valid. "fail-call" and "fault-call" count from now, 0 turns them off, and setting

@@ -121,7 +121,9 @@ Region *memory_allocate(uint64_t size, bool pinned) {
                        .writers = stamps,
                        .readers = stamps + size,
                        .pinned = pinned};
-    memset(region->data, POISON, size);
+    if (!simulator.options.sample) {
+        memset(region->data, POISON, size);
+    }
     if (pinned) {
         stamps_fill(region->writers, size, STAMP_OLD);
     }
@@ -189,7 +191,7 @@ void region_forget_history(Region *region) {
 }
 
 void memory_forget_history(void) {
-    for (int32_t i = 0; i < live.count; i++) {
+    for (int32_t i = 0; i < live.count && !simulator.options.sample; i++) {
         region_forget_history(live.items[i]);
     }
 }

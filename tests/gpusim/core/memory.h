@@ -54,7 +54,8 @@ static inline bool spans_overlap(Span a, Span b) {
     return a.size && b.size && a.address < b.address + b.size && b.address < a.address + a.size;
 }
 
-// Device memory starts unwritten. Returns NULL where it does not fit.
+// Device memory starts unwritten; under --sample, as zeros that take no room on the host. Returns
+// NULL where it does not fit.
 Region *memory_allocate(uint64_t size, bool pinned);
 void memory_free(Region *region);
 int64_t memory_in_use(void);

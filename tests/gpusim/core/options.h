@@ -30,6 +30,7 @@
     X(ptxas, "ptxas", 0, "off|chip|all", "modules must pass ptxas for this chip, or all")          \
     X(branches, "branches", INT64_C(1) << 27, NULL, "a warp that takes more has hung")             \
     X(patience, "patience", 120000, NULL, "milliseconds for which a rank may keep others waiting") \
+    X(sample, "sample", 0, NULL, "only counts, on about N blocks of each launch; 0 runs all")      \
     X(counters, "counters", 0, "off|on", "each process prints its counters at exit")
 
 // The choices above, in their order.

@@ -141,12 +141,12 @@ INLINE Finding check_write(Observer *observer, uint32_t thread, const Region *re
 
 Finding shadow_read(Observer *observer, uint32_t thread, const Region *region, uint64_t offset,
                     uint64_t size, Stamp flags) {
-    return BY_SIZE(check_read);
+    return simulator.options.sample ? ACCESS_FINE : BY_SIZE(check_read);
 }
 
 Finding shadow_write(Observer *observer, uint32_t thread, const Region *region, uint64_t offset,
                      uint64_t size, Stamp flags) {
-    return BY_SIZE(check_write);
+    return simulator.options.sample ? ACCESS_FINE : BY_SIZE(check_write);
 }
 
 static Explanation explain_race(const Observer *observer, const char *access) {
@@ -202,6 +202,9 @@ static uint8_t *access_span(Observer *observer, Span span, bool writes, bool par
         return NULL;
     }
     uint64_t offset = span.address - region->address;
+    if (writes && simulator.options.sample) {
+        stamps_fill(region->writers + offset, span.size, STAMP_OLD);
+    }
     Finding finding =
         (writes ? shadow_write : shadow_read)(observer, 0, region, offset, span.size, 0);
     if (finding == ACCESS_FINE || (finding == ACCESS_UNWRITTEN && partly &&

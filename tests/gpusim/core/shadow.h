@@ -53,7 +53,7 @@ void stamps_restart(void);
 Stamp stamps_next_epoch(void);
 
 // These check an access by a thread, and record it. `flags` are of STAMP_STRONG and
-// STAMP_NONCOHERENT.
+// STAMP_NONCOHERENT. Under --sample they do nothing.
 Finding shadow_read(Observer *observer, uint32_t thread, const Region *region, uint64_t offset,
                     uint64_t size, Stamp flags);
 Finding shadow_write(Observer *observer, uint32_t thread, const Region *region, uint64_t offset,

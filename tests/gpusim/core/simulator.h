@@ -14,6 +14,7 @@ typedef struct {
     int capability; // As in 75.
     int multiprocessors;
     int shared_opt_in; // The most bytes of shared memory that a block can ask for.
+    int resident_warps, resident_blocks; // The most on one multiprocessor.
 } Chip;
 
 enum {

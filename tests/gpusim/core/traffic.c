@@ -8,8 +8,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static GpusimWatcher *the_watcher;
+static void *watchers_context;
+
+void gpusim_watch(GpusimWatcher *watcher, void *context) {
+    LOCK();
+    the_watcher = watcher;
+    watchers_context = context;
+}
+
 bool traffic_is_wanted(void) {
-    return getenv(TRAFFIC_VARIABLE);
+    return the_watcher || simulator.options.sample || getenv(TRAFFIC_VARIABLE);
 }
 
 static SectorGroup *find_group(Traffic *traffic, uint64_t number) {
@@ -23,21 +32,21 @@ static SectorGroup *find_group(Traffic *traffic, uint64_t number) {
 }
 
 void traffic_note(Traffic *traffic, Span span, bool writes) {
-    traffic->bytes += (int64_t)span.size;
+    Counts *counts = &traffic->counts;
+    counts->bytes += (int64_t)span.size;
     uint64_t end = span.address + span.size;
     for (uint64_t sector = span.address / SECTOR_BYTES; sector * SECTOR_BYTES < end; sector++) {
         SectorGroup *group = find_group(traffic, sector / 64);
         uint64_t *touched = writes ? &group->written : &group->read;
         uint64_t bit = UINT64_C(1) << sector % 64;
-        *(writes ? &traffic->sectors_written : &traffic->sectors_read) += !(*touched & bit);
+        *(writes ? &counts->sectors_written : &counts->sectors_read) += !(*touched & bit);
         *touched |= bit;
     }
 }
 
 // In one write, so that the lines of several processes do not mix.
-static void append_line(const Text *line) {
-    const char *path = getenv(TRAFFIC_VARIABLE);
-    int file = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+static void append_line(const char *path, const Text *line) {
+    int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (file < 0 || write(file, line->data, line->length) != (ssize_t)line->length) {
         device_fault(cudaSuccess, "cannot write to the file of --traffic");
     }
@@ -52,12 +61,18 @@ void traffic_finish(Traffic *traffic, const char *format, ...) {
     va_start(arguments, format);
     text_print(&line, "{%s", arena_format_list(&traffic->arena, format, arguments));
     va_end(arguments);
-#define X(name)                                                  \
-    text_print(&line, ",\"" #name "\":%" PRId64, traffic->name); \
-    simulator.counters.name += traffic->name;
+#define X(name)                                                         \
+    text_print(&line, ",\"" #name "\":%" PRId64, traffic->counts.name); \
+    simulator.counters.name += traffic->counts.name;
     GPUSIM_TRAFFIC(X)
 #undef X
     text_print(&line, "}\n");
-    append_line(&line);
+    const char *path = getenv(TRAFFIC_VARIABLE);
+    if (path) {
+        append_line(path, &line);
+    }
+    if (the_watcher) {
+        the_watcher(watchers_context, text_string(&line));
+    }
     arena_release(&traffic->arena);
 }

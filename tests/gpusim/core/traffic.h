@@ -1,4 +1,4 @@
-// What one kernel launch or matmul asks of memory, counted only under --traffic.
+// What one kernel launch or matmul asks of memory, counted only where someone asks.
 #pragma once
 
 #include "base/table.h"
@@ -13,11 +13,16 @@ typedef struct {
     uint64_t read, written;
 } SectorGroup;
 
-// Starts as {0}.
 typedef struct {
+    int64_t instructions; // Counting each thread's.
 #define X(name) int64_t name;
     GPUSIM_TRAFFIC(X)
 #undef X
+} Counts;
+
+// Starts as {0}.
+typedef struct {
+    Counts counts;
     Arena arena;
     Table group_ids;
     ARRAY(SectorGroup) groups;

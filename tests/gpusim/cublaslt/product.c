@@ -226,6 +226,9 @@ static void spoil_workspace(Span workspace, Observer *observer) {
 
 void product_run(const Work *work, Observer *observer) {
     const Product *product = (const Product *)work;
+    if (simulator.options.sample) {
+        return;
+    }
     Traffic traffic = {0};
     Run run = {product, observer, .traffic = traffic_is_wanted() ? &traffic : NULL};
     spoil_workspace(product->workspace, observer);

@@ -20,7 +20,7 @@ typedef struct CUkern_st {
     const Entry *entry; // NULL if the library is bad.
     const char *name;   // "kernel NAME"
     bool loaded;
-    int registers;
+    KernelFacts facts;
     int dynamic_shared_limit;
 } Kernel;
 
@@ -164,14 +164,15 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t *pKernel, cudaLibrary_t library, c
             return cudaSuccess;
         }
     }
-    int registers =
-        library->report ? ptxas_registers(&library->module.arena, library->report, name) : 0;
+    Arena *arena = &library->module.arena;
+    const char *report = library->report ? library->report : "";
     *pKernel = NEW(&simulator.arena, Kernel, 1);
     **pKernel = (Kernel){
         .library = library,
         .entry = entry,
         .name = arena_format(&simulator.arena, "kernel %s", name),
-        .registers = registers ? registers : ASSUMED_REGISTERS,
+        .facts = {.registers = ptxas_figure(arena, report, name, "registers"),
+                  .spilled_bytes = ptxas_figure(arena, report, name, "bytes spill stores")},
         .dynamic_shared_limit = entry ? DEFAULT_SHARED_BYTES - (int)entry->shared_bytes : 0,
     };
     PUSH(&simulator.arena, kernels, *pKernel);
@@ -197,10 +198,12 @@ static cudaError_t use_kernel(const void *handle, Kernel **result) {
     return cudaSuccess;
 }
 
-// A warp gets its registers in units of 256.
+static int count_registers(const Kernel *kernel) {
+    return kernel->facts.registers ? kernel->facts.registers : ASSUMED_REGISTERS;
+}
+
 static int64_t threads_for_registers(const Kernel *kernel) {
-    int64_t warps = MAX_BLOCK_REGISTERS / round_up((int64_t)kernel->registers * WARP_SIZE, 256);
-    return min_of(warps / 4 * 4 * WARP_SIZE, MAX_BLOCK_THREADS);
+    return min_of(warps_for_registers(count_registers(kernel)) * WARP_SIZE, MAX_BLOCK_THREADS);
 }
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const void *func) {
@@ -217,7 +220,7 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const void *f
         .localSizeBytes = entry->local_bytes,
         .maxThreadsPerBlock =
             (int)min_of(threads_for_registers(kernel), declared ? declared : INT32_MAX),
-        .numRegs = kernel->registers,
+        .numRegs = count_registers(kernel),
         .ptxVersion = kernel->library->module.target,
         .binaryVersion = simulator_chip()->capability,
         .maxDynamicSharedSizeBytes = kernel->dynamic_shared_limit,
@@ -265,7 +268,7 @@ static cudaError_t check_configuration(const Kernel *kernel, dim3 grid, dim3 blo
     }
     if ((int64_t)threads > threads_for_registers(kernel)) {
         return violation(cudaErrorLaunchOutOfResources, "%s: too many threads of %d registers",
-                         kernel->name, kernel->registers);
+                         kernel->name, count_registers(kernel));
     }
     if (shared > (size_t)kernel->dynamic_shared_limit) {
         return violation(cudaErrorInvalidValue,
@@ -319,7 +322,8 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
                             {gridDim.x, gridDim.y, gridDim.z},
                             {blockDim.x, blockDim.y, blockDim.z},
                             sharedMem,
-                            work->parameters};
+                            work->parameters,
+                            &kernel->facts};
     for (int32_t i = 0; i < entry->parameters.count; i++) {
         Variable parameter = entry->parameters.items[i];
         memcpy(work->parameters + parameter.address, args[i], parameter.size);

@@ -73,8 +73,9 @@ const char *ptxas_assemble(Arena *arena, const char *text, int capability, Error
     return report;
 }
 
-int ptxas_registers(Arena *arena, const char *report, const char *kernel) {
-    const char *at = strstr(report, arena_format(arena, "entry function '%s'", kernel));
-    at = at ? strstr(at, "Used ") : NULL;
-    return at ? (int)strtol(at + strlen("Used "), NULL, 10) : 0;
+int ptxas_figure(Arena *arena, const char *report, const char *kernel, const char *words) {
+    const char *start = strstr(report, arena_format(arena, "entry function '%s'", kernel));
+    const char *end = start ? strstr(start, arena_format(arena, " %s", words)) : NULL;
+    const char *space = end ? memrchr(start, ' ', (size_t)(end - start)) : NULL;
+    return space ? (int)strtol(space, NULL, 10) : 0;
 }

@@ -4,6 +4,10 @@
 
 #include <string.h>
 
+enum {
+    SAMPLED_MEMSET_BYTES = 1 << 20 // --sample skips longer ones, which would take the host's pages.
+};
+
 static cudaError_t allocate(void **pointer, size_t size, bool pinned) {
     REQUIRE(pointer);
     TRY(use_current_device());
@@ -122,7 +126,8 @@ static void run_copy(const Work *work, Observer *observer) {
         return;
     }
     memcpy(to, from, source.size);
-    if (copy->from.kind == MEMORY_DEVICE && copy->to.kind == MEMORY_DEVICE) {
+    if (copy->from.kind == MEMORY_DEVICE && copy->to.kind == MEMORY_DEVICE &&
+        !simulator.options.sample) {
         const Stamp *before = writers_of(source);
         Stamp *after = writers_of(target);
         for (uint64_t i = 0; i < source.size; i++) {
@@ -171,7 +176,8 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
 
 static void run_memset(const Work *work, Observer *observer) {
     const Copy *copy = (const Copy *)work;
-    uint8_t *to = device_write(observer, copy->to.span, "a memset");
+    bool is_skipped = simulator.options.sample && copy->to.span.size > SAMPLED_MEMSET_BYTES;
+    uint8_t *to = is_skipped ? NULL : device_write(observer, copy->to.span, "a memset");
     if (to) {
         memset(to, copy->value, copy->to.span.size);
     }

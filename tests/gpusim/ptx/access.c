@@ -205,7 +205,8 @@ static void load(Warp *warp, const Instruction *instruction, Mask mask) {
     require_written(warp, instruction->sources[0], mask, "the address");
     EACH_IN(lane, mask) {
         Place place = warp_locate(warp, lane, modifiers, address_of(warp, 0, lane), size);
-        data[lane] = place.region->data + place.offset;
+        data[lane] = simulator.options.sample ? sample_read(warp, mask, place)
+                                              : place.region->data + place.offset;
         if (warp_note_read(warp, lane, place, size, flags)) {
             for (uint64_t byte = 0; byte < size; byte++) {
                 unwritten[byte / element] |=
@@ -246,7 +247,8 @@ static void store(Warp *warp, const Instruction *instruction, Mask mask) {
     EACH_IN(lane, mask) {
         Place place = warp_locate(warp, lane, modifiers, address_of(warp, 0, lane), size);
         warp_note_write(warp, lane, place, size, modifiers & STRONG ? STAMP_STRONG : 0);
-        for (int i = 0; i < count; i++) {
+        bool is_kept = !simulator.options.sample || sample_keeps(warp, mask, place, size);
+        for (int i = 0; is_kept && i < count; i++) {
             write_bytes(place.region->data + place.offset + (uint64_t)i * element, element,
                         source_of(warp, 1 + i)[lane]);
         }

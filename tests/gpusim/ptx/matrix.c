@@ -83,6 +83,12 @@ static void multiply_tiles(Warp *warp, const Instruction *instruction, Mask mask
     if (!gather_whole_warp(warp, mask)) {
         return;
     }
+    if (simulator.options.sample) {
+        for (int i = 0; i < instruction->result_count; i++) {
+            warp_write(warp, i, warp_read(warp, SLOT_ZERO), mask, 0);
+        }
+        return;
+    }
     const int depth = instruction->variant;
     const int first_b = ROWS * depth * type_bits(instruction->from) / (32 * WARP_SIZE);
     const int first_c = first_b + first_b / 2;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "tests/gpusim/core/shadow.h"
+#include "tests/gpusim/core/traffic.h"
 
 enum {
     WARP_SIZE = 32,
@@ -202,12 +203,28 @@ typedef struct {
 bool module_parse(Module *module, const char *text, Error *error);
 void module_release(Module *module);
 
+// The counts of a launch of so many blocks, from a sample of them.
+typedef struct {
+    int64_t blocks, blocks_run;
+    int64_t steering; // How many of the first ones work on scalars.
+    Counts counts;
+} Sample;
+
+// What is known of a kernel beside its PTX.
+typedef struct {
+    int registers, spilled_bytes; // For each thread, as ptxas says; 0 without it.
+    ARRAY(Sample) samples;
+} KernelFacts;
+
 typedef struct {
     const Entry *entry;
     uint32_t grid[3], block[3];
     uint64_t dynamic_shared_bytes;
     const uint8_t *parameters;
+    KernelFacts *facts;
 } Launch;
 
-// Runs all blocks, or up to a device fault.
+// How many warps of so many registers for each thread fit on a multiprocessor.
+int64_t warps_for_registers(int registers);
+// Runs all blocks or the sample, or up to a device fault.
 void launch_run(const Launch *launch, Observer *observer);

@@ -13,7 +13,7 @@ void request_add(Block *block, uint32_t lane, Place place, uint64_t size, bool w
     Span span = {place.region->address + place.offset, size};
     if (place.global) {
         traffic_note(block->traffic, span, writes);
-        block->traffic->wide_bytes += size >= WIDE_BYTES ? (int64_t)size : 0;
+        block->traffic->counts.wide_bytes += size >= WIDE_BYTES ? (int64_t)size : 0;
     } else if (place.region >= block->local) {
         return;
     }
@@ -39,7 +39,7 @@ static int list_units(const Request *request, Mask lanes, uint64_t unit_bytes, u
 // A wavefront carries one word from each bank, to any number of lanes. So 8-byte accesses are
 // served a half-warp at a time, and 16-byte ones, ldmatrix's rows among them, a quarter. Wide
 // accesses are aligned, so they conflict exactly where their first words do.
-static void serve_shared(Traffic *traffic, const Request *request) {
+static void serve_shared(Counts *counts, const Request *request) {
     int64_t size = max_of((int64_t)request->spans[__builtin_ctz(request->lanes)].size, BANK_BYTES);
     int together = (int)((int64_t)BANKS * BANK_BYTES / size);
     for (int first = 0; first < WARP_SIZE; first += together) {
@@ -51,20 +51,33 @@ static void serve_shared(Traffic *traffic, const Request *request) {
         for (int i = 0; i < count; i++) {
             wavefronts = max_of(wavefronts, ++in_bank[words[i] % BANKS]);
         }
-        traffic->wavefronts += wavefronts;
-        traffic->bank_conflicts += wavefronts - (count > 0);
+        counts->wavefronts += wavefronts;
+        counts->bank_conflicts += wavefronts - (count > 0);
     }
 }
 
+// Bytes that go to several lanes count for each, but never for more than the request's sectors
+// hold.
+static void serve_global(Counts *counts, const Request *request) {
+    uint64_t units[WARP_SIZE];
+    int64_t sectors = list_units(request, request->lanes, SECTOR_BYTES, units);
+    int64_t bytes = 0;
+    EACH_IN(lane, request->lanes) {
+        bytes += (int64_t)request->spans[lane].size;
+    }
+    counts->requests++;
+    counts->sectors += sectors;
+    counts->used_bytes += min_of(bytes, sectors * SECTOR_BYTES);
+}
+
 void requests_serve(Block *block) {
-    Request *global = &block->global_request;
-    if (global->lanes) {
-        uint64_t sectors[WARP_SIZE];
-        block->traffic->requests++;
-        block->traffic->sectors += list_units(global, global->lanes, SECTOR_BYTES, sectors);
+    Counts *counts = &block->traffic->counts;
+    counts->issues++;
+    if (block->global_request.lanes) {
+        serve_global(counts, &block->global_request);
     }
     if (block->shared_request.lanes) {
-        serve_shared(block->traffic, &block->shared_request);
+        serve_shared(counts, &block->shared_request);
     }
-    global->lanes = block->shared_request.lanes = 0;
+    block->global_request.lanes = block->shared_request.lanes = 0;
 }

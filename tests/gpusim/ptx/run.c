@@ -5,7 +5,6 @@
 #include "tests/gpusim/core/tensors.h"
 #include "tests/gpusim/ptx/warp.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 void warp_fault(const Warp *warp, Mask lanes, cudaError_t status, const char *format, ...) {
@@ -84,6 +83,9 @@ static void run_warp(Warp *warp) {
         }
     }
     simulator.counters.instructions += count;
+    if (counts_traffic) {
+        warp->block->traffic->counts.instructions += count;
+    }
     if (warp->stalled) {
         warp->instruction = &code[warp->places[__builtin_ctz(warp->stalled)]];
         warp_fault(warp, warp->stalled, cudaErrorLaunchFailure,
@@ -195,21 +197,19 @@ static void start_warp(Warp *warp) {
     warp->branches = 0;
 }
 
-// Visits 0..count in steps of a stride that shares no factor with it.
-typedef struct {
-    uint64_t count, stride, at;
-} Shuffle;
-
-static Shuffle shuffle_start(uint64_t count) {
-    Shuffle shuffle = {count, simulator_random() % count, 0};
-    shuffle.at = simulator_random() % count;
-    while (common_divisor((int64_t)shuffle.stride, (int64_t)count) != 1) {
-        shuffle.stride++;
+Shuffle shuffle_from(uint64_t count, uint64_t stride, uint64_t at) {
+    while (common_divisor((int64_t)stride, (int64_t)count) != 1) {
+        stride++;
     }
-    return shuffle;
+    return (Shuffle){count, stride, at};
 }
 
-static uint64_t shuffle_next(Shuffle *shuffle) {
+static Shuffle shuffle_start(uint64_t count) {
+    uint64_t stride = simulator_random() % count;
+    return shuffle_from(count, stride, simulator_random() % count);
+}
+
+uint64_t shuffle_next(Shuffle *shuffle) {
     return shuffle->at = (shuffle->at + shuffle->stride) % shuffle->count;
 }
 
@@ -233,7 +233,11 @@ static bool run_phase(Block *block, bool first) {
     return waiting;
 }
 
-static void run_block(Block *block) {
+void block_run(Block *block, int64_t number) {
+    for (int axis = 0; axis < 3; axis++) {
+        block->index[axis] = (uint32_t)(number % block->launch->grid[axis]);
+        number /= block->launch->grid[axis];
+    }
     for (int32_t i = 0; i < shared_count(block) + local_count(block); i++) {
         const Region *region = &block->shared[i];
         memset(region->data, POISON, region->size);
@@ -246,30 +250,25 @@ static void run_block(Block *block) {
     }
 }
 
-static uint64_t count_blocks(const Launch *launch) {
-    return (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-}
-
-static void run_blocks(Block *block) {
+// Returns how many ran, or 0 after a fault.
+static int64_t run_blocks(Block *block, int64_t blocks) {
     if (setjmp(block->faulted)) {
-        return;
+        return 0;
     }
-    const uint32_t *grid = block->launch->grid;
-    Shuffle shuffle = shuffle_start(count_blocks(block->launch));
-    for (uint64_t i = 0; i < shuffle.count; i++) {
-        uint64_t number = shuffle_next(&shuffle);
-        for (int axis = 0; axis < 3; axis++) {
-            block->index[axis] = (uint32_t)(number % grid[axis]);
-            number /= grid[axis];
-        }
-        run_block(block);
+    if (simulator.options.sample) {
+        return sample_run(block, blocks);
     }
+    Shuffle shuffle = shuffle_start((uint64_t)blocks);
+    for (int64_t i = 0; i < blocks; i++) {
+        block_run(block, (int64_t)shuffle_next(&shuffle));
+    }
+    return blocks;
 }
 
 void launch_run(const Launch *launch, Observer *observer) {
     uint32_t threads = launch->block[0] * launch->block[1] * launch->block[2];
+    int64_t blocks = (int64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
     Traffic traffic = {0};
-    int64_t instructions = simulator.counters.instructions;
     Block block = {.launch = launch,
                    .traffic = traffic_is_wanted() ? &traffic : NULL,
                    .observer = observer,
@@ -277,14 +276,10 @@ void launch_run(const Launch *launch, Observer *observer) {
                    .warp_count = (int32_t)ceil_divide(threads, WARP_SIZE)};
     create_memories(&block);
     create_warps(&block);
-    run_blocks(&block);
+    int64_t blocks_run = run_blocks(&block, blocks);
     arena_release(&block.arena);
     simulator.counters.kernels_run++;
     if (block.traffic) {
-        traffic_finish(&traffic,
-                       "\"kernel\":\"%s\",\"blocks\":%" PRIu64
-                       ",\"threads\":%u,\"instructions\":%" PRId64,
-                       launch->entry->name, count_blocks(launch), threads,
-                       simulator.counters.instructions - instructions);
+        launch_report(launch, &traffic, blocks, blocks_run);
     }
 }

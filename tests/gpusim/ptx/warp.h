@@ -5,7 +5,6 @@
 // a fault only where they decide a branch or an address, or reach global memory.
 #pragma once
 
-#include "tests/gpusim/core/traffic.h"
 #include "tests/gpusim/ptx/module.h"
 
 #define ALL_LANES UINT32_MAX
@@ -80,7 +79,23 @@ struct Block {
     int32_t acquired;        // and at the last one that a fence followed.
     Traffic *traffic;        // Of the whole launch; NULL unless it is counted.
     Request global_request, shared_request;
+    int64_t kept_stores; // Under --sample.
 };
+
+// Runs the block of that number.
+void block_run(Block *block, int64_t number);
+// Visits 0..count in steps of a stride that shares no factor with it.
+typedef struct {
+    uint64_t count, stride, at;
+} Shuffle;
+
+// Takes the first such stride from `stride` on.
+Shuffle shuffle_from(uint64_t count, uint64_t stride, uint64_t at);
+uint64_t shuffle_next(Shuffle *shuffle);
+// Leaves in the block's traffic the counts of all `blocks`, and returns how many of them ran.
+int64_t sample_run(Block *block, int64_t blocks);
+// Gives out the launch's counts.
+void launch_report(const Launch *launch, Traffic *traffic, int64_t blocks, int64_t blocks_run);
 
 // Reports a device fault at the present instruction of a lane, and abandons the launch.
 __attribute__((noreturn, format(printf, 4, 5))) void
@@ -215,6 +230,10 @@ Place warp_locate(Warp *warp, uint32_t lane, uint64_t space, uint64_t address, u
 // Checks and records an access. Reading returns whether any byte is unwritten.
 bool warp_note_read(Warp *warp, uint32_t lane, Place place, uint64_t size, Stamp flags);
 void warp_note_write(Warp *warp, uint32_t lane, Place place, uint64_t size, Stamp flags);
+// Under --sample: whether a lane's part in a store of these lanes takes effect, and what its part
+// in a load finds.
+bool sample_keeps(Warp *warp, Mask mask, Place place, uint64_t size);
+const uint8_t *sample_read(const Warp *warp, Mask mask, Place place);
 // Where traffic is counted: a lane's access in the present instruction, and the instruction's end.
 void request_add(Block *block, uint32_t lane, Place place, uint64_t size, bool writes);
 void requests_serve(Block *block);

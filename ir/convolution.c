@@ -1,6 +1,7 @@
 #include "ir/convolution.h"
 
 #include "base/integer.h"
+#include "ir/build.h"
 
 #include <assert.h>
 #include <inttypes.h>

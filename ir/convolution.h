@@ -2,7 +2,10 @@
 // makes one of them from the other two. So the gradient of any of the ops is another of them.
 #pragma once
 
-#include "ir/build.h"
+#include "base/arena.h"
+#include "ir/graph.h"
+
+struct Builder;
 
 enum {
     MAX_SPATIAL = 3
@@ -40,5 +43,5 @@ int64_t convolution_groups(const Convolution *convolution);
 int64_t convolution_span(const Convolution *convolution, int axis);
 
 // Multiplies in the operands' own type, which autocast will leave alone.
-NodeId build_convolution(Builder *builder, Op op, const Convolution *convolution, NodeId first,
-                         NodeId second, DType result);
+NodeId build_convolution(struct Builder *builder, Op op, const Convolution *convolution,
+                         NodeId first, NodeId second, DType result);

@@ -19,6 +19,9 @@ typedef struct {
     // Builds the value of a convolution that it takes from one that suits it better: with more
     // channels, say, or with a weight that lies in another order. May be NULL.
     NodeId (*adapt)(struct Builder *builder, const Node *node);
+    // Whether its kernel of a convolution computes the operands at their points, and runs a map
+    // over the result, as a fused product does. Then it reaches nothing.
+    bool fuses;
 } Taker;
 
 enum {

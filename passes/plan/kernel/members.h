@@ -6,6 +6,7 @@
 typedef struct {
     KernelKind kind;
     int64_t points, columns; // 0 columns leave the choice open.
+    bool has_map;            // Whether a whole op takes one in, as a product does.
 } Domain;
 
 // What computing a stored node or a store runs over.

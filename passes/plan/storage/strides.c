@@ -8,10 +8,11 @@ NodeId find_operand(const Storage *storage, const Node *user, int position, Stri
     NodeId id = user->operands[position];
     Type type = graph->items[id].type;
     *tensor = strided_dense(type);
-    if (op_is_attention(user->op) && (position == OPERAND_BIAS || position == OPERAND_KEPT)) {
+    const Taker *taker = taker_of(storage->target, graph, user);
+    if (taker->fuses ||
+        (op_is_attention(user->op) && (position == OPERAND_BIAS || position == OPERAND_KEPT))) {
         return NONE;
     }
-    const Taker *taker = taker_of(storage->target, graph, user);
     Indices indices = {.arena = storage->program->arena};
     IndexId element = any_position(&indices, type);
     for (NodeId best = graph_skip_reshapes(graph, id);; id = graph->items[id].operands[0]) {

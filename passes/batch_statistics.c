@@ -32,6 +32,14 @@ static Mean follow(const Graph *graph, NodeId id, const Rows *rows, const Mean *
     if (op == OP_WHERE && graph->items[means[node->operands[2]].of].op == OP_CONSTANT) {
         return means[node->operands[1]];
     }
+    if (op == OP_ADD || op == OP_SUBTRACT) {
+        // Within a row, a sum may be taken from one of its elements, which is then added back.
+        Mean left = means[node->operands[0]];
+        bool has_pivot = graph->items[means[node->operands[1]].of].op == OP_SLICE;
+        if (has_pivot && !left.spans_rows) {
+            return left;
+        }
+    }
     if (op != OP_RESHAPE && op != OP_PERMUTE && op != OP_EXPAND && op != OP_CAST &&
         op != OP_DETACH && op != OP_DIVIDE && op != OP_SUM && op != OP_SUM_RANKS) {
         return (Mean){.of = id, .count = 1};

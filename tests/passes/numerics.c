@@ -166,3 +166,47 @@ Test(numerics, very_long_sums_stay_accurate) {
     CHECK_NEAR(read_output(trainer, "columns", 1) / (0.1F * 3e6), 1, 1e-5);
     ampc_close(trainer);
 }
+
+// Sums of x and of its squares would leave nothing of this variance. The pivot of the first picture
+// is far out, and the third picture is padding.
+TEST_ON_DEVICES(numerics, batch_norm_is_accurate_where_the_mean_dwarfs_the_deviation) {
+    enum {
+        PIXELS = 2 * 40 * 40
+    };
+    const char *model = "const batch = 3\ninput x : f32[batch, 1, 40, 40]\n"
+                        "forward {\n  loss = batch_norm@n(x, momentum=1)\n}\n"
+                        "optimizer (p, g, lr) {\n  return p - g\n}\ntrain {\n  lr = 1\n}\n";
+    double x[PIXELS];
+    double mean = 0;
+    for (int i = 0; i < PIXELS; i++) {
+        x[i] = (float)(10000 + (i == 20 * 40 + 20 ? 5 : sin(i)));
+        mean += x[i] / PIXELS;
+    }
+    double variance = 0;
+    for (int i = 0; i < PIXELS; i++) {
+        variance += (x[i] - mean) * (x[i] - mean) / (PIXELS - 1);
+    }
+    ampc_trainer *trainer = model_open(model, (Setup){.device = device});
+    feed(trainer, "x", x, PIXELS);
+    CHECK_OK(ampc_train(trainer, 2));
+    CHECK_INTEGER(next_report(trainer).outcome, AMPC_OUTCOME_APPLIED);
+    CHECK_NEAR(read_value(trainer, "n.running_mean", 0), mean, 2e-3);
+    CHECK_NEAR(read_value(trainer, "n.running_var", 0) / variance, 1, 2e-5);
+    ampc_close(trainer);
+}
+
+// The larger window has more places than a byte can tell apart.
+TEST_ON_DEVICES(numerics, max_pooling_gives_the_gradient_to_the_first_of_equals) {
+    const char *model = "param w = minimum(arange(600) % 300, 280) * 1.0\n"
+                        "forward {\n  loss = sum(max_pool1d(w[none, :300], 300)) + "
+                        "sum(max_pool1d(w[none, 500:], 100))\n}\n"
+                        "optimizer (p, g, lr) {\n  return g\n}\ntrain {\n  lr = 1\n}\n";
+    ampc_trainer *trainer = model_open(model, (Setup){device, .defines = {"precision=f32"}});
+    CHECK_OK(ampc_train(trainer, 1));
+    double gradient[600];
+    read_values(trainer, "w", gradient, COUNT_OF(gradient));
+    for (int i = 0; i < COUNT_OF(gradient); i++) {
+        CHECK_NEAR(gradient[i], i % 300 == 280, 0);
+    }
+    ampc_close(trainer);
+}

@@ -120,6 +120,28 @@ Test(plan, convolutions_stay_channels_last) {
     arena_release(&arena);
 }
 
+Test(plan, a_batch_norm_and_a_max_pool_pass_four_times_over_a_16_bit_tensor) {
+    const char *model =
+        "const batch = 8\ninput x : f32[batch, 64, 64, 1]\nforward {\n"
+        "  h = permute(linear(x, 64, bias=false), [0, 3, 1, 2])\n"
+        "  loss = linear@o(mean(max_pool2d(relu(batch_norm@n(h)), 3, 2, 1), [2, 3]), 1)\n}\n"
+        "optimizer (p, g, lr) {\n  return sgd(p, g, lr)\n}\ntrain {\n  lr = 1\n}\n";
+    Arena arena = {0};
+    const Plan *plan = planned(lowered(&arena, model, NULL), FOR_GPU);
+    double bytes = 0;
+    for (int at = 0; at < plan->lists[LIST_FIRST].count; at++) {
+        const Wave *wave = &plan->lists[LIST_FIRST].items[at];
+        for (int i = 0; i < wave->calls.count; i++) {
+            const Call *call = &wave->calls.items[i];
+            bytes += is_whole(plan->kernels.items[call->kernel]->kind) ? 0 : (double)call->bytes;
+        }
+    }
+    // Four reads of h, and its gradient. The pool has a quarter of its elements: the result is
+    // written and read in f32, and the places are written once and read twice as bytes.
+    CHECK_NEAR(bytes / (8 * 64 * 64 * 64), 4 * 2 + 2 + (2 * 4 + 3) / 4.0, 0.6);
+    arena_release(&arena);
+}
+
 Test(plan, no_product_of_a_convolution_stores_its_patches_on_the_cpu) {
     const char *model =
         "const batch = 2\nconst options = [3, 1, 1, 1]\ninput x : f32[batch, 16, 48, 48]\n"

@@ -5,8 +5,11 @@
 
 #include "base/integer.h"
 
+#include <math.h>
+
 enum {
     MOST_SOURCES = 6,
+    SLIGHT_SOURCE = 32,     // One that is repeated so often costs no traffic, and does not count.
     MOST_SHARED_COST = 48,  // Of a value that several users compute for themselves.
     MOST_REPEATED_COST = 3, // Of a value that one user computes many times over, as in a broadcast.
     MOST_SCALAR_COST = 16,  // Of a scalar that users compute from variables, rather than wait for.
@@ -24,6 +27,7 @@ typedef struct {
 typedef struct {
     int32_t count;
     bool repeated;
+    double times; // That the users together take an element, on average.
 } Demand;
 
 static void store(Storage *storage, NodeId id) {
@@ -94,17 +98,30 @@ static bool repeats_operand(const Graph *graph, const Node *node, int position) 
                                             type_elements(node->type);
 }
 
+// How often one pass over the node takes each element of an operand.
+static double count_takings(const Graph *graph, const Node *node, int position) {
+    if (node->op == OP_SCATTER_ADD && position == 1) {
+        return INFINITY;
+    }
+    bool picks = op_is_view(node->op) || repeats_operand(graph, node, position);
+    return picks ? (double)type_elements(node->type) /
+                       (double)type_elements(graph->items[node->operands[position]].type)
+                 : 1;
+}
+
 // Views cost nothing, so the demand on one falls on its operand.
 static Demand *find_demands(const Storage *storage) {
     const Graph *graph = &storage->graph;
     Demand *demands = NEW(storage->program->arena, Demand, graph->count);
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         const Node *node = &graph->items[id];
-        Demand own = is_free(node) && !storage->stored[id] ? demands[id] : (Demand){.count = 1};
+        Demand own =
+            is_free(node) && !storage->stored[id] ? demands[id] : (Demand){.count = 1, .times = 1};
         for (int i = 0; i < count_read(node) && node->op != OP_STORE; i++) {
             Demand *demand = &demands[node->operands[i]];
             demand->count = (int32_t)min_of(demand->count + own.count, 2);
             demand->repeated |= own.repeated || repeats_operand(graph, node, i);
+            demand->times += own.times * count_takings(graph, node, i);
         }
     }
     return demands;
@@ -126,7 +143,7 @@ static void add_source(Expression *expression, NodeId source) {
     }
 }
 
-static Expression inline_operands(const Node *node, const Expression *all) {
+static Expression inline_operands(const Graph *graph, const Node *node, const Expression *all) {
     Expression expression = {.cost = cost_of(node), .nodes = 1};
     for (int i = 0; i < count_read(node); i++) {
         if (i && node->operands[i] == node->operands[i - 1]) {
@@ -135,7 +152,8 @@ static Expression inline_operands(const Node *node, const Expression *all) {
         const Expression *operand = &all[node->operands[i]];
         expression.cost += operand->cost;
         expression.nodes += operand->nodes;
-        for (int j = 0; j < operand->source_count; j++) {
+        bool is_slight = node->op == OP_EXPAND && count_takings(graph, node, i) >= SLIGHT_SOURCE;
+        for (int j = 0; j < operand->source_count && !is_slight; j++) {
             add_source(&expression, operand->sources[j]);
         }
         expression.reads_temporary |= operand->reads_temporary;
@@ -145,17 +163,22 @@ static Expression inline_operands(const Node *node, const Expression *all) {
 
 // Whether computing the value reads clearly more bytes than loading it would. This keeps the 16-bit
 // side of a cast, and a mask rather than the values that it came from.
-static bool reads_more(const Graph *graph, const Node *node, const Expression *expression) {
+static bool reads_more(const Storage *storage, NodeId id, const Expression *expression) {
     if (expression->source_count > MOST_SOURCES) {
         return true;
     }
-    int64_t bytes = 0;
+    Type type = storage->graph.items[id].type;
+    int64_t bytes[MOST_SOURCES];
+    int64_t total = 0;
     for (int i = 0; i < expression->source_count; i++) {
-        Type source = graph->items[expression->sources[i]].type;
-        bytes +=
-            min_of(type_elements(source), type_elements(node->type)) * dtype_size(source.dtype);
+        Type source = storage->graph.items[expression->sources[i]].type;
+        bytes[i] = min_of(type_elements(source), type_elements(type)) * dtype_size(source.dtype);
+        total += bytes[i];
     }
-    return 4 * bytes > 5 * type_bytes(node->type);
+    for (int i = 0; i < expression->source_count && 4 * total > 5 * type_bytes(type); i++) {
+        total -= is_read_anyway(storage, expression->sources[i], id) ? bytes[i] : 0;
+    }
+    return 4 * total > 5 * type_bytes(type);
 }
 
 // Storing it would put a launch before its users. The factor that unscales gradients is one.
@@ -164,8 +187,16 @@ static bool is_ready_scalar(const Node *node, const Expression *expression) {
            expression->source_count <= MOST_SOURCES && !expression->reads_temporary;
 }
 
-static bool is_worth_storing(const Storage *storage, const Node *node, const Expression *expression,
+// The reduction's own kernel can do that, and then write fewer bytes.
+static bool narrows_reduction(const Graph *graph, const Node *node) {
+    const Node *from = &graph->items[graph_skip_reshapes(graph, node->operands[0])];
+    return node->op == OP_CAST && op_info(from->op)->form == FORM_REDUCTION &&
+           dtype_size(node->type.dtype) < dtype_size(from->type.dtype);
+}
+
+static bool is_worth_storing(const Storage *storage, NodeId id, const Expression *expression,
                              Demand demand) {
+    const Node *node = &storage->graph.items[id];
     if (expression->nodes > MOST_NODES) {
         return node->op != OP_RESHAPE;
     }
@@ -178,11 +209,16 @@ static bool is_worth_storing(const Storage *storage, const Node *node, const Exp
     if (is_ready_scalar(node, expression)) {
         return false;
     }
-    if (demand.repeated && expression->cost > MOST_REPEATED_COST) {
+    // Windows that overlap a little are cheaper to compute again than to store.
+    if (demand.repeated && expression->cost > MOST_REPEATED_COST &&
+        expression->cost * (demand.times - 1) > MOST_SHARED_COST) {
+        return true;
+    }
+    if (narrows_reduction(&storage->graph, node)) {
         return true;
     }
     return demand.count > 1 &&
-           (expression->cost > MOST_SHARED_COST || reads_more(&storage->graph, node, expression));
+           (expression->cost > MOST_SHARED_COST || reads_more(storage, id, expression));
 }
 
 static void store_by_cost(Storage *storage) {
@@ -192,8 +228,8 @@ static void store_by_cost(Storage *storage) {
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         if (node->op != OP_STORE && !storage->absorbed[id]) {
-            expressions[id] = inline_operands(node, expressions);
-            storage->stored[id] |= is_worth_storing(storage, node, &expressions[id], demands[id]);
+            expressions[id] = inline_operands(graph, node, expressions);
+            storage->stored[id] |= is_worth_storing(storage, id, &expressions[id], demands[id]);
         }
         if (home_of(storage, id) != NONE) {
             expressions[id] =
@@ -211,9 +247,13 @@ Storage choose_storage(const Draft *draft) {
                        .stored = NEW(arena, bool, count),
                        .absorbed = NEW(arena, bool, count),
                        .places = NEW(arena, Place, count),
-                       .parts = NEW(arena, Ids, count)};
+                       .parts = NEW(arena, Ids, count),
+                       .users = NEW(arena, Ids, count)};
     for (NodeId id = 0; id < count; id++) {
         storage.places[id].home = draft->program->variables.count + id;
+        for (int i = 0; i < count_read(&draft->graph.items[id]); i++) {
+            PUSH(arena, storage.users[draft->graph.items[id].operands[i]], id);
+        }
     }
     store_by_need(&storage);
     store_by_cost(&storage);

@@ -23,6 +23,7 @@ typedef struct {
     bool *absorbed; // Whether its terms or its parts do its work, so that it needs no kernel.
     Place *places;
     Ids *parts; // Of a node that is both stored and absorbed.
+    Ids *users;
 } Storage;
 
 Storage choose_storage(const Draft *draft);
@@ -43,6 +44,8 @@ static inline NodeId node_at_home(const Storage *storage, Home home) {
 // strides.c: the node that holds an operand of a whole op, and how the operand lies in it. Gives
 // NONE for one that is computed at each point instead.
 NodeId find_operand(const Storage *storage, const Node *user, int position, Strided *tensor);
+// company.c: whether the kernels that would compute `value` read `source` for other reasons too.
+bool is_read_anyway(const Storage *storage, NodeId source, NodeId value);
 // direct.c: lets the terms of a store write its variable themselves, if they can. `uses` counts
 // those of each node, and `reads` those of each variable.
 bool absorb_store(Storage *storage, NodeId id, const int32_t *uses, const int32_t *reads);

@@ -2,7 +2,10 @@
 #include "codegen/cpu/tiling.h"
 
 #include "base/integer.h"
+#include "codegen/cpu/cache.h"
 #include "codegen/cpu/lanes.h"
+
+#include <math.h>
 
 enum {
     FEW_ROWS = 16,
@@ -11,15 +14,24 @@ enum {
     MOST_TILE_ROWS = 14,
     SHORTEST_STEP = 4, // Of packing.
     LONGEST_STEP = 32,
+    NARROW_VECTORS = 4,
+    CROWDING_STRIDE = 512,
+    LONGEST_TILE_MAP = 10, // In values.
+    UNROLLED_STEPS = 4,
+    LEAST_UNROLLED = 1 << 24, // Multiplications that are worth compiling a longer loop for.
     // Of the right side's block: about half of the second-level cache of most CPUs with AVX2.
     BLOCK_ELEMENTS = 72 * 1024,
-    WIDEST_BLOCK = 256,
-    DEEPEST_BLOCK = 576, // So that a strip of the left side stays in the first-level cache.
-    TALLEST_BLOCK = 512, // Where its sums wait in memory for the next block of k.
-    SLAB_ROWS = 48,      // Of [k, m]: enough columns to use most of each cache line that is read.
-    LINE_ELEMENTS = 16,  // Of f32 in a cache line.
+    BLOCK_ELEMENTS_PER_ROW = 512, // With few rows, the next block must fit there too.
+    NARROWEST_BLOCK_VECTORS = 24,
+    WIDEST_BLOCK = 384,
+    DEEPEST_BLOCK = 768,        // So that a strip of the left side stays in the first-level cache.
+    WAITING_SUMS = 384 * 1024,  // In memory, for the next block of k.
+    LINE_ELEMENTS = 16,         // Of f32 in a cache line.
     NEAR_ELEMENTS = 32 * 1024,  // A matrix of fewer is likely to be in the core's own caches...
     DISTANT_ELEMENTS = 2 << 20, // ...and one of this many is not likely to stay in any.
+    LINES_PER_LEG = 8,          // That a tile prefetches at once.
+    LEAD_STEPS = 256,           // Of a tile along k, in which a line surely comes from memory.
+    MOST_SUPPLIED_ROWS = 512,   // With more, the wait for a block is a small part of its time.
 };
 
 // The size of equal parts of `extent`, which is a multiple of `multiple` and about `most` or less.
@@ -37,17 +49,88 @@ static RightAccess choose_access(const Product *product) {
     return product->left.transposed || product->k < SHORTEST_DOT ? RIGHT_PACKED : RIGHT_DOTTED;
 }
 
+// A factor's load, if it reads along its rows and no other load decides where; else NULL.
+static const Value *find_plain_load(const Kernel *kernel, const Factor *factor) {
+    const Value *value = &kernel->values.items[factor->value];
+    for (ValueId id = 0; id < min_of(factor->value, kernel->indices.value_depends.count); id++) {
+        if (kernel->indices.value_depends.items[id] > 0) {
+            return NULL;
+        }
+    }
+    int64_t stride = 0;
+    bool is_plain = value->kind == VALUE_LOAD &&
+                    index_stride(&kernel->indices, value->index, LOOP_COLUMN, &stride);
+    return is_plain && stride == 1 ? value : NULL;
+}
+
+// A wide product reads the left side many times. It pays for a copy if a tile would use a part of
+// each cache line, as of [k, m], or if its rows would crowd one set of the first-level cache.
+static bool can_read_in_place(const Tiling *tiling, const Kernel *kernel) {
+    const Product *product = &kernel->product;
+    const Value *load = find_plain_load(kernel, &product->left);
+    int64_t stride = 0;
+    if (!load || load->dtype != DTYPE_F32 || load->operand_count ||
+        tiling->access == RIGHT_DOTTED ||
+        !index_stride(&kernel->indices, load->index, LOOP_ROW, &stride)) {
+        return false;
+    }
+    return product->n <= NARROW_VECTORS * tiling->lanes ||
+           (!product->left.transposed && stride % CROWDING_STRIDE);
+}
+
+static bool has_short_map(const Kernel *kernel) {
+    int64_t length = kernel->writes.count;
+    for (ValueId id = kernel->values.count - 1; kernel->values.items[id].kind != VALUE_PRODUCT;
+         id--) {
+        const Value *value = &kernel->values.items[id];
+        int64_t stride = 0;
+        bool is_short =
+            value->kind == VALUE_LOAD
+                ? index_stride(&kernel->indices, value->index, LOOP_COLUMN, &stride) && stride == 1
+                : value->kind == VALUE_APPLY && op_info(value->op)->form != FORM_FUNCTION;
+        length += !(value->depends & ON_COLUMN) ? 0 : is_short ? 1 : LONGEST_TILE_MAP;
+    }
+    return length <= LONGEST_TILE_MAP;
+}
+
+// In halves of a cycle. A core starts two multiplications and two loads in each, and has to have
+// more than eight under way.
+static int64_t step_time(int64_t rows, int64_t vectors) {
+    return rows && vectors ? max_of(max_of(rows * vectors, rows + vectors + 1), 9) : 0;
+}
+
+// Of one step along k, over the whole result.
+static int64_t tiles_time(int64_t m, int64_t n_vectors, int64_t rows, int64_t vectors) {
+    int64_t across = n_vectors / vectors;
+    int64_t rest = n_vectors % vectors;
+    return m / rows * (across * step_time(rows, vectors) + step_time(rows, rest)) +
+           across * step_time(m % rows, vectors) + step_time(m % rows, rest);
+}
+
 // A tile takes a register for each sum, one for each vector of the right side, and one for the
-// left.
+// left. A smaller or a wider one must gain at the edges.
 static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) {
-    int64_t vectors = tiling->access == RIGHT_PACKED   ? x86->registers / 8
-                      : tiling->access == RIGHT_DOTTED ? 3
-                                                       : 2;
     int64_t width = tiling->access == RIGHT_DOTTED ? 1 : x86->lanes;
-    vectors = min_of(vectors, ceil_divide(product->n, width));
-    int64_t rows = min_of((x86->registers - vectors - 1) / vectors, MOST_TILE_ROWS);
-    tiling->tile_columns = vectors * width;
-    tiling->tile_rows = share(product->m, rows, 1);
+    int64_t n_vectors = ceil_divide(product->n, width);
+    int64_t usual = tiling->access == RIGHT_PACKED   ? x86->registers / 8
+                    : tiling->access == RIGHT_DOTTED ? 3
+                                                     : 2;
+    usual = min_of(usual, n_vectors);
+    // A long map wants pairs of vectors.
+    bool may_widen = tiling->access == RIGHT_PACKED && tiling->maps_registers;
+    int64_t widest = min_of(usual + may_widen, n_vectors);
+    double best = INFINITY;
+    for (int64_t vectors = usual; vectors <= widest; vectors++) {
+        int64_t most = min_of((x86->registers - vectors - 1) / vectors, MOST_TILE_ROWS);
+        for (int64_t rows = min_of(most, product->m); rows > 0; rows--) {
+            double time = (double)tiles_time(product->m, n_vectors, rows, vectors);
+            if (time < 0.98 * best) {
+                best = time;
+                tiling->tile_rows = rows;
+                tiling->tile_columns = vectors * width;
+            }
+        }
+    }
 }
 
 // A step that stays inside one run, such as a row of a convolution's window, is a single load.
@@ -70,29 +153,39 @@ static int64_t choose_left_step(const Tiling *tiling, const Kernel *kernel) {
 
 // Both sides are packed in whole steps along k.
 static int64_t depth_multiple(const Tiling *tiling, const Product *product) {
-    int64_t right_step = product->right.transposed ? tiling->lanes : 1;
+    int64_t right_step = product->right.transposed ? tiling->lanes : tiling->unrolled_steps;
     return tiling->left_step * right_step / common_divisor(tiling->left_step, right_step);
+}
+
+// The left side is gone through for each block of columns. That is cheap where it is read in place,
+// and then a deep block saves putting sums aside.
+static void choose_block(Tiling *tiling, const Product *product) {
+    int64_t elements = min_of(BLOCK_ELEMENTS, product->m * BLOCK_ELEMENTS_PER_ROW);
+    int64_t widest = WIDEST_BLOCK;
+    if (tiling->reads_left_in_place) {
+        widest =
+            min_of(widest, max_of(elements / product->k, NARROWEST_BLOCK_VECTORS * tiling->lanes));
+    }
+    tiling->block_columns = share(product->n, widest, tiling->tile_columns);
+    int64_t deepest = min_of(max_of(elements / tiling->block_columns, LONGEST_STEP), DEEPEST_BLOCK);
+    tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
 }
 
 // Each call packs one side anew, which costs about as much as multiplying 8 rows or columns. So
 // threads share out the longer axis.
 static void cut_packed(Tiling *tiling, const Product *product) {
-    int64_t lanes = tiling->lanes;
     tiling->strip_rows = tiling->slab_rows = tiling->tile_rows;
     if (product->left.transposed) {
-        tiling->slab_rows *= SLAB_ROWS / tiling->tile_rows;
+        tiling->slab_rows *= DEALT_ROWS / tiling->tile_rows;
     }
-    tiling->block_columns = share(product->n, WIDEST_BLOCK, tiling->tile_columns);
-    int64_t deepest = min_of(BLOCK_ELEMENTS / tiling->block_columns, DEEPEST_BLOCK);
-    tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
-    int64_t tallest = product->k > tiling->block_depth ? TALLEST_BLOCK : product->m;
+    choose_block(tiling, product);
+    int64_t tallest =
+        product->k > tiling->block_depth ? WAITING_SUMS / tiling->block_columns : product->m;
     tiling->block_rows = share(product->m, tallest, tiling->slab_rows);
     tiling->runs_down = product->m > product->n;
     tiling->unit_rows = tiling->runs_down ? tiling->slab_rows : tiling->block_rows;
     tiling->unit_columns = tiling->runs_down ? tiling->block_columns : tiling->tile_columns;
-    tiling->left_lead = product->left.transposed ? (Lead){.columns = tiling->slab_rows}
-                                                 : (Lead){.rows = tiling->slab_rows};
-    tiling->right_lead.rows = product->right.transposed ? lanes : 8;
+    tiling->right_lead.rows = product->right.transposed ? tiling->lanes : 8;
 }
 
 // Memory is fastest in long runs, so blocks are wide and shallow. Long rows may all fall in one set
@@ -102,7 +195,7 @@ static void cut_streamed(Tiling *tiling, const Product *product) {
     tiling->block_columns = share(product->n, 2048, tiling->unit_columns);
     bool is_wide = product->n >= tiling->unit_columns;
     int64_t deepest = is_wide ? 8 : 8192 / max_of(product->n, 32);
-    tiling->block_depth = share(product->k, deepest, tiling->left_step);
+    tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
     tiling->right_lead = is_wide ? (Lead){.columns = 128} : (Lead){.rows = 16};
 }
 
@@ -132,15 +225,78 @@ static void choose_cuts(Tiling *tiling, const Product *product) {
     tiling->units_across = ceil_divide(product->n, tiling->unit_columns);
 }
 
-static void choose_prefetches(Tiling *tiling, const Product *product) {
-    if (product->batch * product->m * product->k < NEAR_ELEMENTS) {
-        tiling->left_lead = (Lead){0};
+// As one turn. `size` is that of a slab or a block, across k.
+static Supply whole_supply(const Tiling *tiling, const Kernel *kernel, const Factor *factor,
+                           int64_t size) {
+    const Product *product = &kernel->product;
+    bool is_left = factor == &product->left;
+    int64_t extent = is_left ? product->m : product->n;
+    int64_t depth = min_of(tiling->block_depth, product->k);
+    const Value *load = find_plain_load(kernel, factor);
+    bool has_next = product->batch > 1 || size < extent || depth < product->k;
+    if (!load || !has_next || product->batch * extent * product->k < NEAR_ELEMENTS) {
+        return (Supply){0};
+    }
+    size = min_of(size, extent);
+    bool runs_along_k = is_left != factor->transposed;
+    int64_t line = CACHE_LINE_BYTES / dtype_size(load->dtype);
+    int64_t columns = runs_along_k ? depth : size;
+    int64_t length = runs_along_k ? product->k : extent;
+    bool may_straddle = columns < length && (columns % line || length % line);
+    return (Supply){.turns = 1,
+                    .turns_across = 1,
+                    .rows = runs_along_k ? size : depth,
+                    .lines = ceil_divide(columns, line) + may_straddle,
+                    .load = factor->value,
+                    .line_columns = line};
+}
+
+static Supply spread(Supply whole, int64_t turns) {
+    Supply supply = whole;
+    if (whole.turns) {
+        supply.rows = ceil_divide(whole.rows, turns);
+        supply.lines = ceil_divide(whole.lines, max_of(turns / whole.rows, 1));
+        supply.turns_across = ceil_divide(whole.lines, supply.lines);
+        supply.turns = ceil_divide(whole.rows, supply.rows) * supply.turns_across;
+    }
+    return supply;
+}
+
+static void choose_supplies(Tiling *tiling, const Kernel *kernel, int64_t tiles_across) {
+    const Product *product = &kernel->product;
+    Supply left = whole_supply(tiling, kernel, &product->left, tiling->slab_rows);
+    Supply right = product->m > MOST_SUPPLIED_ROWS
+                       ? (Supply){0}
+                       : whole_supply(tiling, kernel, &product->right, tiling->block_columns);
+    int64_t tiles_down = ceil_divide(product->m, tiling->tile_rows);
+    int64_t in_slab = tiles_across * min_of(tiling->slab_rows / tiling->tile_rows, tiles_down);
+    int64_t in_block = tiles_across * min_of(tiling->block_rows / tiling->tile_rows, tiles_down);
+    int64_t lines = left.rows * left.lines / in_slab + right.rows * right.lines / in_block;
+    int64_t legs = max_of(ceil_divide(lines, LINES_PER_LEG), 1);
+    tiling->leg_depth =
+        round_up(ceil_divide(tiling->block_depth, legs), 2 * tiling->unrolled_steps);
+    legs = ceil_divide(tiling->block_depth, tiling->leg_depth);
+    tiling->left_supply = spread(left, in_slab * legs);
+    tiling->right_supply = spread(right, in_block * legs);
+    tiling->slab_lead = tiling->slab_rows * ceil_divide(LEAD_STEPS, in_slab * tiling->block_depth);
+}
+
+static void choose_prefetches(Tiling *tiling, const Kernel *kernel) {
+    const Product *product = &kernel->product;
+    int64_t tiles_across =
+        ceil_divide(min_of(tiling->block_columns, product->n), tiling->tile_columns);
+    if (tiling->access != RIGHT_DOTTED) {
+        choose_supplies(tiling, kernel, tiles_across);
     }
     if (product->batch * product->k * product->n < NEAR_ELEMENTS) {
         tiling->right_lead = (Lead){0};
     }
-    int64_t results = product->batch * product->m * product->n;
-    tiling->prefetches_results = tiling->access == RIGHT_PACKED && results >= NEAR_ELEMENTS;
+    if (tiling->access == RIGHT_PACKED &&
+        product->batch * product->m * product->n >= NEAR_ELEMENTS) {
+        tiling->result_lead =
+            tiling->tile_rows * ceil_divide(LEAD_STEPS, tiles_across * tiling->block_depth);
+        tiling->prefetches_sums = product->k > tiling->block_depth;
+    }
 }
 
 // A stride is an odd number of cache lines, which spreads a column over all the sets of a cache.
@@ -153,11 +309,11 @@ static ScratchMatrix reserve(Tiling *tiling, int64_t rows, int64_t columns) {
 
 static void lay_out_scratch(Tiling *tiling, const Product *product) {
     int64_t depth = tiling->block_depth;
-    if (product->left.transposed) {
+    if (product->left.transposed && !tiling->reads_left_in_place) {
         tiling->panel_rows = round_up(tiling->tile_rows, PANEL_LANES);
         tiling->left =
             reserve(tiling, tiling->slab_rows / tiling->tile_rows, depth * tiling->panel_rows);
-    } else {
+    } else if (!tiling->reads_left_in_place) {
         // Packing stores whole vectors.
         int64_t excess = -tiling->left_step & (tiling->lanes - 1);
         tiling->left = reserve(tiling, tiling->slab_rows, depth + excess);
@@ -173,15 +329,18 @@ static void lay_out_scratch(Tiling *tiling, const Product *product) {
 Tiling tiling_choose(const Kernel *kernel, const X86 *x86) {
     const Product *product = &kernel->product;
     Tiling tiling = {.access = choose_access(product), .lanes = x86->lanes};
-    tiling.is_write_bound =
-        product->k <= SHALLOW && product->batch * product->m * product->n >= DISTANT_ELEMENTS;
+    int64_t results = product->batch * product->m * product->n;
+    tiling.is_write_bound = product->k <= SHALLOW && results >= DISTANT_ELEMENTS;
     tiling.left_step = choose_left_step(&tiling, kernel);
+    tiling.unrolled_steps = results >= LEAST_UNROLLED / product->k ? UNROLLED_STEPS : 1;
+    tiling.reads_left_in_place = can_read_in_place(&tiling, kernel);
+    tiling.maps_registers = tiling.access != RIGHT_DOTTED && has_short_map(kernel);
     choose_tile(&tiling, product, x86);
     tiling.map_lanes = tiling.tile_columns > tiling.lanes
                            ? common_divisor(tiling.tile_columns, cpu_point_lanes(kernel, x86))
                            : tiling.lanes;
     choose_cuts(&tiling, product);
-    choose_prefetches(&tiling, product);
+    choose_prefetches(&tiling, kernel);
     lay_out_scratch(&tiling, product);
     return tiling;
 }

@@ -44,11 +44,16 @@ CountedLoop range_each_step(Emitter *emitter, Range range, int64_t step) {
 
 CountedLoop range_each_part(Emitter *emitter, Range range, int64_t extent, int64_t size,
                             Range *part) {
+    return range_each_part_carrying(emitter, range, extent, size, part, NOTHING_CARRIED);
+}
+
+CountedLoop range_each_part_carrying(Emitter *emitter, Range range, int64_t extent, int64_t size,
+                                     Range *part, Carried carried) {
     if (size >= extent) {
         *part = range;
         return range_each(emitter, range_of(emitter, 1), NOTHING_CARRIED);
     }
-    CountedLoop loop = loop_begin(emitter, range.begin, range.end, size, NOTHING_CARRIED);
+    CountedLoop loop = loop_begin(emitter, range.begin, range.end, size, carried);
     LLVMValueRef end = emit_offset(emitter, loop.counter, size);
     *part = (Range){loop.counter, emit_smaller(emitter, end, range.end)};
     return loop;

@@ -17,12 +17,14 @@ Range range_clip(Emitter *emitter, Range range, LLVMValueRef first, int64_t size
 // What a range of parts covers, when an axis is cut into parts of `size`.
 Range range_scale(Emitter *emitter, Range parts, int64_t size, int64_t extent);
 
-// These three begin loops, for loop_end to end.
+// These begin loops, for loop_end to end.
 CountedLoop range_each(Emitter *emitter, Range range, Carried carried);
 CountedLoop range_each_step(Emitter *emitter, Range range, int64_t step);
 // Sets `part` to each part of `size` in turn. The last may be shorter.
 CountedLoop range_each_part(Emitter *emitter, Range range, int64_t extent, int64_t size,
                             Range *part);
+CountedLoop range_each_part_carrying(Emitter *emitter, Range range, int64_t extent, int64_t size,
+                                     Range *part, Carried carried);
 
 // Has its body emitted twice if need be: once in a loop over whole steps, and once for the short
 // step that ends the axis. So a body knows its size when it is emitted.

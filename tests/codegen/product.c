@@ -32,6 +32,7 @@ typedef struct {
     bool left_transposed, right_transposed;
     int64_t gap;     // Unused elements between the rows of a factor.
     bool overwrites; // Computes result = left * right instead.
+    bool has_long_map;
 } Case;
 
 // Memory that ends where an unreadable page begins, and starts out as NaN of any type.
@@ -102,6 +103,10 @@ static const Kernel *make_kernel(Arena *arena, Case test) {
         }
     }
     ValueId result = add_value(arena, kernel, (Value){.kind = VALUE_PRODUCT, .dtype = DTYPE_F32});
+    for (int i = 0; test.has_long_map && i < 12; i++) {
+        Value same = {VALUE_APPLY, OP_MAXIMUM, DTYPE_F32, 2, .operands = {result, result}};
+        result = add_value(arena, kernel, same);
+    }
     if (!test.overwrites) {
         Value sum = {VALUE_APPLY, OP_ADD, DTYPE_F32, 2, .operands = {SLOT_RESULT, result}};
         result = add_value(arena, kernel, sum);
@@ -233,11 +238,14 @@ static void check_shapes(const char *tiled_for, const char *cpu) {
     Error error;
     cr_assert(x86_describe(tiled_for, &x86, &error), "%s", error.message);
     for (int i = 0; i < 4 * COUNT_OF(shapes); i++) {
-        check_case(&x86, cpu, (Case){shapes[i / 4], dtypes[i % 3], i & 1, i & 2, i % 5, false});
+        check_case(&x86, cpu,
+                   (Case){shapes[i / 4], dtypes[i % 3], i & 1, i & 2, i % 5, false, i % 7 < 2});
     }
+    // Too many sums to wait for the next block of k all at once.
+    check_case(&x86, cpu, (Case){{1, 1030, 380, 200}, DTYPE_F32, true, true, 0, true, false});
     // Results this large are written past the caches, unless they are also read.
-    check_case(&x86, cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, true});
-    check_case(&x86, cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, false});
+    check_case(&x86, cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, true, false});
+    check_case(&x86, cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, false, false});
 }
 
 Test(product, matches_a_plain_sum_with_avx2) {

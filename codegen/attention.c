@@ -3,6 +3,7 @@
 #include "base/integer.h"
 
 #include <assert.h>
+#include <math.h>
 
 enum {
     VECTOR_LANES = 8, // Of 16 bits each, in the widest access that a GPU has.
@@ -47,6 +48,15 @@ static ValueId unless_constant(const Kernel *kernel, ValueId id, double neutral)
     return value->kind == VALUE_CONSTANT && value->constant.real == neutral ? NONE : id;
 }
 
+static bool only_masks(const Kernel *kernel, ValueId id) {
+    const Value *value = &kernel->values.items[id];
+    if (value->kind == VALUE_APPLY && value->op == OP_WHERE) {
+        return only_masks(kernel, value->operands[1]) && only_masks(kernel, value->operands[2]);
+    }
+    return value->kind == VALUE_CONSTANT &&
+           (value->constant.real == 0 || value->constant.real == -INFINITY);
+}
+
 static void add_result(Attention *attention, const WholeResult *result) {
     Heads *gradients[] = {&attention->q_gradient, &attention->k_gradient, &attention->v_gradient};
     if (result->node.op == OP_ATTENTION_GRADIENT) {
@@ -83,6 +93,7 @@ const Attention *attention_of(Arena *arena, const Kernel *kernel) {
         .scale = (float)attention_scale((AttentionSizes){.width = q[3]}),
         .bias = unless_constant(kernel, x[OPERAND_BIAS].value, 0),
         .kept = unless_constant(kernel, x[OPERAND_KEPT].value, 1),
+        .only_masks = only_masks(kernel, x[OPERAND_BIAS].value),
         .q = heads_of(&x[OPERAND_Q]),
         .k = heads_of(&x[OPERAND_K]),
         .v = heads_of(&x[OPERAND_V]),

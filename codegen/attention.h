@@ -15,7 +15,7 @@
 // kernel may add them first. Both are 0 where every score is -inf, so that the weights are 0.
 // A score that is NaN or +inf makes its row's output NaN. Sums are f32, in a fixed order.
 //
-// The kernel's points are the scores: row (n * heads + head) * time + i, and column j. It has no
+// The kernel's points are the scores: serial n * heads + head, row i, and column j. It has no
 // writes, and its only values are those that `bias` and `kept` need. They may read memory, so they
 // must be emitted only at points that exist.
 #pragma once
@@ -45,6 +45,7 @@ typedef struct {
     bool causal;
     float scale;
     ValueId bias, kept; // Of type f32, or NONE for 0 and for 1. `kept` is dropout's factor.
+    bool only_masks;    // Whether the bias is known to be 0 or -inf everywhere.
 
     // Several may share a slot.
     Heads q, k, v, output, output_gradient, q_gradient, k_gradient, v_gradient;

@@ -1,7 +1,5 @@
 #include "ir/attention.h"
 
-#include "base/integer.h"
-
 #include <math.h>
 
 AttentionSizes attention_sizes(const Graph *graph, const Node *node) {
@@ -36,14 +34,14 @@ int attention_reach_position(const Node *node) {
 }
 
 Type attention_reach(AttentionSizes sizes) {
-    return TYPE(DTYPE_I32, sizes.count, max_of(sizes.time, sizes.keys), 2);
+    return TYPE(DTYPE_I32, sizes.count, sizes.time + sizes.keys, 2);
 }
 
 int attention_continuing_axis(int position, int axis) {
     static const int axes[ATTENTION_OPERANDS + 1][4] = {
         [OPERAND_Q] = {0, 1, 2, NONE},    [OPERAND_K] = {0, NONE, 2, NONE},
         [OPERAND_V] = {0, NONE, 2, 3},    [OPERAND_BIAS] = {0, 2, 1, NONE},
-        [OPERAND_KEPT] = {0, 2, 1, NONE}, [ATTENTION_OPERANDS] = {0, 1, NONE},
+        [OPERAND_KEPT] = {0, 2, 1, NONE}, [ATTENTION_OPERANDS] = {0, NONE, NONE},
     };
     return axes[position][axis];
 }

@@ -206,7 +206,7 @@ static NodeId of_convolution(const Site *site) {
 // The simplifier merges the norms and the sums of one attention's gradients.
 static NodeId of_attention(const Site *site) {
     Builder *builder = site->builder;
-    NodeId operands[OPERAND_DELTA + 2];
+    NodeId operands[OPERAND_DELTA + 1];
     for (int i = 0; i < ATTENTION_OPERANDS; i++) {
         operands[i] = site->node.operands[i];
     }
@@ -225,11 +225,7 @@ static NodeId of_attention(const Site *site) {
     node.op = OP_ATTENTION_GRADIENT;
     node.type = type_of(builder, site->x);
     node.operands = operands;
-    node.operand_count = OPERAND_DELTA + 1;
-    int reach = attention_reach_position(&site->node);
-    if (reach != NONE) {
-        operands[node.operand_count++] = site->node.operands[reach];
-    }
+    node.operand_count = COUNT_OF(operands);
     node.attributes[ATTRIBUTE_OF] = site->position;
     return build_node(builder, node);
 }

@@ -2,7 +2,7 @@
 //
 //   pack a head of k and of v, in f32
 //   for each strip of queries that use it
-//     multiply out the strip's scores, skipping the tiles that `causal` masks
+//     multiply out the strip's scores, skipping the tiles that `causal` or the bias masks
 //     turn each row of them into weights, and for a gradient into slopes
 //     multiply those by v or by k, and add their shares to the gradients of k and v
 //
@@ -47,6 +47,9 @@ typedef struct {
     // Where the loops around the code being emitted are.
     LLVMValueRef n, group, head;
     Range keys, queries;
+    // The keys that the bias leaves to the strip: in whole tiles as rows, and around those in whole
+    // tiles as columns.
+    Range reach, swept;
 } Attender;
 
 // One query, as its scores are swept.
@@ -158,8 +161,7 @@ static Range rows_seeing(const Attender *self, LLVMValueRef key) {
 }
 
 // The keys that any of `count` rows from this one on can see.
-static Range keys_seen(const Attender *self, LLVMValueRef row, int64_t count) {
-    Range keys = self->keys;
+static Range keys_seen(const Attender *self, Range keys, LLVMValueRef row, int64_t count) {
     if (self->attention->causal) {
         keys.end = emit_smaller(self->emitter, keys.end,
                                 emit_offset(self->emitter, position_of(self, row), count));
@@ -167,8 +169,43 @@ static Range keys_seen(const Attender *self, LLVMValueRef row, int64_t count) {
     return keys;
 }
 
-static Range keys_of_strip(const Attender *self) {
-    return keys_seen(self, emit_number(self->emitter, 0), STRIP_ROWS);
+static Range keys_of_strip(const Attender *self, Range keys) {
+    return keys_seen(self, keys, emit_number(self->emitter, 0), STRIP_ROWS);
+}
+
+static LLVMValueRef larger(const Attender *self, LLVMValueRef a, LLVMValueRef b) {
+    return choose(self->unit, emit_below(self->emitter, a, b), b, a);
+}
+
+// In whole steps, but within the unit's keys.
+static Range widened(const Attender *self, Range keys, int64_t step) {
+    keys.begin = larger(self, rounded_down(self, keys.begin, step), self->keys.begin);
+    keys.end = emit_smaller(self->emitter, rounded_up(self, keys.end, step), self->keys.end);
+    return keys;
+}
+
+static LLVMValueRef load_reach(const Attender *self, LLVMValueRef query, int end) {
+    Emitter *emitter = self->emitter;
+    const Attention *attention = self->attention;
+    query = emit_multiply_add(emitter, self->n, attention->time + attention->keys, query);
+    LLVMValueRef index = emit_multiply_add(emitter, query, 2, emit_number(emitter, end));
+    LLVMValueRef key = span_load(emitter, slot_span(emitter, attention->reach, index, 1, 1));
+    return convert(self->unit, LLVMZExt, key, emitter->index_type);
+}
+
+static void find_reach(Attender *self) {
+    Emitter *emitter = self->emitter;
+    self->reach = self->swept = self->keys;
+    if (self->attention->reach == NONE) {
+        return;
+    }
+    LLVMValueRef ends[] = {self->keys.end, self->keys.begin};
+    CountedLoop queries = range_each(emitter, self->queries, (Carried){ends, 2});
+    ends[0] = emit_smaller(emitter, ends[0], load_reach(self, queries.counter, 0));
+    ends[1] = larger(self, ends[1], load_reach(self, queries.counter, 1));
+    loop_end(emitter, &queries);
+    self->reach = widened(self, (Range){ends[0], ends[1]}, self->scratch.tile_rows);
+    self->swept = widened(self, self->reach, self->scratch.tile_columns);
 }
 
 static TensorRow tensor_row(const Attender *self, Heads heads, LLVMValueRef head,
@@ -222,7 +259,8 @@ static void pack_queries(const Attender *self, Heads heads, Panels matrix, LLVMV
 // A number for each pair of a query and a key.
 static void multiply_pairs(const Attender *self, PanelProduct product) {
     const Scratch *scratch = &self->scratch;
-    CountedLoop across = range_each_step(self->emitter, keys_of_strip(self), scratch->tile_columns);
+    CountedLoop across =
+        range_each_step(self->emitter, keys_of_strip(self, self->swept), scratch->tile_columns);
     Range rows = rows_seeing(self, across.counter);
     rows.begin = rounded_down(self, rows.begin, scratch->tile_rows);
     CountedLoop down = range_each_step(self->emitter, rows, scratch->tile_rows);
@@ -244,7 +282,7 @@ static void sum_over_keys(const Attender *self, Panels pairs, Panels vectors) {
     for (Walk across = walk_tiles(self, vectors); walk_next(self->emitter, &across);) {
         CountedLoop down = range_each_step(self->emitter, strip_rows(self), scratch->tile_rows);
         panels_multiply(scratch, &product, down.counter, across.at, across.count,
-                        keys_seen(self, down.counter, scratch->tile_rows));
+                        keys_seen(self, self->reach, down.counter, scratch->tile_rows));
         loop_end(self->emitter, &down);
     }
 }
@@ -253,7 +291,8 @@ static void sum_over_keys(const Attender *self, Panels pairs, Panels vectors) {
 // that sees a tile's first key has been swept as far as its last.
 static void add_over_queries(const Attender *self, Panels sums, Panels pairs, Panels vectors) {
     PanelProduct product = {sums, pairs, vectors, .transposes_left = true, .accumulates = true};
-    CountedLoop down = range_each_step(self->emitter, keys_of_strip(self), self->scratch.tile_rows);
+    CountedLoop down =
+        range_each_step(self->emitter, keys_of_strip(self, self->reach), self->scratch.tile_rows);
     for (Walk across = walk_tiles(self, vectors); walk_next(self->emitter, &across);) {
         panels_multiply(&self->scratch, &product, down.counter, across.at, across.count,
                         rows_seeing(self, down.counter));
@@ -270,12 +309,13 @@ static Query seek_query(const Attender *self, LLVMValueRef row) {
     Query query = {.row = row, .position = position_of(self, row)};
     LLVMValueRef head = emit_multiply_add(emitter, self->n, attention->heads, self->head);
     query.number = emit_multiply_add(emitter, head, attention->time, query.position);
-    query.keys = keys_seen(self, rounded_down(self, row, tile_rows), tile_rows);
+    query.keys = keys_seen(self, self->swept, rounded_down(self, row, tile_rows), tile_rows);
     if (attention->causal) {
         LLVMValueRef end = rounded_up(self, query.keys.end, self->scratch.lanes);
-        query.keys.end = emit_smaller(self->emitter, end, self->keys.end);
+        query.keys.end = emit_smaller(self->emitter, end, self->swept.end);
     }
-    emitter_set_row(emitter, query.number);
+    emitter_set_serial(emitter, head);
+    emitter_set_row(emitter, query.position);
     return query;
 }
 
@@ -495,6 +535,12 @@ static void emit_strip(Attender *self, LLVMValueRef sibling, LLVMValueRef first)
         (Range){first, emit_smaller(self->emitter, end, emit_number(emitter, attention->time))};
     self->head =
         emit_multiply_add(emitter, self->group, attention->heads / attention->groups, sibling);
+    find_reach(self);
+    // A block of keys gets nothing from a strip that is out of reach.
+    LLVMValueRef matters = attention->part == ATTENTION_KEY_GRADIENTS
+                               ? emit_below(emitter, self->reach.begin, self->reach.end)
+                               : whole_of(register_type(self->unit, DTYPE_BOOL, 1), 1);
+    Branch branch = branch_begin(emitter, matters, NOTHING_CARRIED);
     pack_queries(self, attention->q, self->q, scale_of(self));
     multiply_pairs(self, (PanelProduct){self->scores, self->q, .right = self->k_turned});
     if (attention->part == ATTENTION_FORWARD) {
@@ -504,6 +550,7 @@ static void emit_strip(Attender *self, LLVMValueRef sibling, LLVMValueRef first)
     } else {
         differentiate_strip(self);
     }
+    branch_end(emitter, &branch);
 }
 
 // ---- Units ----

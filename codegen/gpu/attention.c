@@ -39,12 +39,13 @@ static Unit *unit_of(const AttentionScan *scan) {
 
 // ---- Scores ----
 //
-// Without a bias, scores stay as the products that they are, and one fused multiply-add scales
-// them, turns them to base 2 and subtracts their row's level. A bias may be so large that a score
-// must meet its level before any rounding, so then scores and levels are in base e.
+// Unless a bias does more than mask, scores stay as the products that they are, and one fused
+// multiply-add scales them, turns them to base 2 and subtracts their row's level. A bias may be so
+// large that a score must meet its level before any rounding, so then scores and levels are in base
+// e.
 
 static bool has_bias(const AttentionScan *scan) {
-    return scan->attention->bias != NONE;
+    return !scan->attention->only_masks;
 }
 
 // From a score to a level.
@@ -75,10 +76,11 @@ static Fragment emit_products(const AttentionScan *scan, const Fragment *owned, 
 
 static Fragment emit_scores(const AttentionScan *scan, const Fragment *owned) {
     Fragment scores = emit_products(scan, owned, SCORE_TENSOR);
-    if (has_bias(scan)) {
+    if (scan->attention->bias != NONE) {
+        double factor = has_bias(scan) ? scan->attention->scale : 1;
         Fragment bias = scan_evaluate(scan, scan->attention->bias);
         for (int i = 0; i < scores.rows * scores.columns; i++) {
-            LLVMValueRef scale = real_like(scores.values[i], scan->attention->scale);
+            LLVMValueRef scale = real_like(scores.values[i], factor);
             scores.values[i] = fused(unit_of(scan), scores.values[i], scale, bias.values[i]);
         }
     }
@@ -266,10 +268,11 @@ static Fragment emit_slopes(const AttentionScan *scan, const Fragment *owned,
                             const QueryTotals *totals, Fragment weights, Fragment kept) {
     Unit *unit = unit_of(scan);
     Fragment slopes = emit_products(scan, owned, VALUE_TENSOR);
-    drop(scan, slopes, kept);
     for (int i = 0; i < slopes.rows * slopes.columns; i++) {
         LLVMValueRef delta = totals_at(scan, totals, slopes, i).delta;
-        LLVMValueRef centred = binary(unit, LLVMFSub, slopes.values[i], delta);
+        LLVMValueRef centred = kept.rows ? fused(unit, slopes.values[i], kept.values[i],
+                                                 LLVMBuildFNeg(unit->builder, delta, ""))
+                                         : binary(unit, LLVMFSub, slopes.values[i], delta);
         slopes.values[i] = binary(unit, LLVMFMul, weights.values[i], centred);
     }
     return slopes;

@@ -45,8 +45,9 @@ static void set_tile_rows(AttentionTiling *tiling, const Attention *attention, i
 static bool fits_registers(const Attention *attention, int rows, int slice) {
     int64_t width = round_up(attention->width, STRIP);
     int64_t value_width = round_up(attention->value_width, STRIP);
-    int64_t evaluated = (attention->bias != NONE) + (attention->kept != NONE);
-    int64_t row_halves = 4 * evaluated * slice; // Each, and what it is made from.
+    // A bias may be loaded ahead of its use, where a mask or dropout's factor is made on the spot.
+    int64_t bias_halves = attention->bias == NONE ? 0 : attention->only_masks ? 1 : 4;
+    int64_t row_halves = (bias_halves + (attention->kept != NONE)) * slice;
     int64_t totals = 0;
     if (attention->part == ATTENTION_FORWARD) {
         // q, the output, and the weights before and after packing.
@@ -224,7 +225,7 @@ void scan_store(const AttentionScan *scan, Fragment sums, int tensor, const Head
     tile_store(&scan->mma, scan->tiling.tiles[tensor], owned_lines(scan, result));
 }
 
-// The row of the kernel's points.
+// Among the queries of all heads.
 static LLVMValueRef query_row(const AttentionScan *scan, LLVMValueRef head, LLVMValueRef query) {
     Emitter *emitter = scan->mma.emitter;
     head = emit_multiply_add(emitter, scan->sequence, scan->attention->heads, head);
@@ -311,19 +312,70 @@ static void fetch_step(const AttentionScan *scan, LLVMValueRef step, LLVMValueRe
     branch_end(emitter, &exists);
 }
 
-typedef struct {
-    LLVMValueRef begin, end;
-} Reach;
+static Reach join_reaches(Unit *unit, Reach a, Reach b) {
+    a.begin = overloaded(unit, "llvm.umin", (LLVMValueRef[]){a.begin, b.begin}, 2);
+    a.end = overloaded(unit, "llvm.umax", (LLVMValueRef[]){a.end, b.end}, 2);
+    return a;
+}
+
+// In i32. Past the end, it is that of the last owned position.
+static Reach load_reach(const AttentionScan *scan, LLVMValueRef owned) {
+    Emitter *emitter = scan->mma.emitter;
+    const Attention *attention = scan->attention;
+    owned = lesser(scan, owned, scan->tiling.owned.positions - 1);
+    owned = emit_offset(emitter, owned, scan->tiling.owns_keys ? attention->time : 0);
+    owned = emit_multiply_add(emitter, scan->sequence, attention->time + attention->keys, owned);
+    LLVMValueRef index = emit_multiply_add(emitter, owned, 2, NULL);
+    LLVMValueRef pair = span_load(emitter, slot_span(emitter, attention->reach, index, 2, 2));
+    return (Reach){emit_lane(emitter, pair, 0), emit_lane(emitter, pair, 1)};
+}
+
+static LLVMValueRef exchange_whole(const AttentionScan *scan, LLVMValueRef value, int bit) {
+    Unit *unit = scan->mma.emitter->unit;
+    return bits_of_single(unit, fragment_exchange(&scan->mma, single_of_bits(unit, value), bit));
+}
+
+// No address may hang on values alone: a simulator that samples blocks leaves a reach unwritten.
+static LLVMValueRef within_scan(const AttentionScan *scan, LLVMValueRef position) {
+    Emitter *emitter = scan->mma.emitter;
+    position = LLVMBuildZExtOrBitCast(emitter->unit->builder, position, emitter->index_type, "");
+    LLVMValueRef end = emit_number(emitter, scan->tiling.scanned.positions);
+    return overloaded(emitter->unit, "llvm.umin", (LLVMValueRef[]){position, end}, 2);
+}
+
+// What the bias leaves to `count` owned positions from `first` on. Each warp finds it for itself.
+static Reach reach_by_bias(const AttentionScan *scan, LLVMValueRef first, int count) {
+    Emitter *emitter = scan->mma.emitter;
+    Unit *unit = emitter->unit;
+    int lanes = (int)min_of(count, WARP_THREADS);
+    first = plus(scan, first, emit_remainder(emitter, scan->mma.thread, lanes));
+    Reach reach = load_reach(scan, first);
+    for (int at = lanes; at < count; at += lanes) {
+        reach = join_reaches(unit, reach, load_reach(scan, emit_offset(emitter, first, at)));
+    }
+    for (int bit = 1; bit < lanes; bit *= 2) {
+        Reach other = {.begin = exchange_whole(scan, reach.begin, bit)};
+        other.end = exchange_whole(scan, reach.end, bit);
+        reach = join_reaches(unit, reach, other);
+    }
+    reach.begin = within_scan(scan, reach.begin);
+    reach.end = within_scan(scan, reach.end);
+    return reach;
+}
 
 // The scanned positions that `count` owned ones from `first` on are not masked from.
 static Reach reach_of(const AttentionScan *scan, LLVMValueRef first, int count) {
     Emitter *emitter = scan->mma.emitter;
-    int64_t positions = scan->tiling.scanned.positions;
-    Reach reach = {emit_number(emitter, 0), emit_number(emitter, positions)};
+    Reach reach = {emit_number(emitter, 0), emit_number(emitter, scan->tiling.scanned.positions)};
+    if (scan->attention->reach != NONE) {
+        reach = reach_by_bias(scan, first, count);
+    }
     if (scan->attention->causal && scan->tiling.owns_keys) {
-        reach.begin = first;
+        reach.begin =
+            overloaded(emitter->unit, "llvm.umax", (LLVMValueRef[]){reach.begin, first}, 2);
     } else if (scan->attention->causal) {
-        reach.end = lesser(scan, emit_offset(emitter, first, count), positions);
+        LLVMValueRef end = emit_offset(emitter, first, count);
+        reach.end = overloaded(emitter->unit, "llvm.umin", (LLVMValueRef[]){reach.end, end}, 2);
     }
     return reach;
 }
@@ -332,7 +384,7 @@ static Reach reach_of(const AttentionScan *scan, LLVMValueRef first, int count) 
 static Reach slices_of(const AttentionScan *scan, Stop tile) {
     Emitter *emitter = scan->mma.emitter;
     const AttentionTiling *tiling = &scan->tiling;
-    Reach reach = reach_of(scan, warp_first(scan), tiling->warp_rows);
+    Reach reach = scan->reach;
     Reach slices = {reach.begin, emit_number(emitter, tiling->tile_rows)};
     if (!LLVMIsConstant(reach.begin)) {
         LLVMValueRef masked = unless_negative(scan, minus(scan, reach.begin, tile.position));
@@ -369,6 +421,7 @@ void scan_begin(AttentionScan *scan) {
     begin = emit_multiply_add(emitter, begin, heads_met(scan), NULL);
     end = emit_multiply_add(emitter, end, heads_met(scan), NULL);
     fetch_step(scan, begin, end);
+    scan->reach = reach_of(scan, warp_first(scan), scan->tiling.warp_rows);
     scan->tiles = loop_begin(emitter, begin, end, 1, scan->carried);
     shared_wait(&scan->mma);
     fetch_step(scan, emit_offset(emitter, scan->tiles.counter, 1), end);
@@ -426,14 +479,16 @@ Fragment scan_evaluate(const AttentionScan *scan, ValueId value) {
     Emitter *emitter = scan->mma.emitter;
     const AttentionTiling *tiling = &scan->tiling;
     Fragment values = fragment_zeros(&scan->mma, tiling->warp_rows, tiling->slice);
-    for (int row = 0; row < values.rows; row++) {
-        LLVMValueRef owned =
-            existing(scan, scan_owned_position(scan, row), tiling->owned, tiling->warp_rows);
-        for (int column = 0; column < values.columns; column++) {
-            LLVMValueRef scanned =
-                existing(scan, scanned_position(scan, column), tiling->scanned, tiling->slice);
-            emitter_set_row(emitter, tiling->owns_keys ? query_row(scan, scan->slice.head, scanned)
-                                                       : query_row(scan, scan->head, owned));
+    LLVMValueRef head = tiling->owns_keys ? scan->slice.head : scan->head;
+    emitter_set_serial(emitter,
+                       emit_multiply_add(emitter, scan->sequence, scan->attention->heads, head));
+    for (int column = 0; column < values.columns; column++) {
+        LLVMValueRef scanned =
+            existing(scan, scanned_position(scan, column), tiling->scanned, tiling->slice);
+        for (int row = 0; row < values.rows; row++) {
+            LLVMValueRef owned =
+                existing(scan, scan_owned_position(scan, row), tiling->owned, tiling->warp_rows);
+            emitter_set_row(emitter, tiling->owns_keys ? scanned : owned);
             emitter_set_column(emitter, tiling->owns_keys ? owned : scanned, 1, 1);
             *fragment_at(values, row, column) = emit_value(emitter, value);
         }

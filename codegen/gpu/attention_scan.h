@@ -40,6 +40,11 @@ typedef struct {
     LLVMValueRef row;            // Of the tiles.
 } Stop;
 
+// Positions of the scanned side. The end is not part of it.
+typedef struct {
+    LLVMValueRef begin, end;
+} Reach;
+
 typedef struct {
     Mma mma;
     const Attention *attention;
@@ -50,6 +55,7 @@ typedef struct {
     Carried carried;
 
     // Between scan_begin and scan_end:
+    Reach reach; // Of the warp.
     Stop slice;
     CountedLoop tiles, slices;
 } AttentionScan;

@@ -160,17 +160,13 @@ static Value convolve(Expander *expander, const Value *arguments) {
 // The library has checked the shapes, which are those of the op.
 static Value attend(Expander *expander, const Value *arguments) {
     static const char *const names[] = {"'q'", "'k'", "'v'", "'bias'", "'kept'"};
-    NodeId operands[ATTENTION_OPERANDS + 1];
+    NodeId operands[ATTENTION_OPERANDS];
     for (int i = 0; i < ATTENTION_OPERANDS; i++) {
         operands[i] = convert_value(expander, arguments[i], DTYPE_F32, names[i]);
     }
     Node node = {.op = OP_ATTENTION, .operand_count = ATTENTION_OPERANDS, .operands = operands};
-    Value reach = arguments[ATTENTION_OPERANDS];
-    if (reach.kind != VALUE_NONE) {
-        operands[node.operand_count++] = convert_value(expander, reach, DTYPE_I32, "'reach'");
-    }
     node.attributes[ATTRIBUTE_CAUSAL] =
-        expect_bool(expander, arguments[ATTENTION_OPERANDS + 1], "'causal'");
+        expect_bool(expander, arguments[ATTENTION_OPERANDS], "'causal'");
     Builder *builder = builder_of(expander);
     node.type = checked_type(expander, attention_result(builder->graph, &node));
     return tensor_value(build_node(builder, node));
@@ -186,6 +182,6 @@ const Builtin product_builtins[] = {
      OP_CONVOLUTION},
     {"_convolution_transpose(x, weight, shape, stride, padding, dilation, precision)", convolve,
      OP_CONVOLUTION_TRANSPOSE},
-    {"_attention(q, k, v, bias, kept, reach, causal)", attend, 0},
+    {"_attention(q, k, v, bias, kept, causal)", attend, 0},
     {0},
 };

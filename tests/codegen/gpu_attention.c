@@ -6,12 +6,13 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 // After one window, each parameter is its own gradient.
 static const char model[] =
     "const count = 1\nconst heads = 1\nconst groups = 1\nconst time = 20\nconst keys = time\n"
     "const width = 16\nconst value_width = width\nconst causal = false\nconst rate = 0\n"
-    "const bias = 0\nconst frozen = \"\"\n"
+    "const bias = 0\nconst frozen = \"\"\nconst run = 0\nconst kinds = 1000\nconst window = none\n"
     "param q = 2 * normal([count, heads, time, width])\n"
     "param k = normal([count, groups, keys, width])\n"
     "param v = normal([count, groups, keys, value_width])\n"
@@ -23,8 +24,12 @@ static const char model[] =
     // Some rows are masked whole, some in their first tile, and some are only moved far down.
     "  masked = where(i % 5 == 1 or (i % 5 == 2 and j < 64), -inf, (i + 3 * j) % 7 / 4)\n"
     "  biases = [0, masked, where(i % 2 == 0 or j % 2 == 0, -30000.0, 0.0)]\n"
+    "  segments = none\n"
+    "  if run > 0 {\n"
+    "    segments = reshape(arange(count * time) // run * 7 % kinds - 9, [count, time])\n"
+    "  }\n"
     "  output y = attention(q, unless_frozen(k, \"k\"), unless_frozen(v, \"v\"), causal=causal,\n"
-    "                       bias=biases[bias], dropout=rate)\n"
+    "                       bias=biases[bias], dropout=rate, segments=segments, window=window)\n"
     "  loss = sum(y * slope)\n"
     "}\n"
     "optimizer (p, g, lr) {\n  return g\n}\n"
@@ -141,6 +146,61 @@ Test(gpu_attention, masks_and_dropout) {
 
 Test(gpu_attention, a_huge_bias) {
     EXPECT_WHOLE(F16, "time=19", "bias=2", "causal=true", "frozen=\"v\"");
+}
+
+Test(gpu_attention, segments_that_come_back) {
+    EXPECT_WHOLE(F16, "time=200", "count=2", "width=8", "run=45", "kinds=4");
+}
+
+Test(gpu_attention, segments_with_every_option) {
+    EXPECT_WHOLE(F16, "time=170", "heads=2", "width=8", "run=75", "causal=true", "window=30",
+                 "rate=0.25");
+}
+
+typedef struct {
+    double instructions[3]; // Of the forward kernel, and of the two for the gradients.
+    int count;
+} Kernels;
+
+static void note_launch(void *context, const char *line) {
+    Kernels *kernels = context;
+    const char *field = "\"instructions\":";
+    if (strstr(line, "\"attention_") && kernels->count < COUNT_OF(kernels->instructions)) {
+        kernels->instructions[kernels->count++] = strtod(strstr(line, field) + strlen(field), NULL);
+    }
+}
+
+static Kernels count_kernels(Setup setup) {
+    setup.device = "cuda";
+    setup.capability = 80;
+    ampc_trainer *trainer = open_model(setup);
+    Kernels kernels = {0};
+    simulator_watch(note_launch, &kernels);
+    CHECK_OK(ampc_train(trainer, 1));
+    next_report(trainer);
+    simulator_watch(NULL, NULL);
+    ampc_close(trainer);
+    CHECK_INTEGER(kernels.count, COUNT_OF(kernels.instructions));
+    return kernels;
+}
+
+#define KERNELS(...) count_kernels((Setup){.defines = {__VA_ARGS__}})
+
+static void check_each_below(Kernels kernels, double factor, Kernels others) {
+    for (int i = 0; i < kernels.count; i++) {
+        CHECK(kernels.instructions[i] < factor * others.instructions[i]);
+    }
+}
+
+Test(gpu_attention, masked_tiles_are_skipped) {
+    Kernels whole = KERNELS("time=512", "causal=true", "run=512");
+    check_each_below(KERNELS("time=512", "causal=true", "run=50"), 0.5, whole);
+    check_each_below(KERNELS("time=512", "causal=true", "window=30"), 0.5, whole);
+}
+
+Test(gpu_attention, dropout_adds_few_instructions) {
+    Kernels plain = KERNELS("time=256", "width=64", "causal=true");
+    check_each_below(KERNELS("time=256", "width=64", "causal=true", "rate=0.1"), 1.7, plain);
 }
 
 Test(gpu_attention, bits_repeat_and_a_nan_keeps_to_its_row) {

@@ -25,6 +25,15 @@ static const Case long_cases[] = {
     {"wide", "x = p@x([1, 7, 4 * 41])\n"
              "x = transpose(reshape(x, [1, 7, 4, 41]), 1, 2)\n"
              "attention(x[:, 2:], x[:, :1], x[:, 1:2])"},
+    // Strips and blocks of keys that are out of each other's reach, in two passes and in one.
+    {"packed", "x = p@x([1, 1, 230, 2])\n"
+               "attention(x, x, x, causal=true, segments=(arange(230) // 67 % 3)[none])"},
+    {"banded", "x = p@x([2, 1, 131, 2])\n"
+               "s = stack([arange(131) // 55, arange(131) // 101])\n"
+               "attention(x, x, x, segments=s, bias=reshape(arange(131) / 99, [1, 1, 1, 131]))"},
+    {"sliding", "k = p@k([1, 1, 71, 2])\n"
+                "slopes = reshape(arange(2 * 71) / 99, [2, 1, 71])\n"
+                "attention(p@q([1, 2, 150, 2]), k, k, causal=true, window=9, bias=slopes)"},
     // One number could not hold this row's log-sum-exp.
     {"far", "bias = where(arange(3)[:, none] == 1, -1e9, 0)\n"
             "attention(zeros([1, 1, 3, 2]), p@k([1, 1, 5, 2]), p@v([1, 1, 5, 2]), bias=bias)"},

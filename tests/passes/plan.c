@@ -228,6 +228,20 @@ Test(plan, whole_attention_stores_no_scores) {
     arena_release(&arena);
 }
 
+Test(plan, masks_store_no_scores_either) {
+    const char *model =
+        "const batch = 2\ninput s : i32[batch, 8192]\n"
+        "param x = normal([1, 1, 8192, 8])\n"
+        "forward {\n  h = expand(x, [batch, 1, 8192, 8])\n"
+        "  loss = attention(h, h, h, causal=true, window=99, segments=s, dropout=0.1)\n}\n"
+        "optimizer (p, g, lr) {\n  return g\n}\ntrain {\n  lr = 1\n}\n";
+    Arena arena = {0};
+    const Program *program = lowered(&arena, model, "precision=f16");
+    CHECK(largest_temporary(planned(program, FOR_CPU)) <= 8192 * 8192 / 4);
+    CHECK(largest_temporary(planned(program, FOR_GPU)) <= 8192 * 8192 / 4);
+    arena_release(&arena);
+}
+
 static const char projected[] =
     "const batch = 4\nconst way = 0\ninput x : f32[batch, 24, 64]\n"
     "fn heads(y) {\n  return transpose(reshape(y, [batch, 24, -1, 16]), 1, 2)\n}\n"

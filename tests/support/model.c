@@ -35,6 +35,11 @@ void simulator_set(const char *option, const char *value) {
     CHECK(set_option(option, value));
 }
 
+void simulator_watch(GpusimWatcher *watcher, void *context) {
+    void (*watch)(GpusimWatcher *, void *) = simulator_function("gpusim_watch");
+    watch(watcher, context);
+}
+
 void simulator_fail_call(int64_t call) {
     char number[24];
     snprintf(number, sizeof number, "%" PRId64, call);

@@ -28,6 +28,7 @@
 void require_simulator(void);
 GpusimCounters simulator_counters(void);
 void simulator_set(const char *option, const char *value);
+void simulator_watch(GpusimWatcher *watcher, void *context);
 // Counts from now, and 0 turns it off.
 void simulator_fail_call(int64_t call);
 

@@ -113,17 +113,32 @@ static void scatter(Scalariser *s, NodeId id) {
                                      type_elements(node->type) / scatter->size * lines);
 }
 
+// With a loop for the heads besides those for queries and keys, no index needs a division at each
+// score.
+static ValueId scalarise_score(Scalariser *s, NodeId id) {
+    const Node *node = &s->storage->graph.items[id];
+    Indices *indices = &s->kernel->indices;
+    if (node->op == OP_CONSTANT) {
+        // Numbering the points could make all indices wide.
+        return scalarise(s, id, index_constant(indices, 0));
+    }
+    int64_t rows = s->extents[LOOP_ROW];
+    s->extents[LOOP_SERIAL] = type_span(node->type, 0, 2);
+    s->extents[LOOP_ROW] = node->type.sizes[2];
+    IndexId head = scalariser_loop(s, LOOP_SERIAL);
+    IndexId position =
+        index_multiply_add(indices, head, type_span(node->type, 2, 4), scalariser_point(s));
+    ValueId value = scalarise(s, id, position);
+    s->extents[LOOP_ROW] = rows;
+    return value;
+}
+
 static WholeTensor read_whole(Scalariser *s, const Node *node, int position) {
     const Node *nodes = s->storage->graph.items;
     WholeTensor tensor = {.slot = NONE};
     NodeId holder = find_operand(s->storage, node, position, &tensor.strided);
     if (holder == NONE) {
-        // Numbering the points for a constant could make all indices wide.
-        NodeId id = node->operands[position];
-        tensor.value =
-            scalarise(s, id,
-                      nodes[id].op == OP_CONSTANT ? index_constant(&s->kernel->indices, 0)
-                                                  : scalariser_point(s));
+        tensor.value = scalarise_score(s, node->operands[position]);
     } else {
         tensor.slot = scalariser_slot(s, home_of(s->storage, holder), nodes[holder].type);
         s->bindings.items[tensor.slot].reads += type_elements(tensor.strided.type);

@@ -1,8 +1,11 @@
 // Turns each attention that the target does not take whole into products and a softmax. Every node
-// is spelled out on its own, and the simplifier then merges what they have in common.
+// is spelled out on its own, and the simplifier then merges what they have in common. Every
+// other attention gets its reach.
+#include "passes/plan/rewrite/attention_reach.h"
 #include "passes/plan/rewrite/stages.h"
 
 #include <math.h>
+#include <string.h>
 
 static const int64_t swap_time_and_heads[] = {0, 2, 1, 3};
 
@@ -176,6 +179,20 @@ static NodeId spell_out(Builder *builder, const Node *node) {
                                              : spell_out_forward(&speller);
 }
 
+// Returns whether it has one.
+static bool set_reach(Rewrite *r) {
+    NodeId reach = build_reach(&r->builder, r->node.operands[OPERAND_BIAS]);
+    NodeId operands[OPERAND_DELTA + 2];
+    Node node = r->node;
+    node.operand_count = op_info(node.op)->fewest_operands;
+    node.operands = memcpy(operands, node.operands, (size_t)node.operand_count * sizeof(NodeId));
+    if (reach != NONE) {
+        operands[node.operand_count++] = reach;
+    }
+    rewrite_replace(r, build_node(&r->builder, node));
+    return reach != NONE;
+}
+
 // The ops of one attention are known by the operands that they have in common. Kernels give no
 // gradient of the bias, and no norm without an output.
 bool lower_attention(Draft *draft) {
@@ -191,16 +208,20 @@ bool lower_attention(Draft *draft) {
                       key_bytes, id);
         }
     }
-    bool lowers = false;
+    bool changes = false;
     for (Rewrite r = rewrite_begin(draft->program, &draft->graph); rewrite_next(&r);) {
         const Node *old = &r.old.items[r.at];
-        if (op_is_attention(old->op) &&
-            (!taker_of(draft->target, &r.old, old) ||
-             table_get(&has_output, old->operands, key_bytes) == NONE ||
-             table_get(&trains_bias, old->operands, key_bytes) != NONE)) {
+        if (!op_is_attention(old->op)) {
+            continue;
+        }
+        if (taker_of(draft->target, &r.old, old) &&
+            table_get(&has_output, old->operands, key_bytes) != NONE &&
+            table_get(&trains_bias, old->operands, key_bytes) == NONE) {
+            changes |= set_reach(&r);
+        } else {
             rewrite_replace(&r, spell_out(&r.builder, &r.node));
-            lowers = true;
+            changes = true;
         }
     }
-    return lowers;
+    return changes;
 }

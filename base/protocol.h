@@ -24,6 +24,7 @@
     X(RESULT, "result")       /* an f64 scalar that evaluation adds to, and the host zeroes */   \
     X(OUTPUT, "output")       /* written by evaluation */                                        \
     X(EMA, "ema")             /* the moving average of its owner; reals in f32 */                \
+    X(PACKED, "packed")       /* the codes or the scales of its owner, a parameter in NF4 */     \
     X(LAZY,                                                                                      \
       "lazy") /* an output that only the lists which infer write; any other may overwrite it */
 
@@ -40,6 +41,14 @@ enum {
 static inline bool role_is_output(Role role) {
     return role == ROLE_OUTPUT || role == ROLE_LAZY;
 }
+
+// How a parameter is kept. One that is packed is a frozen f32 matrix. It takes no memory itself,
+// and its `packed` variables hold it as base/nf4.h says.
+typedef enum {
+    UNPACKED,
+    PACKED_NF4,
+    PACKED_NF4_TRANSPOSED, // The parameter is [in, out].
+} WeightPacking;
 
 // A list may be empty. A window closes by FIRST or NEXT, or else if it is flushed by SUM; then
 // COMBINE; CLOSE; and GATHER. One rank has no need of SUM and COMBINE.
@@ -121,6 +130,9 @@ typedef enum {
 #define TOTAL_PREFIX "ampc.total." // + "loss" or "metric.NAME", and a suffix as for results
 // + NAME. A tensor that training never changes has no average, and stands for its own.
 #define EMA_PREFIX "ampc.ema."
+// + PARAMETER: the `packed` variables, which no checkpoint holds.
+#define CODES_PREFIX "ampc.codes."
+#define SCALES_PREFIX "ampc.scales."
 // + NAME, since an output may share its name with an input or a parameter.
 #define OUTPUT_PREFIX "ampc.output."
 

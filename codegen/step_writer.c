@@ -134,6 +134,7 @@ static void add_variables(Writer *writer, const Target *targets, int count) {
             .name = add_string(writer, variable->name),
             .role = variable->role,
             .trained = variable->trained,
+            .packing = (uint16_t)variable->packing,
             .type = variable->type,
             .offset = plan->buffers.items[id].offset,
         };

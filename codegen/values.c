@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "codegen/access.h"
 #include "codegen/instructions.h"
+#include "codegen/nf4.h"
 #include "codegen/reduction.h"
 
 #include <assert.h>
@@ -139,6 +140,8 @@ static LLVMValueRef emit_from_inputs(Emitter *emitter, const Value *value) {
         return emit_load(emitter, value);
     case VALUE_APPLY:
         return emit_apply(emitter, value);
+    case VALUE_NF4:
+        return emit_nf4(emitter, value);
     case VALUE_RANDOM:
         return emit_random(emitter->unit, emitter_known(emitter, operands[0]),
                            emitter_known(emitter, operands[1]), emitter_known(emitter, operands[2]),

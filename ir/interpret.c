@@ -1,5 +1,6 @@
 #include "ir/interpret.h"
 
+#include "base/nf4.h"
 #include "base/random.h"
 #include "ir/convolution.h"
 #include "ir/evaluate.h"
@@ -277,6 +278,14 @@ static void run_attention(const Step *step) {
     round_result(step);
 }
 
+static void run_decode_nf4(const Step *step) {
+    for (int64_t at = 0, count = count_of(step->result); at < count; at++) {
+        float level = nf4_level_in((uint8_t)operand(step, 0)->elements[at / 2].integer, at);
+        step->result->elements[at].real = level * operand(step, 1)->elements[at / NF4_BLOCK].real;
+    }
+    round_result(step);
+}
+
 static void run_store(const Step *step) {
     if (step->node->operand_count == 1 || scalar_operand(step, 1).integer) {
         copy(variable(step), operand(step, 0));
@@ -424,6 +433,9 @@ static void run_step(const Step *step) {
         break;
     case OP_SCATTER_ADD:
         run_sum(step, indexed_place);
+        break;
+    case OP_DECODE_NF4:
+        run_decode_nf4(step);
         break;
     case OP_LOAD:
         copy(step->result, variable(step));

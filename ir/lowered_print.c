@@ -108,7 +108,9 @@ static void print_variable(Text *text, const Program *program, VariableId id) {
         text_print(text, " of");
         print_reference(text, program, variable->owner);
     }
-    text_print(text, "%s\n", variable->trained ? " trained" : "");
+    text_print(text, "%s%s%s\n", variable->trained ? " trained" : "",
+               variable->packing ? " nf4" : "",
+               variable->packing == PACKED_NF4_TRANSPOSED ? " transposed" : "");
 }
 
 // A label that repeats gets .2, .3 and so on.

@@ -379,6 +379,10 @@ static bool read_variable(Reader *reader) {
     VariableId id = program_add_variable(program, name.text, (Role)role, type);
     program->variables.items[id].owner = owner;
     program->variables.items[id].trained = accept(reader, "trained");
+    if (accept(reader, "nf4")) {
+        program->variables.items[id].packing =
+            accept(reader, "transposed") ? PACKED_NF4_TRANSPOSED : PACKED_NF4;
+    }
     program->variables.items[id].origin = origin;
     return end_line(reader);
 }

@@ -160,6 +160,8 @@ typedef enum {
     X(GATHER,         "gather",         STRUCTURED, 2, 2, ANY,     FIRST,   STEP,     "axis") \
     /* (values: f32, index: i32[n]): undoes a gather, adding to zeros in the order of the index. */ \
     X(SCATTER_ADD,    "scatter_add",    STRUCTURED, 2, 2, F32,     FIRST,   SWEEP,    "axis") \
+    /* (codes: u8[n / 2], scales: f32[n / 64]), both rounded up: the n elements of base/nf4.h. */ \
+    X(DECODE_NF4,     "decode_nf4",     STRUCTURED, 2, 2, FACTORS, NEVER,   STEP,     "") \
     /* (x, gate): x. What uses it is not merged with what uses x, and waits for the gate. */ \
     X(RECALL,         "recall",         STRUCTURED, 2, 2, ANY,     NEVER,   FREE,     "") \
     \
@@ -356,6 +358,7 @@ double op_neutral(Op reduction);
     CASE_ATTENTION:          \
     case OP_GATHER:          \
     case OP_SCATTER_ADD:     \
+    case OP_DECODE_NF4:      \
     case OP_RECALL:          \
     case OP_SUM_RANKS:       \
     case OP_MAX_RANKS:       \

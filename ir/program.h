@@ -36,6 +36,7 @@ enum {
     X(COMBINE_RANKS, "combine_ranks")         \
     X(UNSCALE, "unscale")                     \
     X(CLIP, "clip")                           \
+    X(QUANTIZE, "quantize")                   \
     X(NARROW_PARAMETERS, "narrow_parameters") \
     X(SKIP, "skip")                           \
     X(EMA, "ema")                             \
@@ -73,6 +74,7 @@ typedef struct {
     VariableId owner; // For the roles that have one; else NONE.
     bool trained;     // A parameter that has a gradient and an update.
     const Origin *origin;
+    WeightPacking packing;
 } Variable;
 
 typedef struct {

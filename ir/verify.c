@@ -25,7 +25,7 @@ enum {
     ANYWHERE = (1 << REGION_COUNT) - 1
 };
 
-// The ops that stand for work that a pass has yet to do.
+// The ops that stand for work that a pass has yet to do, and one that has no gradient.
 static const struct {
     Op op;
     int regions;
@@ -37,6 +37,7 @@ static const struct {
     {OP_OBJECTIVE, IN_MICRO | IN_EVAL, STAGE_EXPAND, STAGE_ACCUMULATE},
     {OP_CONTRIBUTE, IN_MICRO, STAGE_AUTODIFF, STAGE_ACCUMULATE},
     {OP_GRADIENT, IN_CLOSE, STAGE_EXPAND, STAGE_ACCUMULATE},
+    {OP_DECODE_NF4, ANYWHERE, STAGE_QUANTIZE, (Stage)STAGE_COUNT},
 };
 
 static bool verify_marker(const Walk *walk, const Node *node) {
@@ -100,6 +101,9 @@ static const char *store_fault(Region region, Role role) {
     if (role == ROLE_BATCH || role == ROLE_INPUT || role == ROLE_CONTROL) {
         return "only the host writes it";
     }
+    if (role == ROLE_PACKED && region != REGION_INIT) {
+        return "only `init` writes it";
+    }
     bool is_for_eval = role == ROLE_RESULT || role_is_output(role);
     if (region == REGION_EVAL) {
         return is_for_eval ? NULL : "`eval` writes only results and outputs";
@@ -122,6 +126,9 @@ static const char *objective_fault(const Walk *walk, VariableId id) {
 static const char *access_fault(const Walk *walk, const Node *node) {
     const Variable *variable = &walk->program->variables.items[node->variable];
     Role role = variable->role;
+    if (variable->packing && walk->program->stage >= STAGE_QUANTIZE) {
+        return "after the pass quantize, only its codes and scales are kept";
+    }
     if (node->op == OP_LOAD) {
         bool is_input = role == ROLE_BATCH || role == ROLE_INPUT;
         return is_input && walk->region == REGION_INIT ? "`init` runs before any input is set"

@@ -1,7 +1,7 @@
 // Checks the settings, the index sites and the variables of a program.
 #include "ir/verify_parts.h"
 
-#include "base/integer.h"
+#include "base/nf4.h"
 
 #include <float.h>
 #include <string.h>
@@ -87,6 +87,7 @@ static const struct {
     [ROLE_RESULT] = {RESULT_PREFIX, DTYPE_F64, true, NO_OWNER},
     [ROLE_LAZY] = {OUTPUT_PREFIX, ANY_TYPE, false, NO_OWNER},
     [ROLE_OUTPUT] = {OUTPUT_PREFIX, ANY_TYPE, false, NO_OWNER},
+    [ROLE_PACKED] = {RESERVED_PREFIX, ANY_TYPE, false, ROLE_PARAMETER},
     [ROLE_EMA] = {EMA_PREFIX, ANY_TYPE, false, ROLE_PARAMETER},
 };
 
@@ -188,6 +189,9 @@ static bool verify_type(const Program *program, const Variable *variable, Error 
     } else if (variable->role == ROLE_PARAMETER && program->stage >= STAGE_NARROW_PARAMETERS &&
                variable->type.dtype == program->settings.precision) {
         wanted = variable->type;
+    } else if (variable->role == ROLE_PACKED) {
+        wanted = starts_with(variable->name, CODES_PREFIX) ? nf4_codes_type(type_elements(wanted))
+                                                           : nf4_scales_type(type_elements(wanted));
     } else if (variable->role == ROLE_COPY) {
         wanted.dtype = variable->type.dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
     }
@@ -244,6 +248,11 @@ static bool verify_variables(const Program *program, Error *error) {
         }
         if (variable->trained && variable->role != ROLE_PARAMETER) {
             return FAIL_AT(error, variable->origin, "only a `param` can be `trained`");
+        }
+        if (variable->packing && (variable->role != ROLE_PARAMETER || variable->trained ||
+                                  variable->type.rank != 2 || variable->type.dtype != DTYPE_F32)) {
+            return FAIL_AT(error, variable->origin,
+                           "only an f32 `param` with two axes that is not `trained` can be `nf4`");
         }
         if (!verify_name(variable, error) || !verify_owner(program, id, twinned, error) ||
             !verify_type(program, variable, error)) {

@@ -1,6 +1,7 @@
 // Checks one node against its row of the op table.
 #include "ir/verify_parts.h"
 
+#include "base/nf4.h"
 #include "base/padding.h"
 #include "ir/attention.h"
 #include "ir/convolution.h"
@@ -419,6 +420,10 @@ static bool check_types(const Check *check) {
         return check_lookup(check, node->type);
     case OP_SCATTER_ADD:
         return takes_any_shape(check, 0, DTYPE_F32) && check_lookup(check, operand(check, 0));
+    case OP_DECODE_NF4:
+        return takes(check, 0, nf4_codes_type(type_elements(node->type))) &&
+               takes(check, 1, nf4_scales_type(type_elements(node->type))) &&
+               works_in_its_types(check, node->type.dtype);
     case OP_RECALL:
         return gives(check, operand(check, 0));
     case OP_SUM_RANKS:

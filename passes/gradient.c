@@ -328,6 +328,7 @@ static NodeId apply_rule(const Site *site) {
     case OP_DETACH:
     case OP_ATTENTION_NORM:
     case OP_ATTENTION_GRADIENT:
+    case OP_DECODE_NF4:
     case OP_LOAD:
     case OP_STORE:
     CASE_MARKERS:

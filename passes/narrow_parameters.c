@@ -31,7 +31,7 @@ static bool *choose_narrow(const Program *program) {
     for (VariableId id = 0; id < program->variables.count; id++) {
         const Variable *variable = &program->variables.items[id];
         narrow[id] = variable->role == ROLE_PARAMETER && variable->type.dtype == DTYPE_F32 &&
-                     !(has_masters && variable->trained);
+                     !(has_masters && variable->trained) && !variable->packing;
     }
     for (int region = 0; region < REGION_COUNT && has_masters; region++) {
         unmark_wide_uses(program, &program->regions[region], narrow);

@@ -17,6 +17,7 @@ Pass accumulate;
 Pass combine_ranks;
 Pass unscale;
 Pass clip;
+Pass quantize;
 Pass narrow_parameters;
 Pass skip;
 Pass keep_averages;

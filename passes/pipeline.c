@@ -23,6 +23,7 @@ static const struct {
     [STAGE_COMBINE_RANKS] = {combine_ranks, true},  // And so do the ranks, which must agree.
     [STAGE_UNSCALE] = {unscale, true},              // Once, when the window closes.
     [STAGE_CLIP] = {clip, true},                    // On true gradients.
+    [STAGE_QUANTIZE] = {quantize, false},           // Frozen weights may be 4 bits.
     [STAGE_NARROW_PARAMETERS] = {narrow_parameters, false}, // Where 16 bits are to do.
     [STAGE_SKIP] = {skip, true},                            // A verdict guards lasting writes.
     [STAGE_EMA] = {keep_averages, true},                    // Once for each applied window.

@@ -203,7 +203,8 @@ static const char *describe_cause(const Probe *probe, NodeId id) {
     if (node->op == OP_LOAD) {
         const Variable *variable = variable_of(probe->program, node);
         bool is_input = variable->role == ROLE_BATCH || variable->role == ROLE_INPUT;
-        if (variable->role == ROLE_WORKING || variable->role == ROLE_COPY) {
+        if (variable->role == ROLE_WORKING || variable->role == ROLE_COPY ||
+            variable->role == ROLE_PACKED) {
             variable = &probe->program->variables.items[variable->owner];
         }
         return arena_format(arena, "%s`%s` holds a value that is not finite; %s",

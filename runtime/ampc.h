@@ -296,7 +296,8 @@ AMPC_API ampc_status ampc_read_output(ampc_trainer *trainer, const char *name, v
  * write or load must be the same. */
 
 /* A parameter, a state, an optimizer state or an average, whole and in its own type. One that is
- * kept in 16 bits may be read and written as f32 too; `bytes` tells which. */
+ * kept in 16 bits may be read and written as f32 too; `bytes` tells which. One that is kept as
+ * NF4 is f32 here, in host memory: writing quantizes it. */
 AMPC_API ampc_status ampc_read_tensor(ampc_trainer *trainer, const char *name, void *data,
                                       size_t bytes);
 AMPC_API ampc_status ampc_write_tensor(ampc_trainer *trainer, const char *name, const void *data,

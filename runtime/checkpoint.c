@@ -91,6 +91,7 @@ bool checkpoint_holds(const StepFile *step, const StepVariable *variable, bool w
     case ROLE_BATCH:
     case ROLE_INPUT:
     case ROLE_COPY:
+    case ROLE_PACKED:
     case ROLE_REPORT:
     case ROLE_RESULT:
     case ROLE_OUTPUT:

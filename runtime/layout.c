@@ -14,9 +14,13 @@ Span variable_span(const StepVariable *variable) {
     return (Span){variable->offset, type_bytes(variable->type)};
 }
 
+static bool has_own_place(const StepFile *file, const StepVariable *variable) {
+    return !variable->packing && !step_is_shared_out(file, variable);
+}
+
 static void measure_roles(Layout *layout, const StepFile *file) {
     for (size_t i = 0; i < file->variables.count; i++) {
-        if (step_is_shared_out(file, &file->variables.items[i])) {
+        if (!has_own_place(file, &file->variables.items[i])) {
             continue;
         }
         Span own = variable_span(&file->variables.items[i]);
@@ -60,7 +64,7 @@ static bool check_variables(const Layout *layout, const StepFile *file, Failure 
         const StepVariable *variable = &file->variables.items[i];
         Span own = variable_span(variable);
         bool fits = fits_role(file, variable);
-        for (int j = 0; j < COUNT_OF(exclusive) && !step_is_shared_out(file, variable); j++) {
+        for (int j = 0; j < COUNT_OF(exclusive) && has_own_place(file, variable); j++) {
             Span span = layout->roles[exclusive[j]];
             fits &= variable->role == exclusive[j] || own.offset >= span.offset + span.bytes ||
                     span.offset >= own.offset + own.bytes;

@@ -2,6 +2,7 @@
 #include "runtime/trainer.h"
 
 #include "base/integer.h"
+#include "runtime/packed.h"
 
 // The first share of that variable or of a later one.
 static const StepShare *first_share(const StepFile *file, uint32_t variable) {
@@ -49,7 +50,9 @@ bool trainer_read_elements(ampc_trainer *trainer, Elements elements, int reader,
     if (!step_is_shared_out(&trainer->file, elements.variable)) {
         StepShare whole = whole_share(elements.variable);
         return (reader != ALL_RANKS && reader != ranks->rank) ||
-               DEVICE_CALL(trainer, read, span_in(&whole, elements), data, failure);
+               (elements.variable->packing
+                    ? packed_read(trainer, elements, data, failure)
+                    : DEVICE_CALL(trainer, read, span_in(&whole, elements), data, failure));
     }
     for (char *at = data; elements.count > 0;) {
         const StepShare *share =

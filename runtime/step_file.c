@@ -201,6 +201,12 @@ static bool is_valid_variable(const StepFile *file, const StepVariable *variable
         !type_is_valid(variable->type)) {
         return false;
     }
+    if (variable->packing) {
+        return variable->packing <= PACKED_NF4_TRANSPOSED && variable->role == ROLE_PARAMETER &&
+               !variable->trained && variable->type.rank == 2 &&
+               variable->type.dtype == DTYPE_F32 &&
+               !step_name_after(file, variable, RESERVED_PREFIX);
+    }
     Type room = variable_room((Role)variable->role, variable->type);
     return is_in_every_block(file, variable->offset,
                              step_is_shared_out(file, variable) ? 0 : type_elements(room),

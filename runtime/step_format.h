@@ -13,7 +13,7 @@
 #define STEP_MAGIC "ampcstep"
 
 enum {
-    STEP_VERSION = 11
+    STEP_VERSION = 12
 };
 
 typedef struct {
@@ -86,7 +86,8 @@ typedef struct {
 typedef struct {
     StepString name;
     uint32_t role;
-    uint32_t trained;
+    uint16_t trained;
+    uint16_t packing; // A WeightPacking.
     uint32_t readers; // A bit for each ListKind that reads it, with LIST_CLOSE for LIST_GATHER.
     Type type;
     int64_t offset;

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/scalar.h"
+#include "runtime/packed.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -72,9 +73,10 @@ static const StepVariable *find_kept(ampc_trainer *trainer, const char *name,
         layout_find(&trainer->layout, name, kinds, "parameter or state", failure);
     bool fits = tensor && (is_widened(tensor->variable, memory) ||
                            tensor_takes_bytes(tensor, memory->bytes, failure));
-    if (fits && memory->on_device && step_is_shared_out(&trainer->file, tensor->variable)) {
-        fits = REFUSE(failure, "`%s` is sharded, and is read and written through host memory only",
-                      name);
+    if (fits && memory->on_device &&
+        (tensor->variable->packing || step_is_shared_out(&trainer->file, tensor->variable))) {
+        fits = REFUSE(failure, "`%s` is %s, and is read and written through host memory only", name,
+                      tensor->variable->packing ? "kept as nf4" : "sharded");
     }
     return fits && trainer_check_memory(trainer, memory, failure) ? tensor->variable : NULL;
 }
@@ -89,6 +91,12 @@ static bool copy_whole(ampc_trainer *trainer, const StepVariable *variable,
                                                              failure);
     }
     Elements all = {variable, 0, type_elements(variable->type)};
+    if (writes && variable->packing) {
+        const int64_t *sizes = variable->type.sizes;
+        StoredTensor given = {"",        STORED_F32,          2, {sizes[0], sizes[1]},
+                              all.count, .data = memory->data};
+        return packed_write(trainer, &given, variable, failure);
+    }
     return writes ? trainer_write_elements(trainer, all, memory->data, failure)
                   : trainer_read_elements(trainer, all, ALL_RANKS, memory->data, failure);
 }

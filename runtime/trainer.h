@@ -127,7 +127,7 @@ enum {
 // Gives them to the rank `reader`, or to ALL_RANKS. Collective where the variable lies in shares.
 bool trainer_read_elements(ampc_trainer *trainer, Elements elements, int reader, void *data,
                            Failure *failure);
-// Writes those of them that this rank keeps.
+// Writes those of them that this rank keeps. The variable has no `packing`.
 bool trainer_write_elements(ampc_trainer *trainer, Elements elements, const void *data,
                             Failure *failure);
 

@@ -1,6 +1,7 @@
 #include "runtime/transfer.h"
 
 #include "base/integer.h"
+#include "runtime/packed.h"
 
 static Elements piece_at(const StepVariable *variable, int64_t first) {
     return (Elements){variable, first,
@@ -9,6 +10,9 @@ static Elements piece_at(const StepVariable *variable, int64_t first) {
 
 bool transfer_in(ampc_trainer *trainer, const StoredTensor *stored, const StepVariable *variable,
                  Piece *piece, Failure *failure) {
+    if (variable->packing) {
+        return packed_write(trainer, stored, variable, failure);
+    }
     for (int64_t first = 0; first < stored->elements; first += PIECE_ELEMENTS) {
         Elements elements = piece_at(variable, first);
         if (!FILE_CALL(failure,

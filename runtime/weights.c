@@ -47,9 +47,8 @@ static bool compare_matches(ampc_trainer *trainer, const Match *matches, Failure
         const Tensor *tensor = &trainer->layout.tensors[i];
         const StoredTensor *stored = matches[i].stored;
         uint32_t checksum = 0;
-        if (stored && !FILE_CALL(failure, input_file_checksum(stored->file, stored->offset,
-                                                              stored_tensor_bytes(stored),
-                                                              &checksum, &failure->error))) {
+        if (stored &&
+            !FILE_CALL(failure, stored_tensor_checksum(stored, &checksum, &failure->error))) {
             return false;
         }
         if ((tensor_is_weight(tensor) || tensor->kind == AMPC_OPTIMIZER_STATE) &&

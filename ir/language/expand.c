@@ -219,6 +219,7 @@ static void expand_regions(Expander *expander, Frame *frame) {
     }
     check_reads_no_rows(expander, &program->regions[REGION_CLOSE]);
     mark_minded_rows(program);
+    choose_quantized(expander);
 }
 
 Program *expand_model(Arena *arena, SourceSet *sources, const Strings *defines, Error *error) {

@@ -109,6 +109,8 @@ typedef struct {
     X(EMA, "ema", "none")                        \
     X(TRAINABLE, "trainable", "[\"*\"]")         \
     X(MASTER_WEIGHTS, "master_weights", "true")  \
+    X(QUANTIZE, "quantize", "none")              \
+    X(UNQUANTIZED, "unquantized", "none")        \
     X(RECOMPUTE, "recompute", "[]")              \
     X(OPTIMIZER_SHARDS, "optimizer_shards", "1") \
     X(MAX_SKIPS, "max_skips", "50")
@@ -202,6 +204,8 @@ struct Expander {
     Causes guards;                // Of the conditions and loops around the current place.
     Causes shaping[REGION_COUNT]; // Of what each region gives and stores.
     ARRAY(Causes) declarations;   // By variable; may lag behind the program.
+    bool quantizes;
+    const List *unquantized; // Globs, or NULL for the head.
 };
 
 // expander.c
@@ -388,6 +392,11 @@ NodeId emit_objective(Expander *expander, const char *name, Value value, const c
 // Decides which files `config` and `adapter_config` will read.
 void choose_configs(Expander *expander);
 void close_configs(Expander *expander);
+
+// quantize.c
+
+// Sets the `packing` of parameters, once the regions are pruned.
+void choose_quantized(Expander *expander);
 
 // record.c
 

@@ -22,6 +22,7 @@ static const struct {
     {"f16", {.kind = VALUE_TYPE, .dtype = DTYPE_F16}},
     {"bf16", {.kind = VALUE_TYPE, .dtype = DTYPE_BF16}},
     {"f32", {.kind = VALUE_TYPE, .dtype = DTYPE_F32}},
+    {"nf4", {.kind = VALUE_STRING, .string = "nf4"}},
 };
 
 static Value read_training(Expander *expander) {

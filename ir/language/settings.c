@@ -4,6 +4,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 // A number that f32 holds without becoming 0 or infinite.
 static double expect_positive(Expander *expander, Value value, const char *what) {
@@ -149,6 +150,23 @@ static void read_recompute(Expander *expander, Value value) {
     mark_segments(expander, globs);
 }
 
+static bool read_quantize(Expander *expander, Value value) {
+    if (value.kind != VALUE_NONE &&
+        (value.kind != VALUE_STRING || strcmp(value.string, "nf4") != 0)) {
+        refuse_value(expander, value, "'quantize'", "none or nf4");
+    }
+    return value.kind != VALUE_NONE;
+}
+
+static const List *read_unquantized(Expander *expander, Value value) {
+    const List *globs =
+        value.kind == VALUE_NONE ? NULL : expect_list(expander, value, "'unquantized'");
+    for (int32_t i = 0; globs && i < globs->count; i++) {
+        expect_string(expander, globs->items[i], "a glob");
+    }
+    return globs;
+}
+
 static void read_setting(Expander *expander, Setting setting, Value value, NodeId *lr) {
     Settings *settings = &expander->program->settings;
     const char *what = arena_format(expander->arena, "'%s'", setting_name(setting));
@@ -181,6 +199,12 @@ static void read_setting(Expander *expander, Setting setting, Value value, NodeI
             fail_here(expander,
                       "'master_weights = false' needs the precision f16 or bf16, not f32");
         }
+        break;
+    case SETTING_QUANTIZE:
+        expander->quantizes = read_quantize(expander, value);
+        break;
+    case SETTING_UNQUANTIZED:
+        expander->unquantized = read_unquantized(expander, value);
         break;
     case SETTING_RECOMPUTE:
         read_recompute(expander, value);

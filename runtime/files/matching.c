@@ -257,6 +257,15 @@ static void list_unused(const Matching *matching, Error *message) {
     listing_print(&unused, "\n  in the files, but not in the model: ", message);
 }
 
+// Codes are [out, in], whichever way the parameter lies.
+static bool has_shape_of(const StoredTensor *stored, const StepVariable *variable) {
+    Type type = variable->type;
+    if (stored->type == STORED_NF4 && variable->packing == PACKED_NF4_TRANSPOSED) {
+        type = TYPE(type.dtype, type.sizes[1], type.sizes[0]);
+    }
+    return stored_tensor_has_shape(stored, type);
+}
+
 static bool check_names_and_shapes(const Matching *matching, Failure *failure) {
     Listing missing = {0};
     Listing misshapen = {0};
@@ -270,7 +279,7 @@ static bool check_names_and_shapes(const Matching *matching, Failure *failure) {
             error_append(&missing.text, "%s", tensor->name);
             first_missing = first_missing ? first_missing : tensor->name;
         }
-        if (match->stored && !stored_tensor_has_shape(match->stored, type) &&
+        if (match->stored && !has_shape_of(match->stored, tensor->variable) &&
             listing_begin_item(&misshapen)) {
             error_append(&misshapen.text, "%s (%s in the model, %s in the file)", tensor->name,
                          type_name(type).text, stored_tensor_type_name(match->stored).text);
@@ -312,6 +321,25 @@ static bool check_no_codes(const Matching *matching, Failure *failure) {
                            "codes and other quantised weights must be dequantised first",
                            matching->files[match->file].path, stored->name,
                            stored_tensor_type_name(stored).text);
+        }
+    }
+    return true;
+}
+
+// A file with 4-bit weights has settled which those are.
+static bool check_packings(const Matching *matching, Failure *failure) {
+    for (size_t i = 0; i < matching->layout->tensor_count; i++) {
+        const Match *match = &matching->matches[i];
+        const WeightSource *source = &matching->files[match->file];
+        bool is_packed = matching->layout->tensors[i].variable->packing;
+        if (match->stored && source->scales && is_packed != (match->stored->type == STORED_NF4)) {
+            return FAIL_AS(failure, AMPC_BAD_FILE, "%s: `%s` is %s, but %s", source->path,
+                           match->stored->name, stored_tensor_type_name(match->stored).text,
+                           is_packed
+                               ? "the model quantizes it, as the file does others; list it in "
+                                 "the setting `unquantized`"
+                               : "the model does not keep it so. That takes -D quantize=nf4, "
+                                 "and a frozen weight that `unquantized` does not cover");
         }
     }
     return true;
@@ -393,8 +421,8 @@ bool matching_create(Matching *matching, Failure *failure) {
 
 bool matching_complete(Matching *matching, Failure *failure) {
     return (!matching->request->averages || prefer_averages(matching, failure)) &&
-           check_no_codes(matching, failure) && check_names_and_shapes(matching, failure) &&
-           check_values(matching, failure);
+           check_no_codes(matching, failure) && check_packings(matching, failure) &&
+           check_names_and_shapes(matching, failure) && check_values(matching, failure);
 }
 
 void matching_destroy(Matching *matching) {

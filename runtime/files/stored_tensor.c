@@ -54,7 +54,8 @@ TypeName stored_tensor_type_name(const StoredTensor *tensor) {
 }
 
 int64_t stored_tensor_bytes(const StoredTensor *tensor) {
-    return tensor->elements * stored_type_size(tensor->type);
+    return tensor->type == STORED_NF4 ? ceil_divide(tensor->elements, 2)
+                                      : tensor->elements * stored_type_size(tensor->type);
 }
 
 bool stored_tensor_has_shape(const StoredTensor *tensor, Type type) {
@@ -77,7 +78,8 @@ bool stored_tensor_count_elements(StoredTensor *tensor, Error *error) {
 }
 
 bool stored_type_is_real(StoredType type) {
-    return type == STORED_F80 || ((int)type < DTYPE_COUNT && dtype_is_real((DType)type));
+    return type == STORED_F80 || type == STORED_NF4 ||
+           ((int)type < DTYPE_COUNT && dtype_is_real((DType)type));
 }
 
 // 64 bits of significand with the leading one, then 15 of exponent and the sign.
@@ -142,6 +144,7 @@ static int64_t read_elements(const char *source, StoredType type, int64_t count,
         }
         break;
     case STORED_OTHER:
+    case STORED_NF4:
         return 0;
     }
     return count;
@@ -181,12 +184,19 @@ static bool convert_element(const StoredTensor *tensor, int64_t at, Scalar value
 }
 
 // Most published weights are 16-bit, and there are billions of them.
-static void widen(const char *source, int64_t count, float (*convert)(uint16_t), char *result) {
+static void widen(const char *source, int64_t count, StoredType type, char *result) {
     for (int64_t i = 0; i < count; i++) {
         uint16_t bits;
         memcpy(&bits, source + i * (int64_t)sizeof bits, sizeof bits);
-        float value = convert(bits);
-        memcpy(result + i * (int64_t)sizeof value, &value, sizeof value);
+        uint32_t wide = (uint32_t)bits << 16;
+        uint32_t magnitude = bits & 0x7fffU;
+        if (type == STORED_F16 && magnitude - 0x400 < 0x7c00 - 0x400) {
+            wide = (wide & 0x80000000U) | ((magnitude << 13) + ((127 - 15) << 23));
+        } else if (type == STORED_F16) {
+            float rare = float_from_f16(bits);
+            memcpy(&wide, &rare, sizeof wide);
+        }
+        memcpy(result + i * (int64_t)sizeof wide, &wide, sizeof wide);
     }
 }
 
@@ -240,7 +250,7 @@ static bool convert_run(const StoredTensor *tensor, int64_t first, const char *s
         return true;
     }
     if (result && dtype == DTYPE_F32 && (type == STORED_F16 || type == STORED_BF16)) {
-        widen(source, count, type == STORED_F16 ? float_from_f16 : float_from_bf16, result);
+        widen(source, count, type, result);
         return true;
     }
     Scalar values[RUN_ELEMENTS];
@@ -324,11 +334,103 @@ static const char *line_up(const StoredTensor *tensor, int64_t first, int64_t co
 
 // Checking such a file would read all of it for nothing.
 static bool always_fits(StoredType type, DType dtype) {
-    int64_t size = stored_type_size(type);
-    return (int)type == (int)dtype || type == STORED_BOOL ||
+    int64_t size = stored_type_size(type == STORED_NF4 ? STORED_F32 : type);
+    return (int)type == (int)dtype || (type == STORED_NF4 && dtype == DTYPE_F32) ||
+           type == STORED_BOOL ||
            (stored_type_is_real(type)
                 ? dtype_is_real(dtype) && (type == STORED_F16 || size < dtype_size(dtype))
                 : size <= 2 && dtype_size(dtype) >= 4);
+}
+
+// ---- NF4 ----
+
+enum {
+    RUN_BLOCKS = 512
+};
+
+// Gives those of the file's blocks from `first` on.
+static bool read_scales(const StoredScales *stored, int64_t first, int64_t count, float *scales,
+                        Error *error) {
+    if (!stored->group) {
+        return copy_elements(&stored->absmax, first, count, (char *)scales, error);
+    }
+    uint8_t indices[RUN_BLOCKS];
+    float map[UINT8_MAX + 1];
+    float factors[RUN_BLOCKS];
+    int64_t first_group = first / stored->group;
+    int64_t groups = (first + count - 1) / stored->group + 1 - first_group;
+    if (!copy_elements(&stored->absmax, first, count, (char *)indices, error) ||
+        !copy_elements(&stored->map, 0, COUNT_OF(map), (char *)map, error) ||
+        !copy_elements(&stored->factors, first_group, groups, (char *)factors, error)) {
+        return false;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        float centred = map[indices[i]] * factors[(first + i) / stored->group - first_group];
+        scales[i] = centred + stored->offset;
+    }
+    return true;
+}
+
+bool stored_tensor_read_nf4(const StoredTensor *tensor, int64_t first, int64_t count, Nf4 result,
+                            Error *error) {
+    int64_t joined = tensor->scales->block / NF4_BLOCK; // Of our blocks in each of the file's.
+    int64_t begin = first / NF4_BLOCK;
+    int64_t end = begin + ceil_divide(count, NF4_BLOCK);
+    for (int64_t at = begin; at < end; at += RUN_BLOCKS) {
+        int64_t last = min_of(at + RUN_BLOCKS, end) - 1;
+        float scales[RUN_BLOCKS];
+        if (!read_scales(tensor->scales, at / joined, last / joined + 1 - at / joined, scales,
+                         error)) {
+            return false;
+        }
+        for (int64_t block = at; block <= last; block++) {
+            result.scales[block - begin] = scales[block / joined - at / joined];
+        }
+    }
+    return input_file_read(tensor->file, tensor->offset + first / 2, ceil_divide(count, 2),
+                           result.codes, error);
+}
+
+static bool convert_nf4(const StoredTensor *tensor, int64_t first, int64_t count, DType dtype,
+                        char *result, Error *error) {
+    uint8_t codes[RUN_BLOCKS * NF4_BLOCK / 2];
+    float scales[RUN_BLOCKS];
+    Nf4 held = {codes, scales};
+    StoredTensor decoded = {tensor->name, STORED_F32, .rank = 0};
+    for (int64_t at = first, end = first + count; at < end;) {
+        int64_t start = at - at % NF4_BLOCK;
+        int64_t stop = min_of(start + (int64_t)RUN_BLOCKS * NF4_BLOCK, end);
+        if (!stored_tensor_read_nf4(tensor, start, stop - start, held, error)) {
+            return false;
+        }
+        for (int64_t run; at < stop; at += run) {
+            float values[RUN_ELEMENTS];
+            run = min_of(stop - at, RUN_ELEMENTS);
+            for (int64_t i = 0; i < run; i++) {
+                values[i] = nf4_decode(held, at + i - start);
+            }
+            if (!convert_run(&decoded, at, (const char *)values, run, dtype,
+                             result ? result + (at - first) * dtype_size(dtype) : NULL, error)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+// ---- Any type ----
+
+static bool extend_checksum(const StoredTensor *tensor, uint32_t *checksum, Error *error) {
+    return !tensor->file || input_file_checksum(tensor->file, tensor->offset,
+                                                stored_tensor_bytes(tensor), checksum, error);
+}
+
+bool stored_tensor_checksum(const StoredTensor *tensor, uint32_t *checksum, Error *error) {
+    const StoredScales *scales = tensor->scales;
+    return extend_checksum(tensor, checksum, error) &&
+           (!scales || (extend_checksum(&scales->absmax, checksum, error) &&
+                        extend_checksum(&scales->map, checksum, error) &&
+                        extend_checksum(&scales->factors, checksum, error)));
 }
 
 bool stored_tensor_convert(const StoredTensor *tensor, int64_t first, int64_t count, DType dtype,
@@ -340,6 +442,9 @@ bool stored_tensor_convert(const StoredTensor *tensor, int64_t first, int64_t co
     }
     if (!count || (!result && always_fits(tensor->type, dtype))) {
         return true;
+    }
+    if (tensor->type == STORED_NF4) {
+        return convert_nf4(tensor, first, count, dtype, result, error);
     }
     if (result && is_same_type(tensor->type, dtype) && is_lined_up(tensor)) {
         return copy_elements(tensor, first, count, result, error);

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/type.h"
+#include "base/nf4.h"
 #include "runtime/files/input_file.h"
 
 // The first eight are the DTypes, in the same order. The names are those of safetensors, but for
-// F80, the long double of x86-64, and OTHER: a type such as F8_E4M3, whose elements are not read.
+// F80, the long double of x86-64; OTHER, a type such as F8_E4M3, whose elements are not read; and
+// NF4, which a file holds as several tensors.
 #define STORED_TYPES(X) \
     X(BOOL, 1)          \
     X(U8, 1)            \
@@ -22,7 +23,8 @@
     X(U32, 4)           \
     X(U64, 8)           \
     X(F80, 16)          \
-    X(OTHER, 0)
+    X(OTHER, 0)         \
+    X(NF4, 0)
 
 typedef enum {
 #define X(id, size) STORED_##id,
@@ -46,7 +48,17 @@ typedef struct {
     int64_t offset;
     bool is_big_endian, is_column_major; // Never so in safetensors.
     const char *other_type;              // The file's name for STORED_OTHER.
+    const struct StoredScales *scales;   // Of STORED_NF4, whose codes are its bytes.
 } StoredTensor;
+
+// A block's scale is its element of `absmax`. Or, with a `group`, it is
+// map[absmax[block]] * factors[block / group] + offset.
+typedef struct StoredScales {
+    int64_t block; // A multiple of NF4_BLOCK.
+    int64_t group;
+    StoredTensor absmax, map, factors;
+    float offset;
+} StoredScales;
 
 int64_t stored_tensor_bytes(const StoredTensor *tensor);
 bool stored_tensor_has_shape(const StoredTensor *tensor, Type type);
@@ -65,3 +77,8 @@ TypeName stored_tensor_type_name(const StoredTensor *tensor);
 // Several threads may convert at once.
 bool stored_tensor_convert(const StoredTensor *tensor, int64_t first, int64_t count, DType dtype,
                            void *result, Error *error);
+// Copies elements of an NF4 tensor. `first` is a multiple of NF4_BLOCK.
+bool stored_tensor_read_nf4(const StoredTensor *tensor, int64_t first, int64_t count, Nf4 result,
+                            Error *error);
+// Extends a CRC-32 by the bytes that a file holds of the tensor.
+bool stored_tensor_checksum(const StoredTensor *tensor, uint32_t *checksum, Error *error);

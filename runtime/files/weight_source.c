@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "base/json_text.h"
 #include "runtime/files/adapter_config.h"
+#include "runtime/files/bitsandbytes.h"
 #include "runtime/files/names.h"
 
 #include <stdlib.h>
@@ -256,6 +257,10 @@ static bool open_source(WeightSource *source, Opener *opener, const char *path, 
         return false;
     }
     qsort(source->tensors, source->count, sizeof *source->tensors, stored_tensor_compare);
+    if (!bitsandbytes_fold(source->tensors, &source->count, &source->scales, error)) {
+        error_context(error, "%s", path);
+        return false;
+    }
     return true;
 }
 
@@ -295,6 +300,7 @@ void weight_source_close(WeightSource *source) {
     free(source->files);
     free(source->tensors);
     free(source->adapter_names);
+    free(source->scales);
     json_decref(source->adapter_config);
     *source = (WeightSource){0};
 }

@@ -23,6 +23,7 @@ typedef struct {
     bool is_folder;
     struct json_t *adapter_config; // NULL unless it is an adapter.
     char *adapter_names;
+    StoredScales *scales; // NULL unless some of its tensors are NF4.
     Safetensors *files;
     size_t file_count;
 } WeightSource;

@@ -315,6 +315,13 @@ static const Case narrow[] = {
     {"rounded", "p@a([3, 43])", "p - 1 / 1024"},
 };
 
+// Rows of whole blocks, either way round, and rows that end inside a byte.
+static const Case quantized[] = {
+    {"blocks", "matmul(matmul(p@a([18, 128]), transpose(p@nf4.b([24, 128]))), p@nf4.c([24, 16]))"},
+    {"odd", "matmul(p@nf4.b([5, 67]), p@a([67, 3]))"},
+    {"one_row", "matmul(p@a([1, 192]), transpose(p@nf4.b([5, 192])))"},
+};
+
 static const char examples[] = "const batch = 5\n"
                                "input image : u8[batch, 3, 7]\n"
                                "input label : i32[batch]\n"
@@ -358,6 +365,8 @@ const Group groups[] = {
     {"by_value", CASES(clipped), IN_F32, .treatment = "clip = by_value(1)\n"},
     {"no_masters", CASES(narrow), .precision = DTYPE_BF16, .tolerance = 2e-5,
      .treatment = "master_weights = false\n"},
+    {"quantized", CASES(quantized), IN_F32,
+     .treatment = "quantize = nf4\nunquantized = []\ntrainable = [\"*.a.w\"]\n"},
     {"by_ratio", CASES(clipped), IN_F32, .treatment = "clip = by_ratio(0.5)\n"},
     {"classifier", CASES(classifier), IN_F16, .top = examples,
      .settings = "loss_scale = dynamic(init=64, interval=1)\nrecompute = [\"rows\"]\n",

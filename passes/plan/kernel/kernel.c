@@ -41,6 +41,9 @@ static void print_value(const Kernel *kernel, const Value *value, Text *text) {
     case VALUE_APPLY:
         text_print(text, "%s", op_info(value->op)->name);
         break;
+    case VALUE_NF4:
+        text_print(text, "nf4");
+        break;
     case VALUE_RANDOM:
         text_print(text, "random");
         break;

@@ -14,14 +14,15 @@
 typedef int32_t ValueId;
 
 typedef enum {
-    VALUE_CONSTANT,      // `constant`
-    VALUE_ARGUMENT,      // The i64 that the call gives for `slot`.
-    VALUE_INDEX,         // `index`, as an i32 or i64.
-    VALUE_LOAD,          // `slot` at `index`. With an operand, a bool guard: where that is false,
-                         // nothing is read and the value is 0.
-    VALUE_APPLY,         // The elementwise `op` of the operands.
-    VALUE_RANDOM,        // (seed, stream, counter, element), as base/random.h defines.
-    VALUE_ROW_REDUCE,    // Combines its operand by the elementwise `op` over the row's columns.
+    VALUE_CONSTANT,   // `constant`
+    VALUE_ARGUMENT,   // The i64 that the call gives for `slot`.
+    VALUE_INDEX,      // `index`, as an i32 or i64.
+    VALUE_LOAD,       // `slot` at `index`. With an operand, a bool guard: where that is false,
+                      // nothing is read and the value is 0.
+    VALUE_APPLY,      // The elementwise `op` of the operands.
+    VALUE_RANDOM,     // (seed, stream, counter, element), as base/random.h defines.
+    VALUE_NF4,        // (byte, position): the f32 level of that element's code, as in base/nf4.h.
+    VALUE_ROW_REDUCE, // Combines its operand by the elementwise `op` over the row's columns.
     VALUE_SERIAL_REDUCE, // The same over LOOP_SERIAL in 0..extent, for each point. They do not
                          // nest.
     VALUE_PRODUCT,       // The f32 element of the kernel's matrix product at this point.

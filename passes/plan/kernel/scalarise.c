@@ -1,6 +1,7 @@
 #include "passes/plan/kernel/scalarise.h"
 
 #include "base/integer.h"
+#include "base/nf4.h"
 
 #include <assert.h>
 
@@ -289,6 +290,25 @@ static ValueId look_up(Scalariser *s, Element element) {
         s, (Element){node->operands[0], put_together(indices, around, size), element.guard});
 }
 
+// The operand's element that `count` neighbours share.
+static ValueId shared_value(Scalariser *s, Element element, int position, int64_t count) {
+    element.position = index_quotient(&s->kernel->indices, element.position, count);
+    return operand_value(s, element, position);
+}
+
+static ValueId decode_nf4(Scalariser *s, Element element) {
+    Value level = {.kind = VALUE_NF4, .dtype = DTYPE_F32, .operand_count = 2};
+    // To fusion, which cuts rows where an index divides, a block's codes are one element.
+    level.operands[0] = shared_value(s, element, 0, s->reads_gates ? NF4_BLOCK : 2);
+    level.operands[1] = add_index(s, element.position);
+    Value product = {VALUE_APPLY, OP_MULTIPLY, DTYPE_F32, .operand_count = 2};
+    product.operands[0] = scalariser_add(s, level);
+    product.operands[1] = shared_value(s, element, 1, NF4_BLOCK);
+    Value rounded = {VALUE_APPLY, OP_CAST, node_of(s, element.id)->type.dtype, 1,
+                     .operands = {scalariser_add(s, product)}};
+    return rounded.dtype == DTYPE_F32 ? rounded.operands[0] : scalariser_add(s, rounded);
+}
+
 static ValueId recall(Scalariser *s, Element element) {
     if (s->reads_gates) {
         scalarise(s, node_of(s, element.id)->operands[1], index_constant(&s->kernel->indices, 0));
@@ -323,6 +343,8 @@ ValueId scalarise_anew(Scalariser *s, Element element) {
         return concatenate(s, element);
     case OP_GATHER:
         return look_up(s, element);
+    case OP_DECODE_NF4:
+        return decode_nf4(s, element);
     case OP_RECALL:
         return recall(s, element);
     case OP_SUM_RANKS:

@@ -50,8 +50,8 @@ void place_variables(Plan *plan) {
     }
     for (VariableId id = 0; id < program->variables.count; id++) {
         const Variable *variable = &program->variables.items[id];
-        PUSH(program->arena, plan->buffers,
-             (Buffer){.bytes = type_bytes(variable_room(variable->role, variable->type))});
+        int64_t bytes = type_bytes(variable_room(variable->role, variable->type));
+        PUSH(program->arena, plan->buffers, (Buffer){.bytes = variable->packing ? 0 : bytes});
     }
     for (int role = 0; role < ROLE_COUNT; role++) {
         bool is_shared = role == ROLE_OPTIMIZER && plan->sharding;

@@ -18,7 +18,8 @@ typedef struct {
 } Decoding;
 
 bool is_frozen(const Variable *variable) {
-    return !variable->trained && (variable->role == ROLE_PARAMETER || variable->role == ROLE_STATE);
+    return !variable->trained && (variable->role == ROLE_PARAMETER ||
+                                  variable->role == ROLE_STATE || variable->role == ROLE_PACKED);
 }
 
 static Decoding trace(const Program *program, const Graph *graph, const Decoding *all, NodeId id) {

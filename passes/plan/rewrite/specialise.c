@@ -5,12 +5,11 @@
 
 #include <string.h>
 
-// For each variable, whether it has one of the two roles.
-static bool *find_roles(const Program *program, Role one, Role other) {
+// For each variable, whether `roles` has the bit of its role.
+static bool *find_roles(const Program *program, unsigned roles) {
     bool *found = NEW(program->scratch, bool, program->variables.count);
     for (VariableId id = 0; id < program->variables.count; id++) {
-        Role role = program->variables.items[id].role;
-        found[id] = role == one || role == other;
+        found[id] = roles >> program->variables.items[id].role & 1;
     }
     return found;
 }
@@ -30,7 +29,7 @@ static bool *find_readers(const Program *program, const Graph *graph, const bool
 
 // The inputs that no output needs.
 static bool *find_other_inputs(const Program *program, const Graph *graph) {
-    bool *others = find_roles(program, ROLE_BATCH, ROLE_INPUT);
+    bool *others = find_roles(program, 1 << ROLE_BATCH | 1 << ROLE_INPUT);
     bool *needed = NEW(program->scratch, bool, graph->count);
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         const Node *node = &graph->items[id];
@@ -166,9 +165,9 @@ bool specialise(Draft *draft) {
         read_averages(program, graph);
     }
     bool infers = list == LIST_INFER || list == LIST_INFER_EMA;
-    const bool *reads = find_readers(program, graph,
-                                     infers ? find_other_inputs(program, graph)
-                                            : find_roles(program, ROLE_PARAMETER, ROLE_STATE));
+    unsigned weights = 1 << ROLE_PARAMETER | 1 << ROLE_STATE | 1 << ROLE_PACKED;
+    const bool *reads = find_readers(
+        program, graph, infers ? find_other_inputs(program, graph) : find_roles(program, weights));
     Pending *pending = NEW(program->scratch, Pending, program->variables.count);
 
     Rewrite r = rewrite_begin(program, graph);

@@ -4,10 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
     BLOCK_BYTES = 1 << 16,
-    LARGEST_SHARED_BYTES = BLOCK_BYTES / 4 // A larger allocation has a block of its own.
+    LARGEST_SHARED_BYTES = BLOCK_BYTES / 4, // A larger allocation has a block of its own.
+    HUGE_PAGE_BYTES = 2 << 20,
 };
 
 struct ArenaBlock {
@@ -29,6 +31,12 @@ static char *add_block(Arena *arena, size_t bytes) {
     struct ArenaBlock *block = calloc(1, sizeof *block + bytes);
     if (!block) {
         give_up(arena);
+    }
+    // Each pass over a long graph fills a fresh block, and small pages would fault all the time.
+    size_t skipped = -(uintptr_t)block % HUGE_PAGE_BYTES;
+    if (bytes >= skipped + HUGE_PAGE_BYTES) {
+        madvise((char *)block + skipped, (bytes - skipped) & -(size_t)HUGE_PAGE_BYTES,
+                MADV_HUGEPAGE);
     }
     block->previous = arena->blocks;
     arena->blocks = block;

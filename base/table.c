@@ -13,7 +13,11 @@ static uint32_t hash_bytes(const char *bytes, size_t size) {
     uint64_t hash = size;
     for (size_t at = 0; at < size; at += sizeof hash) {
         uint64_t word = 0;
-        memcpy(&word, bytes + at, size - at < sizeof word ? size - at : sizeof word);
+        if (size - at >= sizeof word) {
+            memcpy(&word, bytes + at, sizeof word); // One load, where the other is a call.
+        } else {
+            memcpy(&word, bytes + at, size - at);
+        }
         hash = (hash ^ word ^ (hash >> 29)) * 0x9e3779b97f4a7c15U;
     }
     return (uint32_t)(((hash ^ (hash >> 32)) * 0x9e3779b97f4a7c15U) >> 32);

@@ -70,27 +70,32 @@ int32_t *graph_count_uses(Arena *arena, const Graph *graph) {
 
 void graph_prune(Arena *arena, Graph *graph) {
     bool *needed = NEW(arena, bool, graph->count);
+    size_t operand_count = 0;
     for (NodeId id = graph->count - 1; id >= 0; id--) {
         const Node *node = &graph->items[id];
-        needed[id] |= op_is_effect(node->op) || node->is_pinned;
+        needed[id] = needed[id] || node->is_pinned || op_is_effect(node->op);
         for (int i = 0; needed[id] && i < node->operand_count; i++) {
             needed[node->operands[i]] = true;
+            operand_count++;
         }
     }
     NodeId *moved = NEW(arena, NodeId, graph->count);
+    NodeId *operands = NEW(arena, NodeId, operand_count);
     int32_t kept = 0;
     for (NodeId id = 0; id < graph->count; id++) {
         if (!needed[id]) {
             continue;
         }
-        Node node = graph->items[id];
-        NodeId *operands = NEW(arena, NodeId, node.operand_count);
-        for (int i = 0; i < node.operand_count; i++) {
-            operands[i] = moved[node.operands[i]];
+        Node *node = &graph->items[id];
+        for (int i = 0; i < node->operand_count; i++) {
+            operands[i] = moved[node->operands[i]];
         }
-        node.operands = operands;
-        moved[id] = kept;
-        graph->items[kept++] = node;
+        node->operands = operands;
+        operands += node->operand_count;
+        if (kept < id) {
+            graph->items[kept] = *node;
+        }
+        moved[id] = kept++;
     }
     graph->count = kept;
 }

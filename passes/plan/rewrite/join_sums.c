@@ -180,7 +180,8 @@ static NodeId join_operands(Rewrite *r, Ids terms, int position, int axis) {
         return build_concat(builder, parts, terms.count, axis);
     }
     for (int32_t i = 0; i < terms.count; i++) {
-        parts[i] = build_transpose(builder, parts[i]);
+        const Node *part = node_at(builder, parts[i]);
+        parts[i] = part->op == OP_PERMUTE ? part->operands[0] : build_transpose(builder, parts[i]);
     }
     return build_transpose(builder, build_concat(builder, parts, terms.count, !axis));
 }
@@ -199,7 +200,7 @@ static NodeId join_terms(Rewrite *r, Ids terms) {
     return build_node(&r->builder, node);
 }
 
-// A term that is joined leaves -0 behind, which the simplifier drops.
+// A term that is joined leaves -0 behind, which the simplifier drops after a later stage.
 bool join_sums(Draft *draft) {
     Arena *scratch = draft->program->scratch;
     Graph *graph = &draft->graph;

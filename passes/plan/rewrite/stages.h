@@ -20,7 +20,7 @@ typedef struct {
 #define LIST_STAGES(X)                               \
     X(shard, 0, false)                               \
     X(specialise, 0, false)                          \
-    X(join_sums, PREFERS_FUSION, true)               \
+    X(join_sums, PREFERS_FUSION, false)              \
     X(join_products, PREFERS_FUSION, false)          \
     X(lower_convolution, 0, true)                    \
     X(lower_attention, 0, true)                      \

@@ -95,7 +95,7 @@ const Option option_table[] = {
     {"--target", "cpu,cuda", VALUE_TARGET, FIELD(target), COMPILING,
      "one or both; sm_75 or sm_80 narrows cuda"},
     {"--cpu", "NAME", VALUE_TEXT, FIELD(cpu), COMPILING,
-     "the CPU to compile for, as LLVM names it, or native"},
+     "one CPU to compile for, as LLVM names it, or native"},
     {"--no-fuse", NULL, VALUE_NONE, FIELD(no_fuse), COMPILING & ~BENCH,
      "compile one kernel for each operation"},
     {"--fit", "SIZE", VALUE_SIZE, FIELD(fit), COMPILING,
@@ -116,8 +116,8 @@ const CommandText command_table[COMMAND_COUNT] = {
                      "       ampc MODEL.ir --emit ir|dot|llvm|ptx [OPTION]...\n"
                      "       ampc COMMAND PROGRAM [OPTION]...",
             .description =
-                "Compiles a model into one mixed-precision training step, for any x86-64-v3 CPU\n"
-                "and for CUDA. Given a step.bin instead, it recompiles the source stored in it.",
+                "Compiles a model into one mixed-precision training step, for AVX2, AVX-512\n"
+                "and CUDA. Given a step.bin instead, it recompiles the source stored in it.",
             .example = "ampc model.ir -o step.bin -D batch=64 -D precision=bf16",
         },
     [COMMAND_TRAIN] =

@@ -25,6 +25,7 @@ enum {
 };
 
 enum {
+    CPU_LEVELS = 2,
     MOST_CPU_UNITS = MOST_UNITS - MOST_GPU_PLANS,
     KERNELS_IN_A_UNIT = 24
 };
@@ -153,20 +154,35 @@ static bool draw(const Job *job, int pass, Error *error) {
 
 // The kernels are dealt to several units, by their number alone, so that the bytes of a step.bin do
 // not depend on the machine that compiles it.
-static bool lower_for_cpu(Job *job, Target *target, Error *error) {
-    const Plan *plan = plan_create(job->program, describe(job, TARGET_CPU), error);
-    if (!plan) {
-        return false;
-    }
+static bool lower_for_cpu(Job *job, const Plan *plan, const char *cpu, Target *target,
+                          Error *error) {
     Backend *backend = &job->backend;
     int64_t units = min_of(ceil_divide(plan->kernels.count + 1, KERNELS_IN_A_UNIT), MOST_CPU_UNITS);
     while (backend->count < (job->emit == EMIT_LLVM ? 1 : units)) {
-        if (!unit_open_cpu(&backend->units[backend->count++], job->recipe->cpu, error)) {
+        if (!unit_open_cpu(&backend->units[backend->count++], cpu, error)) {
             return false;
         }
     }
     cpu_lower(target, backend->units, backend->count, plan);
     return true;
+}
+
+// Unless a CPU is named, a step.bin has code for each level, of which the runtime takes the first
+// that it can run. The higher one is finished here, so that LLVM never holds both.
+static bool lower_for_cpus(Job *job, Target *targets, int *count, Error *error) {
+    const Plan *plan = plan_create(job->program, describe(job, TARGET_CPU), error);
+    Backend *backend = &job->backend;
+    if (plan && !job->recipe->cpu && job->emit == EMIT_STEP) {
+        Target *higher = &targets[(*count)++];
+        if (!lower_for_cpu(job, plan, "x86-64-v4", higher, error) ||
+            !backend_run(backend, true, error) ||
+            !target_link(higher, backend->codes, backend->count, error)) {
+            return false;
+        }
+        backend_close(backend);
+        backend->count = 0;
+    }
+    return plan && lower_for_cpu(job, plan, job->recipe->cpu, &targets[(*count)++], error);
 }
 
 // Each target gets one unit.
@@ -183,11 +199,11 @@ static bool lower_for_gpus(Job *job, const GpuPlans *gpus, Target *targets, Erro
 
 static bool generate_code(Job *job, Error *error) {
     Backend *backend = &job->backend;
-    Target targets[1 + MOST_GPU_PLANS];
-    bool for_cpu = wants(job, TARGET_CPU);
+    Target targets[CPU_LEVELS + MOST_GPU_PLANS];
+    int cpus = 0;
     GpuPlans gpus = {0};
-    if ((for_cpu && !lower_for_cpu(job, targets, error)) || !plan_for_gpus(job, &gpus, error) ||
-        !lower_for_gpus(job, &gpus, &targets[for_cpu], error) ||
+    if ((wants(job, TARGET_CPU) && !lower_for_cpus(job, targets, &cpus, error)) ||
+        !plan_for_gpus(job, &gpus, error) || !lower_for_gpus(job, &gpus, &targets[cpus], error) ||
         !backend_run(backend, job->emit != EMIT_LLVM, error)) {
         return false;
     }
@@ -198,16 +214,16 @@ static bool generate_code(Job *job, Error *error) {
         return true;
     }
     int cpu_units = backend->count - gpus.count;
-    if (for_cpu && !target_link(targets, backend->codes, cpu_units, error)) {
+    if (cpus && !target_link(&targets[cpus - 1], backend->codes, cpu_units, error)) {
         return false;
     }
     for (int i = 0; i < gpus.count; i++) {
         const Text *ptx = &backend->codes[cpu_units + i];
-        text_append(job->emit == EMIT_PTX ? job->output : &targets[for_cpu + i].code, ptx->data,
+        text_append(job->emit == EMIT_PTX ? job->output : &targets[cpus + i].code, ptx->data,
                     ptx->length);
     }
     if (job->emit == EMIT_STEP) {
-        step_write(job->recipe, targets, for_cpu + gpus.count, job->output);
+        step_write(job->recipe, targets, cpus + gpus.count, job->output);
     }
     return true;
 }

@@ -12,7 +12,7 @@ typedef struct {
     Strings configs, weights;
     int64_t classes; // How many the data has, or 0. It sets the const `classes`, unless -D does.
     bool for_cpu, for_cuda;
-    const char *cpu; // LLVM's name for it, or "native"; NULL means x86-64-v3.
+    const char *cpu; // LLVM's name for it, or "native"; with NULL, there is code for each level.
     bool no_fuse;
     Probe *probe;   // If not NULL, the step is this probe instead, and is not to be kept.
     int capability; // 75 or 80 for one CUDA target; with 0 there are all that gain something.

@@ -22,7 +22,7 @@ typedef struct ampc_compile_options {
     const ampc_weights *weights; /* Its folders configure a model, though not a step.bin. */
     int64_t classes;             /* Likewise: ampc_data_classes or ampc_saved_classes. */
     const char *target;
-    const char *cpu; /* A model's default is "native" for a trainer, and else "x86-64-v3". */
+    const char *cpu; /* The default is "native" for a trainer, and else AVX-512 and AVX2. */
     int64_t no_fuse;
     int64_t fit; /* In bytes. */
     void *context;

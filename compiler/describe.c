@@ -82,23 +82,20 @@ static json_t *variables_to_json(const StepFile *step) {
     return tensors;
 }
 
-// Of several targets of one kind, the newest stands for the others, and lists them.
+// Of several targets of one kind, the newest comes first. It stands for the other, and lists it.
 static json_t *targets_to_json(const StepFile *step) {
     json_t *targets = json_object();
-    uint32_t newest = 0;
     for (const TargetView *target = step->targets; target < step->targets + step->target_count;
          target++) {
         const char *kind = target->header->kind == TARGET_CPU ? "cpu" : "cuda";
         json_t *entry = cost_to_json(target);
         json_object_set_new(entry, "name", text_to_json(step_string(step, target->header->name)));
         json_t *other = json_object_get(targets, kind);
-        if (other && target->header->compute_capability < newest) {
+        if (other) {
             json_object_set_new(other, "older", entry);
         } else {
-            json_object_set(entry, "older", other);
             json_object_set_new(targets, kind, entry);
         }
-        newest = (uint32_t)max_of(newest, target->header->compute_capability);
     }
     return targets;
 }

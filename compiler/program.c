@@ -122,7 +122,7 @@ bool program_make_step(ampc_program *program, const char *kind, Failure *failure
             recipe->for_cpu = strcmp(kind, "cpu") == 0;
             recipe->for_cuda = !recipe->for_cpu;
         }
-        recipe->cpu = recipe->cpu || recipe->sources.sealed ? recipe->cpu : "native";
+        recipe->cpu = recipe->cpu ? recipe->cpu : "native";
         if (!within_memory(&program->arena, compile_order, &order, failure) ||
             !FILE_CALL(failure, step_parse_frame(&step, order.bytes.items, order.bytes.count,
                                                  &failure->error))) {

@@ -151,7 +151,9 @@ void workload_close(Workload *workload, ampc_status status) {
 
 json_t *workload_target(const Workload *workload) {
     const char *kind = strcmp(workload->info.device, "cpu") == 0 ? "cpu" : "cuda";
-    return json_object_get(json_object_get(workload->description, "targets"), kind);
+    json_t *newest = json_object_get(json_object_get(workload->description, "targets"), kind);
+    json_t *older = json_object_get(newest, "older");
+    return older && strstr(workload->info.description, text_in(older, "name")) ? older : newest;
 }
 
 void workload_admit_skips(const Workload *workload) {

@@ -133,14 +133,21 @@ static const DeviceFunctions cpu_functions = {
     .close = cpu_close,
 };
 
-static bool choose_target(const StepFile *file, const TargetView **chosen, Failure *failure) {
+// The best code comes first. Sums differ between levels, so all ranks take the same one.
+static bool choose_target(const DeviceRequest *request, const TargetView **chosen,
+                          Failure *failure) {
+    const StepFile *file = request->file;
     const char *needed = NULL;
     for (size_t i = 0; i < file->target_count; i++) {
         const StepTarget *header = file->targets[i].header;
         if (header->kind != TARGET_CPU) {
             continue;
         }
-        if (processor_runs(header)) {
+        bool is_lacking = !processor_runs(header);
+        if (!ranks_any(request->ranks, &is_lacking, failure)) {
+            return false;
+        }
+        if (!is_lacking) {
             *chosen = &file->targets[i];
             return true;
         }
@@ -148,9 +155,9 @@ static bool choose_target(const StepFile *file, const TargetView **chosen, Failu
     }
     if (needed) {
         return FAIL_AS(failure, AMPC_NO_DEVICE,
-                       "the step was compiled for %s, which has features that this CPU lacks; "
+                       "the step was compiled for %s, which has features that %s CPU lacks; "
                        "recompile it here with `" RECOMPILE_COMMAND " --cpu native`",
-                       needed);
+                       needed, request->ranks->count > 1 ? "a rank's" : "this");
     }
     return FAIL_AS(failure, AMPC_NO_DEVICE,
                    "the step has no code for the CPU; recompile it with `" RECOMPILE_COMMAND
@@ -207,7 +214,7 @@ static bool allocate_data(Cpu *cpu, Failure *failure) {
 
 static bool set_up(Cpu *cpu, const DeviceRequest *request, Failure *failure) {
     Device *device = &cpu->device;
-    if (!choose_target(request->file, &device->target, failure) || !load_code(cpu, failure)) {
+    if (!choose_target(request, &device->target, failure) || !load_code(cpu, failure)) {
         return false;
     }
     cpu->resources.pool =

@@ -77,7 +77,7 @@ Test(results, inspect_a_program) {
     }
     const char *text = run(0, "ampc inspect a.bin").out;
     expect_words(text, "training in f16, fused|171 parameters, 21 trainable|-D batch=8|u8[8,6]|"
-                       "fc.weight|x86-64-v3|sm_|launches");
+                       "fc.weight|x86-64-v4|x86-64-v3|sm_|launches");
     expect_no_word(text, "ampc.");
 }
 

@@ -5,9 +5,10 @@
 #include "passes/pipeline.h"
 #include "passes/plan/rewrite/stages.h"
 #include "runtime/step_file.h"
-#include "tests/support/check.h"
+#include "tests/support/model.h"
 
 #include <string.h>
+#include <zlib.h>
 
 static const char network[] = "const batch = 8\n"
                               "const width = 32\n"
@@ -46,7 +47,7 @@ TestSuite(compile, .fini = release);
 
 // For both targets. The define may be NULL.
 static Recipe recipe_of(const char *model, const char *define) {
-    Recipe recipe = {.for_cpu = true, .for_cuda = true};
+    Recipe recipe = {.for_cpu = true, .for_cuda = true, .cpu = "x86-64-v3"};
     source_add(&arena, &recipe.sources, "model.ir", model, strlen(model));
     if (define) {
         PUSH(&arena, recipe.defines, define);
@@ -113,6 +114,36 @@ Test(compile, a_step_keeps_its_recipe) {
     CHECK_INTEGER(entries.length, strlen(expected));
     CHECK_INTEGER(file.target_count, 1);
     CHECK(!file.program->fused && !file.program->trains);
+}
+
+static void check_runs_on(StepFile file, const char *level) {
+    StepHeader *header = (StepHeader *)file.whole.items;
+    size_t start = offsetof(StepHeader, version);
+    header->checksum = (uint32_t)crc32_z(0, (Bytef *)header + start, file.whole.count - start);
+    ampc_trainer *trainer =
+        step_open((Step){(char *)header, file.whole.count}, (Setup){.device = "cpu"});
+    ampc_info info = AMPC_INFO_INIT;
+    CHECK_OK(ampc_get_info(trainer, &info));
+    CHECK_CONTAINS(info.description, level);
+    ampc_close(trainer);
+}
+
+Test(compile, by_default_a_step_runs_the_best_code_that_the_cpu_has) {
+    Recipe recipe = recipe_of(doubling, "n=8");
+    recipe.for_cuda = false;
+    recipe.cpu = NULL;
+    StepFile both = step_of(recipe);
+    CHECK_INTEGER(both.target_count, 2);
+    for (int i = 0; i < 2; i++) {
+        recipe.cpu = i ? "x86-64-v3" : "x86-64-v4";
+        SectionBytes code = step_of(recipe).targets[0].code;
+        CHECK_INTEGER(both.targets[i].code.count, code.count);
+        CHECK(memcmp(both.targets[i].code.items, code.items, code.count) == 0);
+    }
+    check_runs_on(both, __builtin_cpu_supports("avx512vl") ? "x86-64-v4" : "x86-64-v3");
+    // Bit 16 of that word is reserved, so no processor has it.
+    ((StepTarget *)both.targets[0].header)->cpuid[CPUID_1_ECX] |= 1 << 16;
+    check_runs_on(both, "x86-64-v3");
 }
 
 Test(compile, depth_adds_neither_kernels_nor_launches_of_the_update) {
@@ -222,7 +253,7 @@ Test(compile, a_pass_that_cannot_be_shown_gets_those_that_can) {
     CHECK_CONTAINS(message,
                    "no pass 'autodif' (did you mean 'autodiff'?); the passes are expand, ");
     CHECK_CONTAINS(message, ", simplify, shard, specialise, ");
-    CHECK_CONTAINS(message, ", isolate_stores, fuse, memory");
+    CHECK_CONTAINS(message, ", isolate_parts, fuse, memory");
 
     const char *lowered = output_of(recipe_of(network, "layers=1"), EMIT_IR, "scaler").data;
     CHECK_CONTAINS(output_of(recipe_of(lowered, NULL), EMIT_IR, "scaler").data, "= unscale ");

@@ -84,8 +84,10 @@ static bool compare(Arena *arena, const Group *group, ampc_options options, Erro
     const char *device = options.device;
     bool on_cpu = strcmp(device, "cpu") == 0;
     for (int fused = group->only_fused; fused < 2; fused++) {
-        Recipe recipe = {
-            .for_cpu = on_cpu, .for_cuda = !on_cpu, .cpu = group->cpu, .no_fuse = !fused};
+        Recipe recipe = {.for_cpu = on_cpu,
+                         .for_cuda = !on_cpu,
+                         .cpu = group->cpu ? group->cpu : "x86-64-v3",
+                         .no_fuse = !fused};
         source_add(arena, &recipe.sources, "model.ir", model, strlen(model));
         Compilation step;
         Trace actual;

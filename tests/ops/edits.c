@@ -85,7 +85,7 @@ static const char *edited(Arena *arena, const Text *text, uint64_t state) {
 
 // Returns whether the text was accepted.
 static bool survives(Arena *arena, const char *text) {
-    Recipe recipe = {.for_cpu = true, .for_cuda = true};
+    Recipe recipe = {.for_cpu = true, .for_cuda = true, .cpu = "x86-64-v3"};
     source_add(arena, &recipe.sources, "edited.ir", text, strlen(text));
     Compilation result;
     Error error = {""};

@@ -58,6 +58,7 @@ static Step compile_to(const char *text, Setup setup, Emit emit, const char *aft
     Recipe recipe = {
         .for_cpu = strncmp(setup.device, "cuda", strlen("cuda")) != 0,
         .for_cuda = strcmp(setup.device, "cpu") != 0,
+        .cpu = "x86-64-v3",
         .no_fuse = setup.no_fuse,
         .capability = setup.capability,
     };

@@ -13,7 +13,7 @@ typedef struct {
     Builder *builder;
     Table sinking;   // The permutes, by new id, that are on their way down.
     NodeId *customs; // By the old id of an `incoming`: its `custom`.
-    bool *products;  // By old id: whether the node is a product's result, cast or viewed.
+    bool *products;  // By old id: whether the node lies as a product's result does.
 } Sinker;
 
 // Axis i of a value is axis `of[i]` of the tensor that holds it.
@@ -164,7 +164,8 @@ static NodeId sink_permute(Sinker *sinker, const Node *node) {
     Axes axes;
     memcpy(axes.of, node->attributes, sizeof axes.of);
     if (!is_sinking(sinker, x)) {
-        return sinker->products[sinker->rewrite.at] ? present(sinker, x, axes) : NONE;
+        const Rewrite *r = &sinker->rewrite;
+        return sinker->products[r->old.items[r->at].operands[0]] ? present(sinker, x, axes) : NONE;
     }
     for (int axis = 0; axis < node->type.rank; axis++) {
         axes.of[axis] = axes_of(sinker, x).of[axes.of[axis]];
@@ -192,27 +193,44 @@ static NodeId sink(Sinker *sinker, Node node) {
         return node.op == OP_UNFOLD ? sink_past_unfold(sinker, node, axes)
                                     : sink_past_reshape(sinker, &node, axes);
     }
+    // A table that is repeated, as rotary angles are for each head, is no reason to lay out the
+    // larger tensor likewise.
+    int last = node.type.rank - 1;
+    if (node.op == OP_EXPAND &&
+        type_of(sinker->builder, node.operands[0]).sizes[last] == node.type.sizes[last]) {
+        return NONE;
+    }
     OpForm form = op_info(node.op)->form;
     bool keeps_axes = op_is_elementwise(node.op) || form == FORM_LAYOUT || form == FORM_REDUCTION;
     return keeps_axes ? sink_past(sinker, node, axes) : NONE;
+}
+
+static bool is_laid_by_product(const Sinker *sinker, bool was_sunk) {
+    const Rewrite *r = &sinker->rewrite;
+    const Node *node = &r->old.items[r->at];
+    int passed = op_is_elementwise(node->op) ? node->operand_count
+                                             : op_is_view(node->op) || node->op == OP_CUSTOM;
+    bool is_laid = op_is_product(node->op);
+    for (int i = 0; i < passed; i++) {
+        is_laid |= sinker->products[node->operands[i]] &&
+                   (was_sunk || !is_sinking(sinker, r->node.operands[i]));
+    }
+    return is_laid;
 }
 
 static void sink_permutes(Program *program, Graph *graph) {
     Sinker sinker = {.customs = new_id_map(program->arena, graph->count),
                      .products = NEW(program->arena, bool, graph->count)};
     for (NodeId id = 0; id < graph->count; id++) {
-        const Node *node = &graph->items[id];
-        bool passes_on = op_is_view(node->op) || node->op == OP_CAST || node->op == OP_CUSTOM;
-        sinker.products[id] =
-            passes_on ? sinker.products[node->operands[0]] : op_is_product(node->op);
-        if (node->op == OP_CUSTOM) {
-            sinker.customs[node->operands[1]] = id;
+        if (graph->items[id].op == OP_CUSTOM) {
+            sinker.customs[graph->items[id].operands[1]] = id;
         }
     }
     sinker.rewrite = rewrite_begin(program, graph);
     sinker.builder = &sinker.rewrite.builder;
     while (rewrite_next(&sinker.rewrite)) {
         NodeId replacement = sink(&sinker, sinker.rewrite.node);
+        sinker.products[sinker.rewrite.at] = is_laid_by_product(&sinker, replacement != NONE);
         if (replacement != NONE) {
             rewrite_replace(&sinker.rewrite, replacement);
         }

@@ -12,7 +12,7 @@ typedef struct {
     Table known;       // From what a node computes to the node.
     int32_t *versions; // Of each variable: the effects on it so far.
     Ids key;
-    bool sole_user; // Whether the node being rewritten was the only user of its first operand.
+    bool sole_user; // Whether the node being rewritten was a product's only user, past reshapes.
 } Simplifier;
 
 static NodeId add(Simplifier *simplifier, Node node);
@@ -189,6 +189,38 @@ static bool keeps_order(const Node *permute) {
     return true;
 }
 
+static Node transposing(Type type) {
+    Node node = {.op = OP_PERMUTE, .type = type, .operand_count = 1};
+    for (int axis = 0; axis < type.rank; axis++) {
+        node.attributes[axis] = axis < type.rank - 2 ? axis : 2 * type.rank - 3 - axis;
+        node.type.sizes[axis] = type.sizes[node.attributes[axis]];
+    }
+    return node;
+}
+
+// (A B)' = B' A', so that the gradient of a weight or of attention's keys comes out laid like them.
+// A reshape of the batch may lie between.
+static NodeId transpose_product(Simplifier *simplifier, Node x, Type result) {
+    Node product = x.op == OP_RESHAPE ? operand(simplifier, &x, 0) : x;
+    if (product.op != OP_MATMUL || product.operand_count > 2) {
+        return NONE;
+    }
+    product.type = transposing(product.type).type;
+    if (memcmp(&product.type.sizes[product.type.rank - 2], &result.sizes[result.rank - 2],
+               2 * sizeof(int64_t)) != 0) {
+        return NONE;
+    }
+    simplifier->sole_user = false;
+    NodeId swapped[2];
+    for (int i = 0; i < 2; i++) {
+        Type from = operand(simplifier, &product, 1 - i).type;
+        swapped[i] = add_like(simplifier, transposing(from), product.operands[1 - i], from.dtype);
+    }
+    product.operands = swapped;
+    NodeId id = intern(simplifier, product);
+    return add(simplifier, (Node){.op = OP_RESHAPE, .type = result, OPERANDS(id)});
+}
+
 static NodeId simplify_permute(Simplifier *simplifier, Node node) {
     Node x = operand(simplifier, &node, 0);
     int rank = node.type.rank;
@@ -207,23 +239,9 @@ static NodeId simplify_permute(Simplifier *simplifier, Node node) {
         return add(simplifier,
                    (Node){.op = OP_RESHAPE, .type = node.type, OPERANDS(node.operands[0])});
     }
-    // (A B)' = B' A', so that a weight's gradient comes out laid like the weight.
-    if (x.op != OP_MATMUL || x.operand_count > 2 || unmoved != rank - 2 || !simplifier->sole_user) {
-        return NONE;
-    }
-    simplifier->sole_user = false;
-    Type result = node.type;
-    NodeId swapped[2];
-    for (int i = 0; i < 2; i++) {
-        Type from = operand(simplifier, &x, 1 - i).type;
-        node.type = from;
-        node.type.sizes[rank - 2] = from.sizes[rank - 1];
-        node.type.sizes[rank - 1] = from.sizes[rank - 2];
-        swapped[i] = add_like(simplifier, node, x.operands[1 - i], from.dtype);
-    }
-    x.type = result;
-    x.operands = swapped;
-    return intern(simplifier, x);
+    return unmoved == rank - 2 && simplifier->sole_user
+               ? transpose_product(simplifier, x, node.type)
+               : NONE;
 }
 
 // Returns a simpler node with the same value, or NONE.
@@ -251,6 +269,16 @@ static NodeId add(Simplifier *simplifier, Node node) {
     return simpler == NONE ? intern(simplifier, node) : simpler;
 }
 
+static bool is_sole_user(const Graph *graph, const int32_t *uses, const Node *node) {
+    while (node->operand_count && uses[node->operands[0]] == 1) {
+        node = &graph->items[node->operands[0]];
+        if (node->op != OP_RESHAPE) {
+            return op_is_product(node->op);
+        }
+    }
+    return false;
+}
+
 void simplify_graph(Program *program, Graph *graph) {
     const int32_t *uses = graph_count_uses(program->scratch, graph);
     Rewrite r = rewrite_begin(program, graph);
@@ -262,9 +290,7 @@ void simplify_graph(Program *program, Graph *graph) {
         if (op_is_effect(r.node.op)) {
             simplifier.versions[r.node.variable]++;
         } else if (op_info(r.node.op)->form != FORM_PROTOCOL && !r.node.is_pinned) {
-            const Node *old = &r.old.items[r.at];
-            simplifier.sole_user = old->operand_count && uses[old->operands[0]] == 1 &&
-                                   op_is_product(r.old.items[old->operands[0]].op);
+            simplifier.sole_user = is_sole_user(&r.old, uses, &r.old.items[r.at]);
             rewrite_replace(&r, add(&simplifier, r.node));
         }
     }

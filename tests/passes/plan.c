@@ -120,6 +120,75 @@ Test(plan, convolutions_stay_channels_last) {
     arena_release(&arena);
 }
 
+// The loads of a list's maps and rows that take each lane from a place of its own.
+static int count_gathers(const Plan *plan, ListKind list, int64_t least_points) {
+    int count = 0;
+    for (int at = 0; at < plan->lists[list].count; at++) {
+        const Wave *wave = &plan->lists[list].items[at];
+        for (int i = 0; i < wave->calls.count; i++) {
+            const Kernel *kernel = plan->kernels.items[wave->calls.items[i].kernel];
+            if ((kernel->kind != KERNEL_MAP && kernel->kind != KERNEL_ROW) ||
+                wave->calls.items[i].rows * kernel->columns < least_points) {
+                continue;
+            }
+            for (ValueId id = 0; id < kernel->values.count; id++) {
+                const Value *value = &kernel->values.items[id];
+                int64_t stride;
+                count += value->kind == VALUE_LOAD &&
+                         !(index_stride(&kernel->indices, value->index, LOOP_COLUMN, &stride) &&
+                           stride <= 1);
+            }
+        }
+    }
+    return count;
+}
+
+Test(plan, large_maps_load_whole_vectors) {
+    static const char *const losses[] = {
+        // A layer that works channels-last between two convolutions.
+        "conv2d@c(permute(linear@l(permute(p, [0, 2, 3, 1]), 16), [0, 3, 1, 2]) + p, 1, 1)",
+        // Rotary angles, which come out of a product transposed.
+        "matmul(h * cos(transpose(matmul(t[:, :1], t[:1]), 0, 1)), h)",
+        // Scores of attention, with a bias from a table and the gradient of transposed keys.
+        "matmul(softmax(matmul(h, transpose(h * h, 2, 3)) + transpose(t, 0, 1)), h)",
+    };
+    Arena arena = {0};
+    for (int i = 0; i < COUNT_OF(losses); i++) {
+        const char *model = arena_format(
+            &arena,
+            "input x : f32[4, 1, 16, 16]\ninput t : f32[16, 16]\nparam h = ones([4, 16, 16, 16])\n"
+            "forward {\n  p = conv2d@a(x, 16, 1)\n  loss = %s\n}\n"
+            "optimizer (p, g, lr) {\n  return p - g\n}\ntrain {\n  lr = 1\n}\n",
+            losses[i]);
+        const Plan *plan = planned(lowered(&arena, model, "precision=f32"), FOR_CPU);
+        check_integer(PLACE(losses[i]), count_gathers(plan, LIST_FIRST, 4 * 16 * 16 * 16), 0);
+    }
+    arena_release(&arena);
+}
+
+static int count_exponentials(const Plan *plan, ListKind list) {
+    int count = 0;
+    for (int at = 0; at < plan->lists[list].count; at++) {
+        const Wave *wave = &plan->lists[list].items[at];
+        for (int i = 0; i < wave->calls.count; i++) {
+            const Kernel *kernel = plan->kernels.items[wave->calls.items[i].kernel];
+            for (ValueId id = 0; kernel->columns == 1024 && id < kernel->values.count; id++) {
+                count += kernel->values.items[id].op == OP_EXP;
+            }
+        }
+    }
+    return count;
+}
+
+Test(plan, a_gelu_shares_its_exponential_with_its_gradient_where_that_takes_no_memory) {
+    Arena arena = {0};
+    const Plan *single = planned(lowered(&arena, residual, "precision=f32"), FOR_CPU);
+    CHECK_INTEGER(count_exponentials(single, LIST_FIRST), 2); // One for each layer.
+    // In 16 bits the slope would be larger than the product.
+    CHECK(count_exponentials(planned(lowered(&arena, residual, NULL), FOR_CPU), LIST_FIRST) >= 4);
+    arena_release(&arena);
+}
+
 Test(plan, a_batch_norm_and_a_max_pool_pass_four_times_over_a_16_bit_tensor) {
     const char *model =
         "const batch = 8\ninput x : f32[batch, 64, 64, 1]\nforward {\n"

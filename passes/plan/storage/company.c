@@ -1,6 +1,6 @@
-// Finds out whether the kernels that need a value read one of its sources anyway, so that computing
-// the value again costs them no traffic. The mask of a ReLU after a norm is such a value, since the
-// norm's gradient reads the norm's input too.
+// Looks at what else is done with a value's source. The mask of a ReLU after a norm is not worth
+// storing, since the norm's gradient reads the norm's input anyway. The slope of a GELU after a
+// product is, since nothing needs the product's result then.
 #include "passes/plan/storage/storage.h"
 
 #include "base/integer.h"
@@ -66,4 +66,23 @@ bool is_read_anyway(const Storage *storage, NodeId source, NodeId value) {
         }
     }
     return majority > 0 && has_reached(&reads, last);
+}
+
+static bool maps_reach(const Graph *graph, const Reach *reach, const Node *node) {
+    bool maps = op_is_elementwise(node->op) || node->op == OP_RESHAPE;
+    for (int i = 0; maps && i < node->operand_count; i++) {
+        const Node *operand = &graph->items[node->operands[i]];
+        maps = operand->op == OP_EXPAND || operand->op == OP_CONSTANT || !operand->type.rank ||
+               has_reached(reach, node->operands[i]);
+    }
+    return maps;
+}
+
+bool is_only_mapped(const Storage *storage, NodeId source, NodeId value) {
+    Reach reach = find_reach(storage, source, value, 0);
+    bool is_mapped = reach.is_complete;
+    for (int i = 1; is_mapped && i < reach.count; i++) {
+        is_mapped = maps_reach(&storage->graph, &reach, &storage->graph.items[reach.nodes[i]]);
+    }
+    return is_mapped;
 }

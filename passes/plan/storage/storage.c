@@ -22,6 +22,7 @@ typedef struct {
     bool reads_temporary;
     int32_t source_count; // Past MOST_SOURCES, only that there are too many.
     NodeId sources[MOST_SOURCES + 1];
+    NodeId counted_for; // The last node whose cost took in this one's.
 } Expression;
 
 typedef struct {
@@ -48,6 +49,17 @@ static void store_factor(Storage *storage, NodeId operand) {
         type_elements(graph->items[operand].type) <= type_elements(graph->items[base].type) &&
         contiguous_axis(storage->program->arena, graph, storage->stored, operand) == NONE;
     store(storage, copies ? operand : base);
+}
+
+// Likewise for a table that is repeated.
+static void store_repeated(Storage *storage, const Node *expand) {
+    const Graph *graph = &storage->graph;
+    NodeId table = expand->operands[0];
+    int last = expand->type.rank - 1;
+    if (graph->items[table].type.sizes[last] > 1 &&
+        !runs_along(storage->program->arena, graph, storage->stored, table, last)) {
+        store(storage, table);
+    }
 }
 
 static void store_operands(Storage *storage, const Node *whole) {
@@ -78,6 +90,8 @@ static void store_by_need(Storage *storage) {
         } else if (node->op == OP_MATMUL) {
             store_factor(storage, node->operands[0]);
             store_factor(storage, node->operands[1]);
+        } else if (node->op == OP_EXPAND) {
+            store_repeated(storage, node);
         }
         storage->stored[id] |= op_info(node->op)->cost == COST_SWEEP ||
                                (node->op == OP_CONCAT && node->operand_count >= CONCAT_WIDTH &&
@@ -143,22 +157,40 @@ static void add_source(Expression *expression, NodeId source) {
     }
 }
 
-static Expression inline_operands(const Graph *graph, const Node *node, const Expression *all) {
-    Expression expression = {.cost = cost_of(node), .nodes = 1};
+// The elementwise nodes below a node take their operands at its own position, so each of those is
+// computed once however many paths lead to it.
+static void add_costs(const Storage *storage, NodeId top, NodeId id, Expression *all) {
+    const Node *node = &storage->graph.items[id];
+    all[top].cost += cost_of(node);
+    all[top].nodes++;
     for (int i = 0; i < count_read(node); i++) {
-        if (i && node->operands[i] == node->operands[i - 1]) {
+        NodeId operand = node->operands[i];
+        if (all[operand].counted_for == top) {
             continue;
         }
-        const Expression *operand = &all[node->operands[i]];
-        expression.cost += operand->cost;
-        expression.nodes += operand->nodes;
-        bool is_slight = node->op == OP_EXPAND && count_takings(graph, node, i) >= SLIGHT_SOURCE;
-        for (int j = 0; j < operand->source_count && !is_slight; j++) {
-            add_source(&expression, operand->sources[j]);
+        all[operand].counted_for = top;
+        if (op_is_elementwise(node->op) && op_is_elementwise(storage->graph.items[operand].op) &&
+            !storage->stored[operand] && !storage->absorbed[operand]) {
+            add_costs(storage, top, operand, all);
+        } else {
+            all[top].cost += all[operand].cost;
+            all[top].nodes += all[operand].nodes;
         }
-        expression.reads_temporary |= operand->reads_temporary;
     }
-    return expression;
+}
+
+static void inline_operands(const Storage *storage, NodeId id, Expression *all) {
+    const Node *node = &storage->graph.items[id];
+    add_costs(storage, id, id, all);
+    for (int i = 0; i < count_read(node); i++) {
+        const Expression *operand = &all[node->operands[i]];
+        bool is_slight =
+            node->op == OP_EXPAND && count_takings(&storage->graph, node, i) >= SLIGHT_SOURCE;
+        for (int j = 0; j < operand->source_count && !is_slight; j++) {
+            add_source(&all[id], operand->sources[j]);
+        }
+        all[id].reads_temporary |= operand->reads_temporary;
+    }
 }
 
 // Whether computing the value reads clearly more bytes than loading it would. This keeps the 16-bit
@@ -194,6 +226,19 @@ static bool narrows_reduction(const Graph *graph, const Node *node) {
            dtype_size(node->type.dtype) < dtype_size(from->type.dtype);
 }
 
+// The slope of an activation can take the place of its input, if the product that makes that input
+// computes the activation too. The two then share their exponential.
+static bool replaces_source(const Storage *storage, NodeId id, const Expression *expression) {
+    if (expression->source_count != 1 || expression->cost < COST_SERIES) {
+        return false;
+    }
+    const Graph *graph = &storage->graph;
+    const Node *source = &graph->items[expression->sources[0]];
+    return source->op == OP_MATMUL && !taker_of(storage->target, graph, source) &&
+           type_bytes(graph->items[id].type) <= type_bytes(source->type) &&
+           is_only_mapped(storage, expression->sources[0], id);
+}
+
 static bool is_worth_storing(const Storage *storage, NodeId id, const Expression *expression,
                              Demand demand) {
     const Node *node = &storage->graph.items[id];
@@ -214,7 +259,7 @@ static bool is_worth_storing(const Storage *storage, NodeId id, const Expression
         expression->cost * (demand.times - 1) > MOST_SHARED_COST) {
         return true;
     }
-    if (narrows_reduction(&storage->graph, node)) {
+    if (narrows_reduction(&storage->graph, node) || replaces_source(storage, id, expression)) {
         return true;
     }
     return demand.count > 1 &&
@@ -228,7 +273,7 @@ static void store_by_cost(Storage *storage) {
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
         if (node->op != OP_STORE && !storage->absorbed[id]) {
-            expressions[id] = inline_operands(graph, node, expressions);
+            inline_operands(storage, id, expressions);
             storage->stored[id] |= is_worth_storing(storage, id, &expressions[id], demands[id]);
         }
         if (home_of(storage, id) != NONE) {

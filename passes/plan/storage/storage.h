@@ -46,6 +46,8 @@ static inline NodeId node_at_home(const Storage *storage, Home home) {
 NodeId find_operand(const Storage *storage, const Node *user, int position, Strided *tensor);
 // company.c: whether the kernels that would compute `value` read `source` for other reasons too.
 bool is_read_anyway(const Storage *storage, NodeId source, NodeId value);
+// And whether all that `source` goes into, but for `value`, is a function of its elements alone.
+bool is_only_mapped(const Storage *storage, NodeId source, NodeId value);
 // direct.c: lets the terms of a store write its variable themselves, if they can. `uses` counts
 // those of each node, and `reads` those of each variable.
 bool absorb_store(Storage *storage, NodeId id, const int32_t *uses, const int32_t *reads);

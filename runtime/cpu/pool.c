@@ -20,6 +20,8 @@ enum {
     APART = 128,
     // Long enough to bridge the gap between two micro-batches.
     SPIN_NANOSECONDS = 200 * 1000,
+    // The same between two waves.
+    HOLD_NANOSECONDS = 30 * 1000,
     PAUSES_PER_CLOCK_READ = 32,
 };
 
@@ -48,22 +50,22 @@ struct Pool {
 typedef bool Condition(Thread *thread);
 
 static bool spin_until(Thread *thread, Condition *condition) {
-    for (int64_t deadline = 0;;) {
+    for (int64_t start = 0;;) {
         for (int i = 0; i < PAUSES_PER_CLOCK_READ; i++) {
             if (condition(thread)) {
                 return true;
             }
             processor_pause();
         }
+        int64_t now = clock_nanoseconds();
+        start = start ? start : now;
+        if (now - start >= SPIN_NANOSECONDS) {
+            return false;
+        }
         // On a crowded machine a worker had better give up its core now, than lose it while it
         // holds a chunk that the owner waits for.
-        if (thread != &thread->pool->threads[0]) {
+        if (now - start >= HOLD_NANOSECONDS && thread != &thread->pool->threads[0]) {
             sched_yield();
-        }
-        int64_t now = clock_nanoseconds();
-        deadline = deadline ? deadline : now + SPIN_NANOSECONDS;
-        if (now >= deadline) {
-            return false;
         }
     }
 }
@@ -87,13 +89,14 @@ static void wake(Thread *thread) {
     }
 }
 
-// Takes part of what is left of a share: its thread three quarters from the front, since a product
-// packs an operand anew for each claim, and others half from the back.
+// Takes part of what is left of a share: its thread two thirds from the front, and others half from
+// the back. A product packs an operand anew for each claim, so they should be few. But a core that
+// shares its time or its units with other work is a third slower, and must leave enough to take.
 static bool claim(Thread *holder, bool is_own, Chunks *claimed) {
     Chunks share = atomic_load(&holder->share);
     while (share.begin < share.end) {
         uint32_t left = share.end - share.begin;
-        uint32_t count = left - left / (is_own ? 4 : 2);
+        uint32_t count = left - left / (is_own ? 3 : 2);
         uint32_t cut = is_own ? share.begin + count : share.end - count;
         Chunks front = {share.begin, cut};
         Chunks back = {cut, share.end};

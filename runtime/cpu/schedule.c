@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/integer.h"
-#include "runtime/cpu/trial.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -12,11 +11,12 @@
 #include <string.h>
 
 enum {
-    // About 5 microseconds. Measured on small MLPs: between cores that share no cache, handing over
-    // less costs more than it saves. Cores that share one gain down to an eighth of this.
+    // About 5 microseconds. Between cores that share no cache, handing over less costs more than it
+    // saves.
     LEAST_WORK_PER_THREAD = 200 * 1000,
-    LEAST_WORK_PER_NEAR_THREAD = LEAST_WORK_PER_THREAD / 8,
-    CHUNKS_PER_THREAD = 8,
+    // Threads end a wave up to a chunk apart.
+    LEAST_WORK_PER_CHUNK = LEAST_WORK_PER_THREAD / 2,
+    MOST_CHUNKS_PER_THREAD = 32,
 };
 
 typedef struct {
@@ -37,8 +37,7 @@ typedef struct {
     const CpuResources *resources;
     Cut *cuts; // One for each chunk, and one for the end.
     uint32_t chunks;
-    int threads, near_threads; // The second where trial.h finds that small waves are worth sharing.
-    double work;
+    int threads;
 } Wave;
 
 struct Schedule {
@@ -49,7 +48,6 @@ struct Schedule {
     Launch *launches;            // For each launch that is a kernel.
     StepCollective *collectives; // For each that is a collective.
     Wave *waves[LIST_COUNT];     // For each launch of the list that begins a wave.
-    Trial trial;
 };
 
 static void run_units(const CpuResources *resources, Cut from, int64_t end, int thread) {
@@ -73,12 +71,11 @@ static void run_chunks(const void *job, uint32_t begin, uint32_t end, int thread
     }
 }
 
-static void run_wave(const Schedule *schedule, const Wave *wave) {
-    int threads = trial_shares(&schedule->trial) ? wave->near_threads : wave->threads;
-    if (threads == 1) {
+static void run_wave(const Wave *wave) {
+    if (wave->threads == 1) {
         run_chunks(wave, 0, wave->chunks, 0);
     } else {
-        pool_run(wave->resources->pool, run_chunks, wave, wave->chunks, threads);
+        pool_run(wave->resources->pool, run_chunks, wave, wave->chunks, wave->threads);
     }
 }
 
@@ -86,7 +83,7 @@ static void run_wave(const Schedule *schedule, const Wave *wave) {
 // threads busy.
 static void time_wave(const Schedule *schedule, const Wave *wave) {
     double start = clock_seconds();
-    run_wave(schedule, wave);
+    run_wave(wave);
     double seconds = clock_seconds() - start;
     Launch *end = wave->cuts[wave->chunks].launch;
     int64_t busy = 1;
@@ -123,8 +120,6 @@ static bool run_collectives(const Schedule *schedule, const LaunchGroup *group, 
 }
 
 bool schedule_run(Schedule *schedule, ListRun run, Failure *failure) {
-    double start = clock_seconds();
-    double work = 0;
     RunWalk walk = run_walk(schedule->target, schedule->resources->ranks, run);
     for (LaunchGroup group; run_next(&walk, &group);) {
         if (group.are_collectives) {
@@ -134,11 +129,12 @@ bool schedule_run(Schedule *schedule, ListRun run, Failure *failure) {
             continue;
         }
         const Wave *wave = wave_of(schedule, &group);
-        (schedule->resources->times ? time_wave : run_wave)(schedule, wave);
-        work += wave->work;
+        if (schedule->resources->times) {
+            time_wave(schedule, wave);
+        } else {
+            run_wave(wave);
+        }
     }
-    bool leaves_window_open = !run.closes && (run.list == LIST_FIRST || run.list == LIST_NEXT);
-    trial_record(&schedule->trial, clock_seconds() - start, work, !leaves_window_open);
     return true;
 }
 
@@ -159,8 +155,10 @@ static bool divide_wave(Wave *wave, Launch *first, Launch *last) {
     }
     int most = pool_threads(wave->resources->pool);
     int threads = (int)fmin(work / LEAST_WORK_PER_THREAD, most);
-    int near_threads = (int)fmin(work / LEAST_WORK_PER_NEAR_THREAD, most);
-    int chunks = (int)max_of(threads > 1 ? threads * CHUNKS_PER_THREAD : 1, near_threads);
+    int chunks = 1;
+    if (threads > 1) {
+        chunks = threads * (int)fmin(work / threads / LEAST_WORK_PER_CHUNK, MOST_CHUNKS_PER_THREAD);
+    }
     wave->cuts = calloc((size_t)chunks + 1, sizeof *wave->cuts);
     if (!wave->cuts) {
         return false;
@@ -178,8 +176,6 @@ static bool divide_wave(Wave *wave, Launch *first, Launch *last) {
     }
     add_cut(wave, (Cut){last, last->units});
     wave->threads = (int)max_of(1, min_of(threads, wave->chunks));
-    wave->near_threads = (int)max_of(1, min_of(near_threads, wave->chunks));
-    wave->work = work;
     return true;
 }
 

@@ -123,7 +123,7 @@ static void fetch_share(Multiplier *self, const Factor *factor, const Supply *su
         emitter_set_row(emitter, emit_offset(emitter, row, i));
         LLVMValueRef address = write_span(emitter, load->slot, load->index, 1).address;
         for (int64_t line = 0; line < supply->lines; line++) {
-            cache_prefetch_past(emitter, address, line * CACHE_LINE_BYTES);
+            cache_prefetch_past(emitter, address, line * supply->line_stride);
         }
     }
 }

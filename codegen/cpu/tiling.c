@@ -22,7 +22,8 @@ enum {
     // Of the right side's block: about half of the second-level cache of most CPUs with AVX2.
     BLOCK_ELEMENTS = 72 * 1024,
     BLOCK_ELEMENTS_PER_ROW = 512, // With few rows, the next block must fit there too.
-    NARROWEST_BLOCK_VECTORS = 24,
+    COPIED_VECTORS = 24, // The least width of a block, so that packing reads long runs.
+    PANEL_VECTORS = 6, // The same where it lies in panels.
     WIDEST_BLOCK = 384,
     DEEPEST_BLOCK = 768,        // So that a strip of the left side stays in the first-level cache.
     WAITING_SUMS = 384 * 1024,  // In memory, for the next block of k.
@@ -39,7 +40,21 @@ static int64_t share(int64_t extent, int64_t most, int64_t multiple) {
     return round_up(ceil_divide(extent, ceil_divide(extent, most)), multiple);
 }
 
-static RightAccess choose_access(const Product *product) {
+// Whether it is a load of panels as wide as a cache line, each of which lies row after row.
+static bool lies_in_panels(const Kernel *kernel, const Factor *factor) {
+    const Value *value = &kernel->values.items[factor->value];
+    int64_t line = CACHE_LINE_BYTES / dtype_size(value->dtype);
+    int64_t stride = 0;
+    return value->kind == VALUE_LOAD && !factor->transposed &&
+           index_column_period(&kernel->indices, value->index) == line &&
+           index_stride(&kernel->indices, value->index, LOOP_ROW, &stride) && stride == line;
+}
+
+static RightAccess choose_access(const Kernel *kernel) {
+    const Product *product = &kernel->product;
+    if (lies_in_panels(kernel, &product->right)) {
+        return RIGHT_IN_PANELS;
+    }
     if (product->m > FEW_ROWS) {
         return RIGHT_PACKED;
     }
@@ -47,6 +62,10 @@ static RightAccess choose_access(const Product *product) {
         return RIGHT_STREAMED;
     }
     return product->left.transposed || product->k < SHORTEST_DOT ? RIGHT_PACKED : RIGHT_DOTTED;
+}
+
+static bool reads_panels(const Tiling *tiling) {
+    return tiling->access == RIGHT_PACKED || tiling->access == RIGHT_IN_PANELS;
 }
 
 // A factor's load, if it reads along its rows and no other load decides where; else NULL.
@@ -74,7 +93,7 @@ static bool can_read_in_place(const Tiling *tiling, const Kernel *kernel) {
         !index_stride(&kernel->indices, load->index, LOOP_ROW, &stride)) {
         return false;
     }
-    return product->n <= NARROW_VECTORS * tiling->lanes ||
+    return product->n <= NARROW_VECTORS * tiling->lanes || tiling->access == RIGHT_IN_PANELS ||
            (!product->left.transposed && stride % CROWDING_STRIDE);
 }
 
@@ -112,12 +131,12 @@ static int64_t tiles_time(int64_t m, int64_t n_vectors, int64_t rows, int64_t ve
 static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) {
     int64_t width = tiling->access == RIGHT_DOTTED ? 1 : x86->lanes;
     int64_t n_vectors = ceil_divide(product->n, width);
-    int64_t usual = tiling->access == RIGHT_PACKED   ? x86->registers / 8
+    int64_t usual = reads_panels(tiling)   ? x86->registers / 8
                     : tiling->access == RIGHT_DOTTED ? 3
                                                      : 2;
     usual = min_of(usual, n_vectors);
     // A long map wants pairs of vectors.
-    bool may_widen = tiling->access == RIGHT_PACKED && tiling->maps_registers;
+    bool may_widen = reads_panels(tiling) && tiling->maps_registers;
     int64_t widest = min_of(usual + may_widen, n_vectors);
     double best = INFINITY;
     for (int64_t vectors = usual; vectors <= widest; vectors++) {
@@ -160,11 +179,13 @@ static int64_t depth_multiple(const Tiling *tiling, const Product *product) {
 // The left side is gone through for each block of columns. That is cheap where it is read in place,
 // and then a deep block saves putting sums aside.
 static void choose_block(Tiling *tiling, const Product *product) {
-    int64_t elements = min_of(BLOCK_ELEMENTS, product->m * BLOCK_ELEMENTS_PER_ROW);
+    bool is_copied = tiling->access == RIGHT_PACKED;
+    int64_t per_row = BLOCK_ELEMENTS_PER_ROW * (is_copied ? 1 : 2);
+    int64_t elements = min_of(BLOCK_ELEMENTS, product->m * per_row);
     int64_t widest = WIDEST_BLOCK;
     if (tiling->reads_left_in_place) {
-        widest =
-            min_of(widest, max_of(elements / product->k, NARROWEST_BLOCK_VECTORS * tiling->lanes));
+        int64_t narrowest = (is_copied ? COPIED_VECTORS : PANEL_VECTORS) * (int64_t)tiling->lanes;
+        widest = min_of(widest, max_of(elements / product->k, narrowest));
     }
     tiling->block_columns = share(product->n, widest, tiling->tile_columns);
     int64_t deepest = min_of(max_of(elements / tiling->block_columns, LONGEST_STEP), DEEPEST_BLOCK);
@@ -212,6 +233,7 @@ static void choose_cuts(Tiling *tiling, const Product *product) {
     tiling->strip_rows = tiling->unit_rows = tiling->block_rows = tiling->slab_rows;
     switch (tiling->access) {
     case RIGHT_PACKED:
+    case RIGHT_IN_PANELS:
         cut_packed(tiling, product);
         break;
     case RIGHT_STREAMED:
@@ -232,7 +254,9 @@ static Supply whole_supply(const Tiling *tiling, const Kernel *kernel, const Fac
     bool is_left = factor == &product->left;
     int64_t extent = is_left ? product->m : product->n;
     int64_t depth = min_of(tiling->block_depth, product->k);
-    const Value *load = find_plain_load(kernel, factor);
+    bool is_in_panels = !is_left && tiling->access == RIGHT_IN_PANELS;
+    const Value *load =
+        is_in_panels ? &kernel->values.items[factor->value] : find_plain_load(kernel, factor);
     bool has_next = product->batch > 1 || size < extent || depth < product->k;
     if (!load || !has_next || product->batch * extent * product->k < NEAR_ELEMENTS) {
         return (Supply){0};
@@ -242,13 +266,14 @@ static Supply whole_supply(const Tiling *tiling, const Kernel *kernel, const Fac
     int64_t line = CACHE_LINE_BYTES / dtype_size(load->dtype);
     int64_t columns = runs_along_k ? depth : size;
     int64_t length = runs_along_k ? product->k : extent;
-    bool may_straddle = columns < length && (columns % line || length % line);
+    bool may_straddle = columns < length && (columns % line || (length % line && !is_in_panels));
     return (Supply){.turns = 1,
                     .turns_across = 1,
                     .rows = runs_along_k ? size : depth,
                     .lines = ceil_divide(columns, line) + may_straddle,
                     .load = factor->value,
-                    .line_columns = line};
+                    .line_columns = line,
+ .line_stride = CACHE_LINE_BYTES * (is_in_panels ? product->k : 1)};
 }
 
 static Supply spread(Supply whole, int64_t turns) {
@@ -291,7 +316,7 @@ static void choose_prefetches(Tiling *tiling, const Kernel *kernel) {
     if (product->batch * product->k * product->n < NEAR_ELEMENTS) {
         tiling->right_lead = (Lead){0};
     }
-    if (tiling->access == RIGHT_PACKED &&
+    if (reads_panels(tiling) &&
         product->batch * product->m * product->n >= NEAR_ELEMENTS) {
         tiling->result_lead =
             tiling->tile_rows * ceil_divide(LEAD_STEPS, tiles_across * tiling->block_depth);
@@ -328,7 +353,7 @@ static void lay_out_scratch(Tiling *tiling, const Product *product) {
 
 Tiling tiling_choose(const Kernel *kernel, const X86 *x86) {
     const Product *product = &kernel->product;
-    Tiling tiling = {.access = choose_access(product), .lanes = x86->lanes};
+    Tiling tiling = {.access = choose_access(kernel), .lanes = x86->lanes};
     int64_t results = product->batch * product->m * product->n;
     tiling.is_write_bound = product->k <= SHALLOW && results >= DISTANT_ELEMENTS;
     tiling.left_step = choose_left_step(&tiling, kernel);

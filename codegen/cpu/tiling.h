@@ -14,6 +14,7 @@ enum {
 // How a tile gets at the right side.
 typedef enum {
     RIGHT_PACKED, // From a copy in f32, in the order that tiles read it.
+    RIGHT_IN_PANELS, // As the planner has packed it, once for many products.
     // With few rows on the left, a copy would be read too few times to pay for itself.
     RIGHT_STREAMED, // As it lies in [k, n], a few rows at a time.
     RIGHT_DOTTED,   // As it lies in [n, k]: vectors run along k, and are summed at the end.
@@ -35,7 +36,7 @@ typedef struct {
     int64_t turns; // 0 for no prefetching.
     int64_t turns_across, rows, lines;
     ValueId load;
-    int64_t line_columns;
+    int64_t line_columns, line_stride; // The second in bytes.
 } Supply;
 
 // Each size is a multiple of the one before it on its line, or covers the whole axis.

@@ -1,9 +1,11 @@
 #include "cli/bench/ceilings.h"
 
 #include "cli/bench/launch_times.h"
+#include "cli/bench/peak.h"
 #include "cli/description.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -12,18 +14,19 @@ enum {
     MOST_SIDE = 8192,
 };
 
-// A product that is over sooner may not have had the use of every core.
+// A product that is over sooner may not have had the use of all of a GPU.
 static const double least_product_seconds = 2e-3;
 
 #define MODEL(first_value, loss)                                         \
     "const batch = 1\ninput x : f32[batch]\nparam w = " first_value "\n" \
     "forward {\n  loss = " loss " * x\n}\n"                              \
-    "optimizer (p, g, lr) {\n  return p - lr * g\n}\n"                   \
+    "optimizer (p, g, lr) {\n  return adamw(p, g, lr)\n}\n"              \
     "train {\n  precision = %s\n  loss_scale = 1\n  lr = 1e-6\n}\n"
 
 #define PRODUCT_MODEL MODEL("normal([%d, %d]) / 64", "sum(matmul(w, w) ** 2) / 1024")
-// Its update reads two tensors of 128 MiB, which few caches hold, and writes one in place.
-#define SWEEP_MODEL MODEL("ones([8192, 4096])", "mean(w)")
+// Its update reads four tensors of 64 MiB, which few caches hold, and writes three in place. Memory
+// gives more to that than to fewer streams.
+#define SWEEP_MODEL MODEL("ones([4096, 4096])", "mean(w)")
 
 // The best rate of any product, and that of the kernel which moves most.
 static Ceilings best_rates(const LaunchTimes *times) {
@@ -62,6 +65,12 @@ ampc_status measure_ceilings(const Session *session, const Workload *like, Ceili
     Ceilings rates;
     TRY(time_model(session, like, arena_format(session->arena, SWEEP_MODEL, "f32"), &rates));
     *ceilings = (Ceilings){.bytes = rates.bytes};
+    if (strcmp(like->info.device, "cpu") == 0) {
+        // Its description begins as "CPU, 2 threads".
+        long threads = strtol(like->info.description + strlen("CPU, "), NULL, 10);
+        ceilings->flops = measure_peak_flops(session->arena, (int)threads);
+        return AMPC_OK;
+    }
     double seconds = 0;
     for (int side = LEAST_SIDE; side <= MOST_SIDE && seconds < least_product_seconds; side *= 2) {
         const char *model = arena_format(session->arena, PRODUCT_MODEL, side, side, precision);

@@ -1,4 +1,4 @@
-// The most that a device gives: the rates of a large product and of a sweep through memory.
+// The most that a device gives: its rate of arithmetic, and that of a sweep through memory.
 #pragma once
 
 #include "cli/bench/workload.h"
@@ -7,5 +7,6 @@ typedef struct {
     double flops, bytes; // In a second.
 } Ceilings;
 
-// Compiles two small models and times them on the workload's device, in its precision.
+// On the workload's device. The first is a CPU's peak, or a GPU's rate in a large product in the
+// workload's precision.
 ampc_status measure_ceilings(const Session *session, const Workload *like, Ceilings *ceilings);

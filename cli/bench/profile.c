@@ -20,10 +20,14 @@ typedef struct {
     Ceilings ceilings; // NaN where they were not measured.
 } Profile;
 
-// The time that the ceilings allow, as a share of the time taken.
+// The time that the ceilings allow, as a share of the time taken; NaN where they do not bound the
+// kernel. One that beats memory has its data in a cache. One that beats the arithmetic skips some,
+// as a masked attention does.
 static double share_of_ceiling(const Profile *profile, const TimedKernel *kernel) {
-    const Ceilings *ceilings = &profile->ceilings;
-    return fmax(kernel->flops / ceilings->flops, kernel->bytes / ceilings->bytes) / kernel->seconds;
+    double arithmetic = kernel->flops / profile->ceilings.flops / kernel->seconds;
+    double memory = kernel->bytes / profile->ceilings.bytes / kernel->seconds;
+    double share = memory > 1 ? arithmetic : fmax(arithmetic, memory);
+    return share > 0 && share <= 1 ? share : NAN;
 }
 
 static json_t *kernel_to_json(const Profile *profile, const TimedKernel *kernel) {
@@ -96,8 +100,8 @@ static void print_table(Arena *arena, const Profile *profile) {
            is_simulated ? "would take an H100, by an estimate, at least" : "take",
            1e3 * profile->times.seconds);
     if (isfinite(profile->ceilings.flops)) {
-        printf("ceilings: %.1f GFLOP/s in a matmul, %.1f GB/s through memory\n",
-               profile->ceilings.flops / 1e9, profile->ceilings.bytes / 1e9);
+        printf("ceilings: %.1f GFLOP/s, %.1f GB/s through memory\n", profile->ceilings.flops / 1e9,
+               profile->ceilings.bytes / 1e9);
     }
     printf("\n%9s %6s %6s %11s %9s %s  %-12s %-24s %s\n", is_simulated ? "est. ms" : "ms", "share",
            "calls", "bytes", "MFLOP",

@@ -22,8 +22,8 @@ enum {
     // Of the right side's block: about half of the second-level cache of most CPUs with AVX2.
     BLOCK_ELEMENTS = 72 * 1024,
     BLOCK_ELEMENTS_PER_ROW = 512, // With few rows, the next block must fit there too.
-    COPIED_VECTORS = 24, // The least width of a block, so that packing reads long runs.
-    PANEL_VECTORS = 6, // The same where it lies in panels.
+    COPIED_VECTORS = 24,          // The least width of a block, so that packing reads long runs.
+    PANEL_VECTORS = 6,            // The same where it lies in panels.
     WIDEST_BLOCK = 384,
     DEEPEST_BLOCK = 768,        // So that a strip of the left side stays in the first-level cache.
     WAITING_SUMS = 384 * 1024,  // In memory, for the next block of k.
@@ -131,7 +131,7 @@ static int64_t tiles_time(int64_t m, int64_t n_vectors, int64_t rows, int64_t ve
 static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) {
     int64_t width = tiling->access == RIGHT_DOTTED ? 1 : x86->lanes;
     int64_t n_vectors = ceil_divide(product->n, width);
-    int64_t usual = reads_panels(tiling)   ? x86->registers / 8
+    int64_t usual = reads_panels(tiling)             ? x86->registers / 8
                     : tiling->access == RIGHT_DOTTED ? 3
                                                      : 2;
     usual = min_of(usual, n_vectors);
@@ -273,7 +273,7 @@ static Supply whole_supply(const Tiling *tiling, const Kernel *kernel, const Fac
                     .lines = ceil_divide(columns, line) + may_straddle,
                     .load = factor->value,
                     .line_columns = line,
- .line_stride = CACHE_LINE_BYTES * (is_in_panels ? product->k : 1)};
+                    .line_stride = CACHE_LINE_BYTES * (is_in_panels ? product->k : 1)};
 }
 
 static Supply spread(Supply whole, int64_t turns) {
@@ -316,8 +316,7 @@ static void choose_prefetches(Tiling *tiling, const Kernel *kernel) {
     if (product->batch * product->k * product->n < NEAR_ELEMENTS) {
         tiling->right_lead = (Lead){0};
     }
-    if (reads_panels(tiling) &&
-        product->batch * product->m * product->n >= NEAR_ELEMENTS) {
+    if (reads_panels(tiling) && product->batch * product->m * product->n >= NEAR_ELEMENTS) {
         tiling->result_lead =
             tiling->tile_rows * ceil_divide(LEAD_STEPS, tiles_across * tiling->block_depth);
         tiling->prefetches_sums = product->k > tiling->block_depth;

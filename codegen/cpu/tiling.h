@@ -13,7 +13,7 @@ enum {
 
 // How a tile gets at the right side.
 typedef enum {
-    RIGHT_PACKED, // From a copy in f32, in the order that tiles read it.
+    RIGHT_PACKED,    // From a copy in f32, in the order that tiles read it.
     RIGHT_IN_PANELS, // As the planner has packed it, once for many products.
     // With few rows on the left, a copy would be read too few times to pay for itself.
     RIGHT_STREAMED, // As it lies in [k, n], a few rows at a time.

@@ -1,6 +1,7 @@
 #include "codegen/descriptions.h"
 
 #include "codegen/cpu/attention.h"
+#include "codegen/cpu/convolution.h"
 #include "codegen/gpu/attention.h"
 #include "codegen/gpu/library.h"
 
@@ -11,7 +12,7 @@ enum {
     UNFUSED_PREFERS = PREFERS_SPLIT_PRODUCTS | PREFERS_SHORT_COLUMNS,
 };
 
-// The first row that fits counts. No target has kernels for convolutions.
+// The first row that fits counts.
 static const struct {
     TargetKind kind;
     int least_capability;
@@ -19,8 +20,8 @@ static const struct {
 } targets[] = {
     {TARGET_CPU,
      0,
-     {"cpu", .attention = &cpu_attention, .prefers = PREFERS_FUSION | PREFERS_SPLIT_PRODUCTS,
-      .scatter_points = 1 << 10}},
+     {"cpu", .convolution = &cpu_convolution, .attention = &cpu_attention,
+      .prefers = PREFERS_FUSION | PREFERS_SPLIT_PRODUCTS, .scatter_points = 1 << 10}},
     {TARGET_CUDA,
      ATTENTION_CAPABILITY,
      {"cuda", .product = &aligned_gemm, .attention = &gpu_attention, .prefers = GPU_PREFERS,
@@ -40,6 +41,7 @@ TargetDescription target_describe(TargetKind kind, int capability, bool fuses) {
     if (!fuses) {
         target.product = target.product == &aligned_gemm ? &any_gemm : target.product;
         target.attention = NULL;
+        target.convolution = NULL;
         target.prefers &= UNFUSED_PREFERS;
     }
     return target;

@@ -1,6 +1,7 @@
 #include "passes/plan/kernel/members.h"
 
 #include "base/integer.h"
+#include "passes/plan/kernel/convolve.h"
 
 Domain member_domain(const Storage *storage, NodeId id) {
     const Graph *graph = &storage->graph;
@@ -28,6 +29,8 @@ Domain member_domain(const Storage *storage, NodeId id) {
     }
     const Taker *taker = taker_of(storage->target, graph, node);
     domain.kind = !taker ? domain.kind : taker->is_library ? KERNEL_LIBRARY : KERNEL_WHOLE;
+    domain.has_map = taker && taker->fuses;
+    domain.columns = domain.has_map ? convolve_columns(node) : domain.columns;
     return domain;
 }
 
@@ -165,10 +168,13 @@ static void take_whole(Scalariser *s, NodeId id) {
 
 ValueId scalarise_member(Scalariser *s, NodeId id) {
     const Node *node = &s->storage->graph.items[id];
+    Domain domain = member_domain(s->storage, id);
     ValueId value = NONE;
     if (node->op == OP_SCATTER_ADD) {
         scatter(s, id);
-    } else if (is_whole(s->kernel->kind)) {
+    } else if (domain.has_map) {
+        value = convolve_points(s, node);
+    } else if (is_whole(domain.kind)) {
         take_whole(s, id);
     } else if (node->op == OP_MATMUL) {
         value = multiply(s, node);

@@ -7,6 +7,8 @@
 #include "passes/plan/rewrite/stages.h"
 
 enum {
+    THIN = 16,       // A product over fewer channels spends most of its time on packing.
+    MOST_PARTED = 3, // The phases along one axis that may each have a product of their own.
     MOST_FOLDED = 16 // The windows that may meet at one place, where their gradients are added up.
 };
 
@@ -227,15 +229,77 @@ static NodeId interleave(Builder *builder, const Convolution *c, NodeId phases) 
     return x;
 }
 
-static NodeId transpose_by_phases(Builder *builder, const Convolution *c, const Node *node) {
+// Of a transpose.
+typedef struct {
+    NodeId y, weight;
+    DType result;
+} Operands;
+
+static NodeId transpose_by_phases(Builder *builder, const Convolution *c, const Operands *from) {
     Convolution phases = describe_phases(c);
-    NodeId weight = build_phase_weight(builder, c, &phases, node->operands[1]);
-    NodeId y = node->operands[0];
+    NodeId weight = build_phase_weight(builder, c, &phases, from->weight);
+    NodeId y = from->y;
     for (int i = 0; i < c->rank; i++) {
         int64_t begin = c->padding[i] / c->stride[i] - convolution_span(&phases, i) + 1;
         y = cover(builder, y, 1 + i, begin, begin + phases.x.sizes[1 + i]);
     }
-    return interleave(builder, c, convolve(builder, &phases, y, weight, node->type.dtype));
+    return interleave(builder, c, convolve(builder, &phases, y, weight, from->result));
+}
+
+// Whether the phases of an axis have unequal counts of taps, so that as channels they would
+// multiply many zeros, and are few and wide enough for a product each.
+static bool is_worth_parting(const Convolution *c, int axis) {
+    int64_t stride = c->stride[axis];
+    int64_t multiplied = round_up(convolution_span(c, axis), stride);
+    return stride > 1 && stride <= MOST_PARTED && c->weight.sizes[1] >= THIN &&
+           8 * multiplied > 9 * c->weight.sizes[2 + axis];
+}
+
+static NodeId transpose(Builder *builder, const Convolution *c, const Operands *from);
+
+// The elements of x from `phase` on, a stride apart. They are a transpose at stride 1.
+static NodeId transpose_phase(Builder *builder, Convolution c, Operands from, int axis,
+                              int64_t phase) {
+    int64_t stride = c.stride[axis];
+    int64_t taps = c.weight.sizes[2 + axis];
+    int64_t first = 0;
+    while (first < taps && (phase + c.padding[axis] - first * c.dilation[axis]) % stride) {
+        first++;
+    }
+    c.x.sizes[1 + axis] = ceil_divide(c.x.sizes[1 + axis], stride);
+    if (first == taps) {
+        return build_constant(builder, type_with(c.x, from.result), 0);
+    }
+    int64_t step = stride / common_divisor(stride, c.dilation[axis]);
+    c.padding[axis] = (phase + c.padding[axis] - first * c.dilation[axis]) / stride;
+    c.dilation[axis] = c.dilation[axis] * step / stride;
+    c.stride[axis] = 1;
+    c.weight.sizes[2 + axis] = ceil_divide(taps - first, step);
+    from.weight =
+        build_slice(builder, from.weight, (Range){2 + axis, first, step, c.weight.sizes[2 + axis]});
+    return transpose(builder, &c, &from);
+}
+
+static NodeId transpose(Builder *builder, const Convolution *c, const Operands *from) {
+    int axis = 0;
+    while (axis < c->rank && !is_worth_parting(c, axis)) {
+        axis++;
+    }
+    if (axis == c->rank) {
+        return transpose_by_phases(builder, c, from);
+    }
+    int64_t stride = c->stride[axis];
+    Type whole = c->x;
+    whole.sizes[1 + axis] = round_up(whole.sizes[1 + axis], stride);
+    Type part =
+        SHAPE(type_span(whole, 0, 2 + axis) / stride, 1, type_span(whole, 2 + axis, whole.rank));
+    NodeId phases[MOST_PARTED];
+    for (int64_t phase = 0; phase < stride; phase++) {
+        phases[phase] =
+            build_reshape(builder, transpose_phase(builder, *c, *from, axis, phase), part);
+    }
+    NodeId x = build_reshape(builder, build_concat(builder, phases, (int32_t)stride, 1), whole);
+    return build_slice(builder, x, (Range){1 + axis, 0, 1, c->x.sizes[1 + axis]});
 }
 
 static NodeId lower(Builder *builder, const Node *node) {
@@ -245,8 +309,81 @@ static NodeId lower(Builder *builder, const Node *node) {
     }
     // The patches of one channel are cheap to fold, and a product over them would be thin.
     bool folds = count_overlap(&c) <= (c.weight.sizes[1] == 1 ? MOST_FOLDED : 1);
+    Operands from = {node->operands[0], node->operands[1], node->type.dtype};
     return node->op == OP_CONVOLUTION_WEIGHT || folds ? run_backwards(builder, &c, node)
-                                                      : transpose_by_phases(builder, &c, node);
+                                                      : transpose(builder, &c, &from);
+}
+
+// ---- Thin groups ----
+
+// Gives a depthwise convolution a first axis, along which a filter has `taps` taps.
+static Convolution with_first_axis(Convolution c, int64_t taps, bool makes_x) {
+    for (int i = c.rank++; i >= 0; i--) {
+        c.x.sizes[2 + i] = c.x.sizes[1 + i];
+        c.y.sizes[2 + i] = c.y.sizes[1 + i];
+    }
+    for (int i = c.rank - 1; i > 0; i--) {
+        c.weight.sizes[2 + i] = c.weight.sizes[1 + i];
+        c.stride[i] = c.stride[i - 1];
+        c.padding[i] = c.padding[i - 1];
+        c.dilation[i] = c.dilation[i - 1];
+    }
+    c.x.rank = c.y.rank = c.weight.rank = c.rank + 2;
+    c.x.sizes[1] = makes_x ? 1 : taps;
+    c.y.sizes[1] = makes_x ? taps : 1;
+    c.weight.sizes[2] = taps;
+    c.stride[0] = c.dilation[0] = 1;
+    c.padding[0] = makes_x ? taps - 1 : 0;
+    return c;
+}
+
+// From [count, places.., groups, channels] to [count, channels, places.., groups, repeats].
+static NodeId repeat_groups(Builder *builder, NodeId x, int64_t groups, Type shape) {
+    Type from = type_of(builder, x);
+    int64_t channels = from.sizes[from.rank - 1] / groups;
+    Type split = SHAPE(from.sizes[0], type_span(from, 1, from.rank) / channels, channels, 1);
+    x = build_permute(builder, build_reshape(builder, x, split), (int64_t[]){0, 2, 1, 3});
+    split = type_of(builder, x);
+    split.sizes[3] = shape.sizes[shape.rank - 1] / groups;
+    return build_reshape(builder, build_expand(builder, x, split), shape);
+}
+
+// Thin groups make thin products. But they are a depthwise convolution too: each channel of the
+// result reads a copy of its group's channels, which lie along a further axis. NONE if not thin.
+static NodeId build_depthwise(Builder *builder, const Node *node) {
+    Convolution c = convolution_of(builder->graph, node);
+    bool makes_x = node->op == OP_CONVOLUTION_TRANSPOSE;
+    int64_t groups = convolution_groups(&c);
+    int64_t ins = c.weight.sizes[1];
+    int64_t outs = c.weight.sizes[0] / groups;
+    int64_t read = makes_x ? outs : ins;
+    if (groups == 1 || min_of(ins, outs) >= THIN || (read > 1 && c.rank == MAX_SPATIAL)) {
+        return NONE;
+    }
+    NodeId other = node->operands[1];
+    if (makes_x) {
+        Type split = SHAPE(groups, outs, ins, type_span(c.weight, 2, c.weight.rank));
+        other = reverse(builder, build_reshape(builder, other, split), 1);
+        other = build_permute(builder, other, (int64_t[]){0, 2, 1, 3});
+    }
+    c.weight.sizes[0] = c.x.sizes[1 + c.rank] = c.y.sizes[1 + c.rank] =
+        groups * (makes_x ? ins : outs);
+    c.weight.sizes[1] = 1;
+    c = read > 1 ? with_first_axis(c, read, makes_x) : c;
+    NodeId source = repeat_groups(builder, node->operands[0], groups, makes_x ? c.y : c.x);
+    other = build_reshape(builder, other, node->op == OP_CONVOLUTION_WEIGHT ? c.y : c.weight);
+    return build_convolution(builder, node->op, &c, source, other, node->type.dtype);
+}
+
+// NONE unless the target takes it as a depthwise one, with no need to store the copies.
+static NodeId adapt_as_depthwise(const Draft *draft, Builder *builder, const Node *node) {
+    const Taker *taker = draft->target->convolution;
+    NodeId id = taker && taker->fuses ? build_depthwise(builder, node) : NONE;
+    if (id == NONE || !taker->takes(builder->graph, node_at(builder, id))) {
+        return NONE;
+    }
+    Node depthwise = *node_at(builder, id);
+    return build_reshape(builder, taker->adapt(builder, &depthwise), node->type);
 }
 
 bool lower_convolution(Draft *draft) {
@@ -254,7 +391,9 @@ bool lower_convolution(Draft *draft) {
     for (Rewrite r = rewrite_begin(draft->program, &draft->graph); rewrite_next(&r);) {
         const Taker *taker = taker_of(draft->target, &draft->graph, &r.node);
         if (op_is_convolution(r.node.op) && (!taker || taker->adapt)) {
-            rewrite_replace(&r, (taker ? taker->adapt : lower)(&r.builder, &r.node));
+            NodeId id = taker ? taker->adapt(&r.builder, &r.node)
+                              : adapt_as_depthwise(draft, &r.builder, &r.node);
+            rewrite_replace(&r, id == NONE ? lower(&r.builder, &r.node) : id);
             lowers = true;
         }
     }

@@ -203,8 +203,9 @@ static bool fits_domain(const Fuser *fuser, const Candidate *candidate, GroupId 
                    : same_points && domain.columns == group->domain.columns;
     case KERNEL_PRODUCT:
         return same_points && is_plain;
-    case KERNEL_SCATTER:
     case KERNEL_WHOLE:
+        return same_points && is_plain && group->domain.has_map;
+    case KERNEL_SCATTER:
     case KERNEL_LIBRARY:
         break;
     }
@@ -344,7 +345,7 @@ static GroupId find_call(const Fuser *fuser, const Candidate *candidate) {
 
 static GroupId find_group(const Fuser *fuser, const Candidate *candidate) {
     if (is_whole(candidate->domain.kind)) {
-        return find_call(fuser, candidate);
+        return candidate->domain.has_map ? NONE : find_call(fuser, candidate);
     }
     if (!(fuser->storage->target->prefers & PREFERS_FUSION)) {
         // Even so, an op may write its result straight to a variable.

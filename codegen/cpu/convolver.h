@@ -1,0 +1,66 @@
+// What the CPU's convolution kernels share: their scratch memory, which holds f32, and their way to
+// the operands and the result. That goes through the emitter, so any map may come before and after.
+// passes/plan/kernel/convolve.h says what each tensor's rows and columns are.
+#pragma once
+
+#include "codegen/cpu/sliding.h"
+#include "codegen/cpu/walk.h"
+
+enum {
+    LINE_SINGLES = 16 // The f32 in a cache line.
+};
+
+typedef struct {
+    Emitter *emitter;
+    Unit *unit;
+    Sliding shape;
+    ValueId values[3]; // By ConvolutionPart. The result's is the sum that the map begins with.
+    LLVMValueRef scratch;
+} Convolver;
+
+// Adjacent columns of a row. `multiple` is a number that divides the first.
+typedef struct {
+    LLVMValueRef row, column;
+    int count;
+    int64_t multiple;
+} Run;
+
+Convolver convolver_begin(Emitter *emitter, LLVMValueRef scratch);
+
+// ---- Scratch memory ----
+
+// The least number of elements from `count` on that is an odd number of cache lines. Rows that are
+// so far apart spread over all the sets of a cache.
+int64_t odd_lines(int64_t count);
+LLVMValueRef scratch_at(const Convolver *self, int64_t start);
+// The address that is `count` strides further.
+LLVMValueRef scratch_step(const Convolver *self, LLVMValueRef address, LLVMValueRef count,
+                          int64_t stride);
+LLVMValueRef scratch_load(const Convolver *self, LLVMValueRef address, int64_t offset, int lanes);
+void scratch_store(const Convolver *self, LLVMValueRef address, int64_t offset, LLVMValueRef value);
+
+// ---- Tensors ----
+
+// In f32, and padded with zeros to `lanes`.
+LLVMValueRef convolver_read(const Convolver *self, ConvolutionPart operand, Run run, int lanes);
+// Runs the kernel's map over sums that lie at `address`.
+void convolver_write(const Convolver *self, Run run, LLVMValueRef address);
+// The same for the gradient of one filter, whose taps lie `stride` apart.
+void convolver_write_filter(const Convolver *self, LLVMValueRef filter, LLVMValueRef address,
+                            int64_t stride);
+// Asks for the lines that reading or writing would touch at that place, which need not exist.
+void convolver_prefetch(const Convolver *self, ConvolutionPart part, LLVMValueRef row,
+                        LLVMValueRef column);
+
+// ---- Loops ----
+
+CountedLoop count_to(const Convolver *self, int64_t count, Carried carried);
+// Takes the last digit off a number, which has that base.
+LLVMValueRef take_digit(const Convolver *self, LLVMValueRef *number, int64_t base);
+// Part `index` of an axis that is cut into parts of `size`.
+Range nth_part(const Convolver *self, LLVMValueRef index, int64_t size, int64_t extent);
+// What one part of the weight's gradient sums, out of `count` things.
+Range share_of_part(const Convolver *self, LLVMValueRef part, int64_t count);
+// Whether a loop is in its first turn, or else `digit` is 0.
+LLVMValueRef starts_anew(const Convolver *self, Range range, LLVMValueRef counter,
+                         LLVMValueRef digit);

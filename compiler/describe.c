@@ -74,9 +74,10 @@ static json_t *variables_to_json(const StepFile *step) {
             const char *name = declared_name(step, variable);
             json_t *limit = strcmp(kind, "input") == 0 ? limit_to_json(step, name) : NULL;
             json_array_append_new(
-                tensors, json_pack("{so ss ss so so*}", "name", text_to_json(name), "kind", kind,
-                                   "type", dtype_name(type.dtype), "shape",
-                                   shape_to_json(type.sizes, type.rank), "index_limit", limit));
+                tensors,
+                json_pack("{so ss ss so so*}", "name", text_to_json(name), "kind", kind, "type",
+                          variable->packing ? "nf4" : dtype_name(type.dtype), "shape",
+                          shape_to_json(type.sizes, type.rank), "index_limit", limit));
         }
     }
     return tensors;

@@ -17,7 +17,7 @@ static bool add_waves(Plan *plan, int32_t at, Error *error) {
         Groups groups = fuse(&storage);
         bool infers = at == LIST_INFER || at == LIST_INFER_EMA;
         int64_t base = infers ? plan->variable_bytes : plan->lazy_offset;
-        schedule(&groups, base, plan->memory_bytes);
+        schedule(&groups, base, plan->memory_bytes, at == LIST_INITIALISE || at == LIST_DERIVE);
         overwrite_last_reads(&groups);
         BufferId first = plan->buffers.count;
         done = write_launches(plan, &groups, at, find_starts(plan, &draft), error);

@@ -27,6 +27,7 @@ typedef struct {
     X(join_slices, 0, true)                          \
     X(stack_concats, PREFERS_FUSION, true)           \
     X(absorb_biases, PREFERS_BIASED_PRODUCTS, true)  \
+    X(cut_logits, PREFERS_FUSION, true)              \
     X(pad_products, PREFERS_PADDED_PRODUCTS, false)  \
     X(split_products, PREFERS_SPLIT_PRODUCTS, false) \
     X(nest_concats, 0, false)                        \

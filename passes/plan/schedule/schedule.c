@@ -191,7 +191,7 @@ static void delay_growth(Scheduler *s, const bool *launches) {
     }
 }
 
-void schedule(Groups *groups, int64_t variable_bytes, int64_t memory_bytes) {
+void schedule(Groups *groups, int64_t variable_bytes, int64_t memory_bytes, bool runs_once) {
     Arena *arena = groups->storage->program->arena;
     Scheduler s = {groups, arena, .tasks = NEW(arena, Task, groups->count),
                    .order = NEW(arena, Task *, groups->count)};
@@ -202,7 +202,10 @@ void schedule(Groups *groups, int64_t variable_bytes, int64_t memory_bytes) {
     find_temporaries(&s);
     choose_order(&s);
     int64_t least = variable_bytes + form_waves(&s, -1);
-    if (groups->storage->target->prefers & PREFERS_FUSION) {
+    bool fuses = groups->storage->target->prefers & PREFERS_FUSION;
+    if (fuses && runs_once) {
+        form_waves(&s, max_of(least, memory_bytes) - variable_bytes);
+    } else if (fuses) {
         form_waves(&s, max_of(least + least / SLACK_DIVISOR, memory_bytes) - variable_bytes);
         delay_growth(&s, share_launches(&s));
     }

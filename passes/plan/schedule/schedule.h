@@ -36,6 +36,6 @@ typedef struct {
 
 Groups fuse(const Storage *storage);
 // Gives each group its wave. The plan has `memory_bytes` so far, of which the variables take
-// `variable_bytes`.
-void schedule(Groups *groups, int64_t variable_bytes, int64_t memory_bytes);
+// `variable_bytes`. A list that runs once gives no memory for speed.
+void schedule(Groups *groups, int64_t variable_bytes, int64_t memory_bytes, bool runs_once);
 void overwrite_last_reads(Groups *groups);

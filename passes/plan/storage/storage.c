@@ -13,7 +13,8 @@ enum {
     MOST_SHARED_COST = 48,  // Of a value that several users compute for themselves.
     MOST_REPEATED_COST = 3, // Of a value that one user computes many times over, as in a broadcast.
     MOST_SCALAR_COST = 16,  // Of a scalar that users compute from variables, rather than wait for.
-    MOST_NODES = 200,       // Of any one expression, which bounds the depth of recursion over it.
+    LARGE_SUM_BYTES = 1 << 24,
+    MOST_NODES = 200, // Of any one expression, which bounds the depth of recursion over it.
 };
 
 // What it takes to compute one element of a node inside a user.
@@ -48,7 +49,9 @@ static void store_factor(Storage *storage, NodeId operand) {
     bool copies =
         type_elements(graph->items[operand].type) <= type_elements(graph->items[base].type) &&
         contiguous_axis(storage->program->arena, graph, storage->stored, operand) == NONE;
-    store(storage, copies ? operand : base);
+    if (copies || graph->items[base].op != OP_DECODE_NF4) { // That is decoded as it is packed.
+        store(storage, copies ? operand : base);
+    }
 }
 
 // Likewise for a table that is repeated.
@@ -69,6 +72,13 @@ static void store_operands(Storage *storage, const Node *whole) {
             store(storage, holder);
         }
     }
+}
+
+// Each product of a large sum then adds itself as it is written, rather than wait for the others.
+static bool is_running_sum(const Graph *graph, const Node *node) {
+    return node->op == OP_ADD && type_bytes(node->type) >= LARGE_SUM_BYTES &&
+           graph->items[node->operands[0]].op != OP_LOAD &&
+           graph->items[node->operands[1]].op == OP_MATMUL;
 }
 
 static void store_by_need(Storage *storage) {
@@ -94,6 +104,7 @@ static void store_by_need(Storage *storage) {
             store_repeated(storage, node);
         }
         storage->stored[id] |= op_info(node->op)->cost == COST_SWEEP ||
+                               (!absorbs && is_running_sum(graph, node)) ||
                                (node->op == OP_CONCAT && node->operand_count >= CONCAT_WIDTH &&
                                 !storage->absorbed[id]);
     }

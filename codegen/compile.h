@@ -25,13 +25,15 @@ typedef struct {
 bool compile(Arena *arena, Recipe *recipe, Emit emit, const char *after, Compilation *result,
              Error *error);
 
+// Where nothing fits, it is the smallest that was tried.
 typedef struct {
     int64_t batch, accumulate;
-    int64_t bytes; // Of the largest target's plan. More than was asked for where nothing fits.
+    const char *recompute; // The glob that replaces the model's own, or NULL.
+    int64_t bytes;         // Of the largest target's plan.
     bool is_changed;
-    const char *difference; // Why the run will not equal the unfitted one, or NULL.
+    const char *coupling; // Why a smaller `batch` would change what is trained, or NULL.
 } Fit;
 
-// Adds defines that cut `batch` and raise `accumulate` by as much, until the plan takes `bytes` at
-// most.
+// Adds defines that cut `batch` and raise `accumulate` by as much, and then that set `recompute`,
+// until the plan takes `bytes` at most.
 bool fit_recipe(Arena *arena, Recipe *recipe, int64_t bytes, Fit *fit, Error *error);

@@ -1,4 +1,5 @@
-// Trades rows in a micro-batch for micro-batches in a window until the plan fits a size.
+// Makes a plan fit a size, and changes nothing that is trained. It trades rows in a micro-batch for
+// micro-batches in a window, which costs no work, and only then rebuilds activations.
 #include "base/integer.h"
 #include "base/random.h"
 #include "codegen/compile.h"
@@ -8,12 +9,17 @@
 #include "passes/pipeline.h"
 #include "passes/plan/planner.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 
-// What one choice of `batch` comes to.
+// What `recompute` may take for a model's blocks: the outermost scopes that end in a number, those
+// that are numbered within numbered stages, and the outermost of any name.
+static const char *const block_globs[] = {"*[0-9]", "*[0-9].*[0-9]", "*"};
+
+// What one choice comes to.
 typedef struct {
     int64_t batch, accumulate, bytes;
-    int64_t least_rows;   // That its batch statistics need.
+    unsigned globs;       // A bit for each of `block_globs` that fits a scope.
     const char *coupling; // Why a window may depend on how it is cut, or NULL.
     uint64_t update;      // A hash of the update's constants and shapes.
 } Trial;
@@ -31,6 +37,19 @@ static const char *find_coupling(const Program *program) {
     }
     return graph_find(micro, OP_RANDOM) == NONE ? NULL
                                                 : "random numbers are drawn for each micro-batch";
+}
+
+static unsigned find_globs(const Program *program) {
+    const Graph *micro = &program->regions[REGION_MICRO];
+    unsigned globs = 0;
+    for (NodeId id = 0; id < micro->count; id++) {
+        for (const Origin *origin = micro->items[id].origin; origin; origin = origin->caller) {
+            for (int i = 0; i < COUNT_OF(block_globs) && origin->scope; i++) {
+                globs |= (unsigned)(fnmatch(block_globs[i], origin->scope, 0) == 0) << i;
+            }
+        }
+    }
+    return globs;
 }
 
 static uint64_t hash_update(const Program *program) {
@@ -65,12 +84,12 @@ static bool measure(Arena *scratch, Recipe recipe, Trial *trial, Error *error) {
     if (!program) {
         return false;
     }
-    *trial = (Trial){program->settings.batch, program->settings.accumulate,
-                     .coupling = find_coupling(program), .update = hash_update(program)};
+    *trial =
+        (Trial){program->settings.batch, program->settings.accumulate, .globs = find_globs(program),
+                .coupling = find_coupling(program), .update = hash_update(program)};
     if (!pipeline_lower(program, STAGE_COUNT - 1, error)) {
         return false;
     }
-    trial->least_rows = program->batch_statistics.least_rows;
     if (recipe.for_cpu) {
         const Plan *plan =
             plan_create(program, target_describe(TARGET_CPU, 0, !recipe.no_fuse), error);
@@ -106,31 +125,76 @@ static int64_t least_factor(int64_t batch) {
     return batch;
 }
 
-bool fit_recipe(Arena *arena, Recipe *recipe, int64_t bytes, Fit *fit, Error *error) {
+typedef struct {
+    Arena *arena;
+    Recipe *recipe;
+    int32_t given; // The defines that came with it.
+    int64_t bytes; // That the plan may take.
     Trial first;
-    if (!try_recipe(arena, *recipe, &first, error)) {
+    Fit best;
+} Search;
+
+static void define_choice(Search *search, Fit choice) {
+    Arena *arena = search->arena;
+    Strings *defines = &search->recipe->defines;
+    defines->count = search->given;
+    if (choice.batch != search->first.batch) {
+        PUSH(arena, *defines, arena_format(arena, "batch=%" PRId64, choice.batch));
+        PUSH(arena, *defines, arena_format(arena, "train.accumulate=%" PRId64, choice.accumulate));
+    }
+    if (choice.recompute) {
+        PUSH(arena, *defines, arena_format(arena, "train.recompute=[\"%s\"]", choice.recompute));
+    }
+}
+
+static bool try_choice(Search *search, Fit choice, Error *error) {
+    Trial trial;
+    define_choice(search, choice);
+    if (!try_recipe(search->arena, *search->recipe, &trial, error)) {
+        error_append(error, "\n  with batch = %" PRId64 "%s, which --fit tried", choice.batch,
+                     choice.recompute ? " and `recompute`" : "");
         return false;
     }
-    Trial trial = first;
-    int32_t given = recipe->defines.count;
-    while (trial.bytes > bytes && trial.batch > 1 &&
-           trial.batch / least_factor(trial.batch) >= trial.least_rows) {
-        int64_t factor = least_factor(trial.batch);
-        int64_t batch = trial.batch / factor;
-        recipe->defines.count = given;
-        PUSH(arena, recipe->defines, arena_format(arena, "batch=%" PRId64, batch));
-        PUSH(arena, recipe->defines,
-             arena_format(arena, "train.accumulate=%" PRId64, trial.accumulate * factor));
-        if (!try_recipe(arena, *recipe, &trial, error)) {
-            error_append(error, "\n  with batch = %" PRId64 ", which --fit tried", batch);
+    choice.bytes = trial.bytes;
+    choice.coupling = search->best.coupling;
+    if (trial.update != search->first.update) {
+        search->best.coupling = "the update depends on `batch`";
+    } else if (choice.bytes < search->best.bytes) {
+        search->best = choice;
+    }
+    return true;
+}
+
+// From the largest on, as long as nothing fits.
+static bool try_batches(Search *search, const char *recompute, Error *error) {
+    Fit choice = {search->first.batch, search->first.accumulate, recompute, .is_changed = true};
+    if (recompute && !try_choice(search, choice, error)) {
+        return false;
+    }
+    while (search->best.bytes > search->bytes && !search->best.coupling && choice.batch > 1) {
+        int64_t factor = least_factor(choice.batch);
+        choice.batch /= factor;
+        choice.accumulate *= factor;
+        if (!try_choice(search, choice, error)) {
             return false;
         }
     }
-    *fit =
-        (Fit){trial.batch, trial.accumulate, trial.bytes, .is_changed = trial.batch != first.batch};
-    if (fit->is_changed) {
-        fit->difference =
-            trial.update == first.update ? first.coupling : "the update depends on `batch`";
-    }
     return true;
+}
+
+bool fit_recipe(Arena *arena, Recipe *recipe, int64_t bytes, Fit *fit, Error *error) {
+    Search search = {arena, recipe, recipe->defines.count, .bytes = bytes};
+    Trial *first = &search.first;
+    if (!try_recipe(arena, *recipe, first, error)) {
+        return false;
+    }
+    search.best = (Fit){first->batch, first->accumulate, .bytes = first->bytes,
+                        .coupling = first->batch > 1 ? first->coupling : NULL};
+    bool tried = try_batches(&search, NULL, error);
+    for (int i = 0; tried && i < COUNT_OF(block_globs) && search.best.bytes > bytes; i++) {
+        tried = !(first->globs >> i & 1) || try_batches(&search, block_globs[i], error);
+    }
+    define_choice(&search, search.best);
+    *fit = search.best;
+    return tried;
 }

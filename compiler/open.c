@@ -142,24 +142,29 @@ static bool fit_into(ampc_program *program, int64_t bytes, Error *error) {
     if (!fit_recipe(&program->arena, &program->recipe, bytes, &fit, error)) {
         return false;
     }
-    if (fit.bytes > bytes) {
-        return FAIL(
-            error,
-            "nothing fits in %s: even with batch = %" PRId64
-            " the plan takes %s. Try `recompute` for "
-            "the activations; or `trainable`, LoRA or `master_weights = false` for the weights "
-            "and the optimizer's state",
-            bytes_in_words(bytes).text, fit.batch, bytes_in_words(fit.bytes).text);
+    const char *recompute =
+        fit.recompute ? arena_format(&program->arena, ", recompute = [\"%s\"]", fit.recompute) : "";
+    if (fit.bytes <= bytes) {
+        voice_note(program->voice,
+                   "--fit %s batch = %" PRId64 "%s and accumulate = %" PRId64
+                   ", which take %s of %s",
+                   fit.is_changed ? "chose" : "keeps", fit.batch, recompute, fit.accumulate,
+                   bytes_in_words(fit.bytes).text, bytes_in_words(bytes).text);
+        return true;
     }
-    voice_note(program->voice,
-               "--fit %s batch = %" PRId64 " and accumulate = %" PRId64 ", which take %s of %s",
-               fit.is_changed ? "chose" : "keeps", fit.batch, fit.accumulate,
-               bytes_in_words(fit.bytes).text, bytes_in_words(bytes).text);
-    if (fit.difference) {
-        voice_warn(program->voice, "the fitted run cannot equal the unfitted one: %s",
-                   fit.difference);
+    error_set(error, "nothing fits in %s: with batch = %" PRId64 "%s the plan takes %s. ",
+              bytes_in_words(bytes).text, fit.batch, recompute, bytes_in_words(fit.bytes).text);
+    if (fit.coupling) {
+        error_append(error,
+                     "A smaller batch would change what is trained, since %s; to accept that, set "
+                     "`batch` and `accumulate` with -D. ",
+                     fit.coupling);
     }
-    return true;
+    error_append(error,
+                 "Try %s; or `trainable`, LoRA, `quantize = nf4` or "
+                 "`master_weights = false` for the weights and the optimizer's state",
+                 fit.recompute ? "smaller inputs" : "`recompute` for the activations");
+    return false;
 }
 
 typedef struct {

@@ -79,8 +79,24 @@ Test(diagnosis, fitting_keeps_the_run) {
         {"ampc model.ir -o c.bin --fit 1K", 1, "nothing fits in 1.0 KiB|batch = 1|recompute"},
         {"ampc model.ir -o c.bin --fit lots", 2, "takes a size"});
     write_model("sum(batch_norm(matmul(x, w * ones([1, 65536]))), 1)", "");
-    expect_words(run(0, "ampc model.ir -o a.bin -D batch=64 --fit 8M").err,
-                 "warning|cannot equal|rows interact");
+    EXPECT_REFUSALS({"ampc model.ir -o c.bin -D batch=64 --fit 8M", 1,
+                     "batch = 64|would change what is trained|rows interact"});
+}
+
+Test(diagnosis, fitting_recomputes_where_the_batch_must_stay) {
+    write_text("deep.ir", "const batch = 16\ninput x : f32[batch, 1]\n"
+                          "fn block(h) {\n"
+                          "  return h + linear@down(tanh(linear@up(dropout(h, 0.5), 4096)), 1)\n}\n"
+                          "fn trunk(h) {\n  for i in 0..8 { h = block@h.{i}(h) }\n  return h\n}\n"
+                          "forward { loss = trunk@trunk(x) ** 2 }\n"
+                          "optimizer (p, g, lr) { return p - lr * g }\n"
+                          "train {\n  lr = 0.001\n  precision = f32\n}\n");
+    write_tensors("x.safetensors", "x F32 [4,1] 1 2 3 4");
+    const char *train = "ampc train deep.ir --data x.safetensors --epochs 2 --threads 1";
+    run(0, "%s --log whole.jsonl", train);
+    expect_words(run(0, "%s --log fitted.jsonl --fit 2M", train).err,
+                 "chose batch = 16, recompute = [\"*[0-9]\"] and accumulate = 1");
+    expect_text(log_column("fitted.jsonl", "loss"), log_column("whole.jsonl", "loss"));
 }
 
 Test(diagnosis, running_out_of_memory_names_the_size_and_the_flag) {

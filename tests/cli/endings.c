@@ -125,12 +125,13 @@ Test(endings, two_live_runs_share_no_output) {
     run(0, STEP "--log log --save run && test -z \"$(ls -A | grep lock)\"");
 }
 
-Test(endings, fit_leaves_a_batch_norm_two_rows) {
+Test(endings, fit_leaves_a_batch_norm_its_rows) {
     write_text("norm.ir",
                "const batch = 8\ninput x : f32[batch, 4096]\n"
                "forward {\n loss = batch_norm@norm(x) ** 2\n}\n"
                "optimizer (p, g, lr) {\n return sgd(p, g, lr)\n}\ntrain {\n lr = 1\n}\n");
-    EXPECT_REFUSALS({"ampc inspect norm.ir --fit 1K --target cpu", 1, "even with batch = 2 "});
+    EXPECT_REFUSALS(
+        {"ampc inspect norm.ir --fit 1K --target cpu", 1, "with batch = 8|rows interact"});
 }
 
 Test(endings, a_depfile_reaches_make_whatever_the_names) {

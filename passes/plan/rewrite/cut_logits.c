@@ -12,9 +12,10 @@ enum {
     SHORTEST_ROW = 8192,
     // Each piece reads the weights again, which so many rows hide.
     FEWEST_ROWS = 256,
-    FEWEST_LIBRARY_ROWS = 512,
     // It adds to their gradient again too, and so has this many times the bytes of that.
     GRADIENTS_IN_PIECE = 2,
+    // Tensor cores need this many times as much work to hide the same traffic.
+    LIBRARY_FACTOR = 2,
     MOST_PIECES = 32,
     ROW_MULTIPLE = 8,
 };
@@ -192,7 +193,7 @@ static bool choose_repeated(Cutter *c) {
 }
 
 static int64_t count_pieces(const Cutter *c, const TargetDescription *target, const Node *head) {
-    int64_t fewest = taker_of(target, &c->old, head) ? FEWEST_LIBRARY_ROWS : FEWEST_ROWS;
+    int64_t fewest = FEWEST_ROWS;
     int64_t row_bytes = type_bytes(head->type) / c->rows;
     for (NodeId id = 0; id < c->old.count; id++) {
         if (c->turns[id] == SUMMED) {
@@ -200,6 +201,7 @@ static int64_t count_pieces(const Cutter *c, const TargetDescription *target, co
             fewest = max_of(fewest, bytes / row_bytes);
         }
     }
+    fewest *= taker_of(target, &c->old, head) ? LIBRARY_FACTOR : 1;
     return min_of(c->rows / fewest, MOST_PIECES);
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import ampc
@@ -165,6 +166,17 @@ class TestSource(Seeded):
             nn.Linear(8, 3),
         )
         self.assertIn("1.weight_hh_l1_reverse", convert(model, rows(2, 3, 4)).weights)
+
+    def test_recurrent_layers_are_loops_that_keep_their_dropout(self) -> None:
+        options: Any = {"num_layers": 2, "dropout": 0.25, "batch_first": True}
+        for layer in (
+            nn.LSTM(4, 5, proj_size=3, **options),
+            nn.RNN(4, 3, nonlinearity="relu", bias=False, **options),
+        ):
+            last = Apply(lambda pair: pair[0][:, 1, -3:] + tree_leaves(pair)[-1][-1, :, :3])
+            source = convert(nn.Sequential(layer, last), rows(2, 3, 4)).source
+            self.assertEqual(source.count("for t in"), 1)
+            self.assertRegex(source, r"dropout\(.*, 0.25\)")
 
     def test_names_stay_text(self) -> None:
         name = 'a "b" {c}\n* é'

@@ -30,7 +30,9 @@ from .variables import Variables, evaluate
 _CORE = _core_aten_decompositions_post_autograd()
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # The arguments that make an operator of the table random unless they are 0.
-_RATES = {"dropout": "p", "scaled_dot_product_attention": "dropout_p", "gru": "dropout"}
+_RATES = {"dropout": "p", "scaled_dot_product_attention": "dropout_p"} | dict.fromkeys(
+    ["lstm", "gru", "rnn_tanh", "rnn_relu"], "dropout"
+)
 _LACKING = (
     "ampc lacks this operator; write it with simpler ones, or compute it outside the model and "
     "pass the result as an input"

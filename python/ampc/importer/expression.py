@@ -58,6 +58,13 @@ class Tensor(Expression):
     has_rows: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Named(Expression):
+    """A part that reads better on a line of its own, though it is used once."""
+
+    label: str = "part"
+
+
 Size: TypeAlias = int | Expression
 Operand: TypeAlias = "Expression | bool | int | float | str | None | Sequence[Operand]"
 

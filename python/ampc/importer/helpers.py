@@ -47,6 +47,51 @@ fn ratio(above, below, scale) {
   below = maximum(detach(below), 1e-12)
   return above / below, below * scale
 }""",
+    "lstm_steps": """\
+# `inputs` is what each step's input and the biases add to its gates: [time, batch, 4 * width].
+fn lstm_steps(inputs, h, c, weight, projection) {
+  n = shape(c)[1]
+  states = []
+  for t in 0..shape(inputs)[0] {
+    gates = inputs[t] + matmul(h, transpose(weight))
+    c = sigmoid(gates[:, n:2 * n]) * c + sigmoid(gates[:, :n]) * tanh(gates[:, 2 * n:3 * n])
+    h = sigmoid(gates[:, 3 * n:]) * tanh(c)
+    if projection != none {
+      h = matmul(h, transpose(projection))
+    }
+    states = states + [h]
+  }
+  return stack(states), h, c
+}""",
+    "gru_steps": """\
+# `inputs` is what each step's input adds to its gates: [time, batch, 3 * width].
+fn gru_steps(inputs, h, weight, bias) {
+  n = shape(h)[1]
+  states = []
+  for t in 0..shape(inputs)[0] {
+    a = inputs[t]
+    b = matmul(h, transpose(weight)) + bias
+    new = tanh(a[:, 2 * n:] + sigmoid(a[:, :n] + b[:, :n]) * b[:, 2 * n:])
+    h = new + sigmoid(a[:, n:2 * n] + b[:, n:2 * n]) * (h - new)
+    states = states + [h]
+  }
+  return stack(states), h
+}""",
+    "rnn_steps": """\
+# `inputs` is what each step's input and the biases add to its state: [time, batch, width].
+fn rnn_steps(inputs, h, weight, rectifies) {
+  states = []
+  for t in 0..shape(inputs)[0] {
+    h = inputs[t] + matmul(h, transpose(weight))
+    if rectifies {
+      h = relu(h)
+    } else {
+      h = tanh(h)
+    }
+    states = states + [h]
+  }
+  return stack(states), h
+}""",
 }
 
 

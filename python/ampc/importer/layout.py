@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .expression import Expression
+from .expression import Expression, Named
 from .graph import (
     Call,
     Layer,
@@ -129,6 +129,8 @@ class Layout:
                 value = self._declare(part)
             elif part in self.values:
                 value = self.values[part]
+            elif isinstance(part, Named):
+                value = self._place(part, part.label)
             elif self.counts[part] > 1 and not _is_formula(part):
                 value = self._place(part, "part")
             else:

@@ -1,5 +1,6 @@
 // Folds constants, merges equal nodes, and straightens casts and layout. No rewrite assumes finite
 // values or changes a rounding; protocol ops are opaque, and effects stay as they are.
+#include "base/text.h"
 #include "ir/evaluate.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -11,41 +12,40 @@ typedef struct {
     Builder *builder;
     Table known;       // From what a node computes to the node.
     int32_t *versions; // Of each variable: the effects on it so far.
-    Ids key;
+    Text key;
     bool sole_user; // Whether the node being rewritten was a product's only user, past reshapes.
 } Simplifier;
 
 static NodeId add(Simplifier *simplifier, Node node);
 
-static void append_to_key(Simplifier *simplifier, const void *data, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += sizeof(int32_t)) {
-        int32_t word;
-        memcpy(&word, (const char *)data + at, sizeof word);
-        PUSH(simplifier->builder->program->arena, simplifier->key, word);
-    }
+static void append_to_key(Simplifier *simplifier, const void *data, int count, size_t size) {
+    text_append(&simplifier->key, data, (size_t)count * size);
 }
 
 static NodeId intern(Simplifier *simplifier, Node node) {
     bool is_load = node.op == OP_LOAD;
-    int32_t head[] = {(int32_t)node.op, (int32_t)node.type.dtype, node.type.rank,
+    int attributes = *op_info(node.op)->attributes ? MAX_ATTRIBUTES : 0;
+    while (attributes && !node.attributes[attributes - 1]) {
+        attributes--;
+    }
+    int32_t head[] = {(int32_t)node.op,
+                      (int32_t)node.type.dtype,
+                      node.type.rank,
+                      attributes,
                       is_load ? node.variable : NONE,
                       is_load ? simplifier->versions[node.variable] : 0};
-    simplifier->key.count = 0;
-    append_to_key(simplifier, head, sizeof head);
-    append_to_key(simplifier, node.type.sizes, (size_t)node.type.rank * sizeof(int64_t));
-    append_to_key(simplifier, node.operands, (size_t)node.operand_count * sizeof(NodeId));
-    if (*op_info(node.op)->attributes) {
-        append_to_key(simplifier, node.attributes, sizeof node.attributes);
-    }
-    if (node.op == OP_CONSTANT) {
-        append_to_key(simplifier, &node.constant, sizeof node.constant);
-    }
-    size_t bytes = (size_t)simplifier->key.count * sizeof(int32_t);
-    NodeId id = table_get(&simplifier->known, simplifier->key.items, bytes);
+    Text *key = &simplifier->key;
+    key->length = 0;
+    append_to_key(simplifier, head, 1, sizeof head);
+    append_to_key(simplifier, node.type.sizes, node.type.rank, sizeof(int64_t));
+    append_to_key(simplifier, node.attributes, attributes, sizeof(int64_t));
+    append_to_key(simplifier, node.operands, node.operand_count, sizeof(NodeId));
+    append_to_key(simplifier, &node.constant, node.op == OP_CONSTANT, sizeof node.constant);
+    NodeId id = table_get(&simplifier->known, key->data, key->length);
     if (id == NONE) {
         id = build_node(simplifier->builder, node);
-        table_set(simplifier->builder->program->scratch, &simplifier->known, simplifier->key.items,
-                  bytes, id);
+        table_set(simplifier->builder->program->scratch, &simplifier->known, key->data, key->length,
+                  id);
     } else if (node.label) {
         build_label(simplifier->builder, id, node.label);
     }
@@ -284,6 +284,7 @@ void simplify_graph(Program *program, Graph *graph) {
     Rewrite r = rewrite_begin(program, graph);
     Simplifier simplifier = {
         .builder = &r.builder,
+        .key.arena = program->scratch,
         .versions = NEW(program->scratch, int32_t, program->variables.count),
     };
     while (rewrite_next(&r)) {

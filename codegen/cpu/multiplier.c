@@ -30,7 +30,7 @@ LLVMValueRef left_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef dept
     depth = range_position(self->emitter, self->depth, depth);
     if (self->product->left.transposed) {
         row = emit_quotient(self->emitter, row, self->tiling.tile_rows);
-        depth = emit_multiply_add(self->emitter, depth, self->tiling.panel_rows, NULL);
+        depth = emit_multiply_add(self->emitter, depth, self->tiling.tile_rows, NULL);
     }
     return element_at(self, self->tiling.left, row, depth);
 }

@@ -15,12 +15,13 @@ enum {
     SHORTEST_STEP = 4, // Of packing.
     LONGEST_STEP = 32,
     NARROW_VECTORS = 4,
-    CROWDING_STRIDE = 512,
+    CROWDING_STRIDE = 1024,
     LONGEST_TILE_MAP = 10, // In values.
     UNROLLED_STEPS = 4,
     LEAST_UNROLLED = 1 << 24, // Multiplications that are worth compiling a longer loop for.
-    // Of the right side's block: about half of the second-level cache of most CPUs with AVX2.
-    BLOCK_ELEMENTS = 72 * 1024,
+    // Of the right side's block: three eighths of the second-level cache that usually comes with
+    // vectors of that width.
+    BLOCK_VECTORS = 6 * 1024,
     BLOCK_ELEMENTS_PER_ROW = 512, // With few rows, the next block must fit there too.
     COPIED_VECTORS = 24,          // The least width of a block, so that packing reads long runs.
     PANEL_VECTORS = 6,            // The same where it lies in panels.
@@ -30,6 +31,8 @@ enum {
     LINE_ELEMENTS = 16,         // Of f32 in a cache line.
     NEAR_ELEMENTS = 32 * 1024,  // A matrix of fewer is likely to be in the core's own caches...
     DISTANT_ELEMENTS = 2 << 20, // ...and one of this many is not likely to stay in any.
+    UNIT_SIZE = 48,             // Rows or columns, where that leaves...
+    FEWEST_UNITS = 32,          // ...so many.
     LINES_PER_LEG = 8,          // That a tile prefetches at once.
     LEAD_STEPS = 256,           // Of a tile along k, in which a line surely comes from memory.
     MOST_SUPPLIED_ROWS = 512,   // With more, the wait for a block is a small part of its time.
@@ -181,7 +184,7 @@ static int64_t depth_multiple(const Tiling *tiling, const Product *product) {
 static void choose_block(Tiling *tiling, const Product *product) {
     bool is_copied = tiling->access == RIGHT_PACKED;
     int64_t per_row = BLOCK_ELEMENTS_PER_ROW * (is_copied ? 1 : 2);
-    int64_t elements = min_of(BLOCK_ELEMENTS, product->m * per_row);
+    int64_t elements = min_of((int64_t)BLOCK_VECTORS * tiling->lanes, product->m * per_row);
     int64_t widest = WIDEST_BLOCK;
     if (tiling->reads_left_in_place) {
         int64_t narrowest = (is_copied ? COPIED_VECTORS : PANEL_VECTORS) * (int64_t)tiling->lanes;
@@ -192,8 +195,13 @@ static void choose_block(Tiling *tiling, const Product *product) {
     tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
 }
 
-// Each call packs one side anew, which costs about as much as multiplying 8 rows or columns. So
-// threads share out the longer axis.
+static int64_t choose_unit(int64_t total, int64_t step) {
+    return step * max_of(min_of(total / FEWEST_UNITS, UNIT_SIZE) / step, 1);
+}
+
+// Each call packs a block of one side anew, which costs about as much as multiplying 10 rows or
+// columns. Going through a left side in place costs a third of that. Threads share out the axis
+// that makes it least.
 static void cut_packed(Tiling *tiling, const Product *product) {
     tiling->strip_rows = tiling->slab_rows = tiling->tile_rows;
     if (product->left.transposed) {
@@ -203,9 +211,17 @@ static void cut_packed(Tiling *tiling, const Product *product) {
     int64_t tallest =
         product->k > tiling->block_depth ? WAITING_SUMS / tiling->block_columns : product->m;
     tiling->block_rows = share(product->m, tallest, tiling->slab_rows);
-    tiling->runs_down = product->m > product->n;
-    tiling->unit_rows = tiling->runs_down ? tiling->slab_rows : tiling->block_rows;
-    tiling->unit_columns = tiling->runs_down ? tiling->block_columns : tiling->tile_columns;
+    int64_t left_cost = tiling->block_rows / (tiling->reads_left_in_place ? 3 : 1);
+    tiling->runs_down = tiling->access == RIGHT_PACKED && tiling->block_columns < left_cost;
+    tiling->unit_rows = tiling->block_rows;
+    tiling->unit_columns = tiling->block_columns;
+    if (tiling->runs_down) {
+        int64_t lines = product->batch * ceil_divide(product->n, tiling->block_columns);
+        tiling->unit_rows = choose_unit(lines * product->m, tiling->slab_rows);
+    } else {
+        int64_t lines = product->batch * ceil_divide(product->m, tiling->block_rows);
+        tiling->unit_columns = choose_unit(lines * product->n, tiling->tile_columns);
+    }
     tiling->right_lead.rows = product->right.transposed ? tiling->lanes : 8;
 }
 
@@ -334,11 +350,10 @@ static ScratchMatrix reserve(Tiling *tiling, int64_t rows, int64_t columns) {
 static void lay_out_scratch(Tiling *tiling, const Product *product) {
     int64_t depth = tiling->block_depth;
     if (product->left.transposed && !tiling->reads_left_in_place) {
-        tiling->panel_rows = round_up(tiling->tile_rows, PANEL_LANES);
-        tiling->left =
-            reserve(tiling, tiling->slab_rows / tiling->tile_rows, depth * tiling->panel_rows);
+        // Packing stores whole vectors, each over the excess of the one before.
+        tiling->left = reserve(tiling, tiling->slab_rows / tiling->tile_rows,
+                               depth * tiling->tile_rows + PANEL_LANES);
     } else if (!tiling->reads_left_in_place) {
-        // Packing stores whole vectors.
         int64_t excess = -tiling->left_step & (tiling->lanes - 1);
         tiling->left = reserve(tiling, tiling->slab_rows, depth + excess);
     }

@@ -62,9 +62,8 @@ typedef struct {
     bool is_write_bound;
 
     // A slab: [slab_rows, block_depth]. If the left side is transposed, each row is instead a panel
-    // [block_depth, panel_rows] that holds the rows of one tile.
+    // [block_depth, tile_rows] that holds the rows of one tile.
     ScratchMatrix left;
-    int64_t panel_rows;
     ScratchMatrix right; // A block. Each of its rows is a panel [block_depth, tile_columns].
     ScratchMatrix sums;  // [block_rows, block_columns]; only a strip's rows if k is one block.
     int64_t scratch_elements;

@@ -15,7 +15,7 @@ static void fetch_tile(Multiplier *self, int rows, int columns, int32_t slot, In
     int64_t step = CACHE_LINE_BYTES / dtype_size(self->emitter->kernel->slots.items[slot].dtype);
     for (int row = 0; row < rows; row++) {
         for (int64_t column = 0; column < columns; column += step) {
-            cache_prefetch(self->emitter, slot, index, self->tiling.result_lead + row, column);
+            cache_prefetch(self->emitter, slot, index, self->prefetches.result_lead + row, column);
         }
     }
 }
@@ -55,10 +55,10 @@ static void fetch_sums(Multiplier *self, const Walk *down, const Walk *across) {
 }
 
 void look_ahead_of_tile(Multiplier *self, const Walk *down, const Walk *across) {
-    if (self->tiling.result_lead) {
+    if (self->prefetches.result_lead) {
         fetch_results(self, down, across);
     }
-    if (self->tiling.prefetches_sums) {
+    if (self->prefetches.has_sums) {
         fetch_sums(self, down, across);
     }
 }
@@ -97,7 +97,7 @@ static Corner next_block(const Multiplier *self) {
 }
 
 static Corner later_slab(const Multiplier *self) {
-    LLVMValueRef row = emit_offset(self->emitter, self->slab.begin, self->tiling.slab_lead);
+    LLVMValueRef row = emit_offset(self->emitter, self->slab.begin, self->prefetches.slab_lead);
     Corner below = {self->matrix, row, self->columns.begin, self->depth.begin};
     return either(self->unit, emit_below(self->emitter, row, self->rows.end), below,
                   next_block(self));
@@ -137,6 +137,7 @@ static LLVMValueRef count_steps(const Multiplier *self, Range range, LLVMValueRe
 static LLVMValueRef count_legs(const Multiplier *self, Range rows, Corner at) {
     Emitter *emitter = self->emitter;
     const Tiling *tiling = &self->tiling;
+    int64_t leg_depth = self->prefetches.leg_depth;
     LLVMValueRef count = count_steps(self, rows, self->strip.begin, tiling->strip_rows);
     count = emit_multiply_add(emitter, count, tiling->block_columns / tiling->tile_columns,
                               count_steps(self, self->columns, at.column, tiling->tile_columns));
@@ -144,20 +145,20 @@ static LLVMValueRef count_legs(const Multiplier *self, Range rows, Corner at) {
         count = emit_multiply_add(emitter, count, tiling->strip_rows / tiling->tile_rows,
                                   count_steps(self, self->strip, at.row, tiling->tile_rows));
     }
-    return emit_multiply_add(emitter, count, ceil_divide(tiling->block_depth, tiling->leg_depth),
-                             count_steps(self, self->depth, at.depth, tiling->leg_depth));
+    return emit_multiply_add(emitter, count, ceil_divide(tiling->block_depth, leg_depth),
+                             count_steps(self, self->depth, at.depth, leg_depth));
 }
 
 void look_ahead_of_leg(Multiplier *self, LLVMValueRef row, LLVMValueRef column,
                        LLVMValueRef depth) {
-    const Tiling *tiling = &self->tiling;
+    const Prefetches *prefetches = &self->prefetches;
     Corner at = {self->matrix, row, column, depth};
-    if (tiling->left_supply.turns) {
-        fetch_share(self, &self->product->left, &tiling->left_supply, later_slab(self),
+    if (prefetches->left.turns) {
+        fetch_share(self, &self->product->left, &prefetches->left, later_slab(self),
                     count_legs(self, self->slab, at));
     }
-    if (tiling->right_supply.turns) {
-        fetch_share(self, &self->product->right, &tiling->right_supply, next_block(self),
+    if (prefetches->right.turns) {
+        fetch_share(self, &self->product->right, &prefetches->right, next_block(self),
                     count_legs(self, self->rows, at));
     }
 }

@@ -1,7 +1,7 @@
 // What the parts of the CPU's matrix product share: where its loops are, and its scratch memory.
 #pragma once
 
-#include "codegen/cpu/tiling.h"
+#include "codegen/cpu/prefetches.h"
 #include "codegen/cpu/walk.h"
 
 typedef struct {
@@ -9,6 +9,7 @@ typedef struct {
     Unit *unit;
     const Product *product;
     Tiling tiling;
+    Prefetches prefetches;
     LLVMValueRef scratch;
     // Where the loops around the code being emitted are.
     LLVMValueRef matrix;        // Within the batch.

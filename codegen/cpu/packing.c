@@ -31,7 +31,7 @@ static LLVMValueRef widen(Multiplier *self, const Factor *factor, LLVMValueRef r
 // for a later one.
 static void read_ahead(Multiplier *self) {
     const Value *value = &self->emitter->kernel->values.items[self->product->right.value];
-    Lead lead = self->tiling.right_lead;
+    Lead lead = self->prefetches.right_lead;
     if (value->kind == VALUE_LOAD && (lead.rows || lead.columns)) {
         cache_prefetch(self->emitter, value->slot, value->index, lead.rows, lead.columns);
     }

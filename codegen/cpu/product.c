@@ -194,9 +194,9 @@ static void outer_tile(Multiplier *self, const Walk *down, const Walk *across) {
         branch_end(emitter, &later);
     }
     Range leg;
-    CountedLoop legs = range_each_part_carrying(emitter, self->depth, tiling->block_depth,
-                                                is_rare ? tiling->block_depth : tiling->leg_depth,
-                                                &leg, carried_sums(&tile));
+    CountedLoop legs = range_each_part_carrying(
+        emitter, self->depth, tiling->block_depth,
+        is_rare ? tiling->block_depth : self->prefetches.leg_depth, &leg, carried_sums(&tile));
     if (!is_rare) {
         look_ahead_of_leg(self, tile.row, tile.column, leg.begin);
     }
@@ -348,6 +348,7 @@ void cpu_product_emit(Emitter *emitter, const X86 *x86, LLVMValueRef begin, LLVM
                        .product = product,
                        .tiling = tiling_choose(emitter->kernel, x86),
                        .scratch = scratch};
+    self.prefetches = prefetches_choose(&self.tiling, emitter->kernel);
     // An index may hold such a value, and is also worked out away from its load.
     emit_invariants_of(emitter, (ValueId[]){product->left.value, product->right.value}, 2);
     emit_invariants(emitter);

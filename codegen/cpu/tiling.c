@@ -14,9 +14,9 @@ enum {
     MOST_TILE_ROWS = 14,
     SHORTEST_STEP = 4, // Of packing.
     LONGEST_STEP = 32,
-    NARROW_VECTORS = 4,
-    CROWDING_STRIDE = 1024,
-    LONGEST_TILE_MAP = 10, // In values.
+    NARROW_VECTORS = 4,     // Of a result that reads its left side too seldom to copy it.
+    CROWDING_STRIDE = 1024, // Lines so many f32 apart fall in one set of the first-level cache.
+    LONGEST_TILE_MAP = 10,  // In values.
     UNROLLED_STEPS = 4,
     LEAST_UNROLLED = 1 << 24, // Multiplications that are worth compiling a longer loop for.
     // Of the right side's block: three eighths of the second-level cache that usually comes with
@@ -29,13 +29,10 @@ enum {
     DEEPEST_BLOCK = 768,        // So that a strip of the left side stays in the first-level cache.
     WAITING_SUMS = 384 * 1024,  // In memory, for the next block of k.
     LINE_ELEMENTS = 16,         // Of f32 in a cache line.
-    NEAR_ELEMENTS = 32 * 1024,  // A matrix of fewer is likely to be in the core's own caches...
-    DISTANT_ELEMENTS = 2 << 20, // ...and one of this many is not likely to stay in any.
+    DISTANT_ELEMENTS = 2 << 20, // A matrix of so many is not likely to stay in any cache.
     UNIT_SIZE = 48,             // Rows or columns, where that leaves...
-    FEWEST_UNITS = 32,          // ...so many.
-    LINES_PER_LEG = 8,          // That a tile prefetches at once.
-    LEAD_STEPS = 256,           // Of a tile along k, in which a line surely comes from memory.
-    MOST_SUPPLIED_ROWS = 512,   // With more, the wait for a block is a small part of its time.
+    AMPLE_UNITS = 32,           // ...so many.
+    FEWEST_UNITS = 8,
 };
 
 // The size of equal parts of `extent`, which is a multiple of `multiple` and about `most` or less.
@@ -67,12 +64,7 @@ static RightAccess choose_access(const Kernel *kernel) {
     return product->left.transposed || product->k < SHORTEST_DOT ? RIGHT_PACKED : RIGHT_DOTTED;
 }
 
-static bool reads_panels(const Tiling *tiling) {
-    return tiling->access == RIGHT_PACKED || tiling->access == RIGHT_IN_PANELS;
-}
-
-// A factor's load, if it reads along its rows and no other load decides where; else NULL.
-static const Value *find_plain_load(const Kernel *kernel, const Factor *factor) {
+const Value *find_plain_load(const Kernel *kernel, const Factor *factor) {
     const Value *value = &kernel->values.items[factor->value];
     for (ValueId id = 0; id < min_of(factor->value, kernel->indices.value_depends.count); id++) {
         if (kernel->indices.value_depends.items[id] > 0) {
@@ -96,7 +88,8 @@ static bool can_read_in_place(const Tiling *tiling, const Kernel *kernel) {
         !index_stride(&kernel->indices, load->index, LOOP_ROW, &stride)) {
         return false;
     }
-    return product->n <= NARROW_VECTORS * tiling->lanes || tiling->access == RIGHT_IN_PANELS ||
+    return product->n <= (int64_t)NARROW_VECTORS * tiling->lanes ||
+           tiling->access == RIGHT_IN_PANELS ||
            (!product->left.transposed && stride % CROWDING_STRIDE);
 }
 
@@ -183,7 +176,7 @@ static int64_t depth_multiple(const Tiling *tiling, const Product *product) {
 // and then a deep block saves putting sums aside.
 static void choose_block(Tiling *tiling, const Product *product) {
     bool is_copied = tiling->access == RIGHT_PACKED;
-    int64_t per_row = BLOCK_ELEMENTS_PER_ROW * (is_copied ? 1 : 2);
+    int64_t per_row = is_copied ? BLOCK_ELEMENTS_PER_ROW : 2 * BLOCK_ELEMENTS_PER_ROW;
     int64_t elements = min_of((int64_t)BLOCK_VECTORS * tiling->lanes, product->m * per_row);
     int64_t widest = WIDEST_BLOCK;
     if (tiling->reads_left_in_place) {
@@ -196,12 +189,26 @@ static void choose_block(Tiling *tiling, const Product *product) {
 }
 
 static int64_t choose_unit(int64_t total, int64_t step) {
-    return step * max_of(min_of(total / FEWEST_UNITS, UNIT_SIZE) / step, 1);
+    return step * max_of(min_of(total / AMPLE_UNITS, UNIT_SIZE) / step, 1);
 }
 
 // Each call packs a block of one side anew, which costs about as much as multiplying 10 rows or
 // columns. Going through a left side in place costs a third of that. Threads share out the axis
-// that makes it least.
+// that makes it least, unless that has too few parts.
+static void choose_units(Tiling *tiling, const Product *product) {
+    int64_t rows = product->batch * ceil_divide(product->n, tiling->block_columns) * product->m;
+    int64_t columns = product->batch * ceil_divide(product->m, tiling->block_rows) * product->n;
+    int64_t slabs = min_of(rows / tiling->slab_rows, FEWEST_UNITS);
+    int64_t tiles = min_of(columns / tiling->tile_columns, FEWEST_UNITS);
+    int64_t left_cost = tiling->block_rows / (tiling->reads_left_in_place ? 3 : 1);
+    bool prefers_down = tiling->access == RIGHT_PACKED && tiling->block_columns < left_cost;
+    tiling->runs_down = slabs == tiles ? prefers_down : slabs > tiles;
+    tiling->unit_rows =
+        tiling->runs_down ? choose_unit(rows, tiling->slab_rows) : tiling->block_rows;
+    tiling->unit_columns =
+        tiling->runs_down ? tiling->block_columns : choose_unit(columns, tiling->tile_columns);
+}
+
 static void cut_packed(Tiling *tiling, const Product *product) {
     tiling->strip_rows = tiling->slab_rows = tiling->tile_rows;
     if (product->left.transposed) {
@@ -211,18 +218,7 @@ static void cut_packed(Tiling *tiling, const Product *product) {
     int64_t tallest =
         product->k > tiling->block_depth ? WAITING_SUMS / tiling->block_columns : product->m;
     tiling->block_rows = share(product->m, tallest, tiling->slab_rows);
-    int64_t left_cost = tiling->block_rows / (tiling->reads_left_in_place ? 3 : 1);
-    tiling->runs_down = tiling->access == RIGHT_PACKED && tiling->block_columns < left_cost;
-    tiling->unit_rows = tiling->block_rows;
-    tiling->unit_columns = tiling->block_columns;
-    if (tiling->runs_down) {
-        int64_t lines = product->batch * ceil_divide(product->n, tiling->block_columns);
-        tiling->unit_rows = choose_unit(lines * product->m, tiling->slab_rows);
-    } else {
-        int64_t lines = product->batch * ceil_divide(product->m, tiling->block_rows);
-        tiling->unit_columns = choose_unit(lines * product->n, tiling->tile_columns);
-    }
-    tiling->right_lead.rows = product->right.transposed ? tiling->lanes : 8;
+    choose_units(tiling, product);
 }
 
 // Memory is fastest in long runs, so blocks are wide and shallow. Long rows may all fall in one set
@@ -233,7 +229,6 @@ static void cut_streamed(Tiling *tiling, const Product *product) {
     bool is_wide = product->n >= tiling->unit_columns;
     int64_t deepest = is_wide ? 8 : 8192 / max_of(product->n, 32);
     tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
-    tiling->right_lead = is_wide ? (Lead){.columns = 128} : (Lead){.rows = 16};
 }
 
 // The left side is read again for each tile, and so must stay in the first-level cache.
@@ -241,7 +236,6 @@ static void cut_dotted(Tiling *tiling, const Product *product) {
     tiling->unit_columns = tiling->tile_columns * tiling->lanes;
     tiling->block_columns = share(product->n, 256, tiling->unit_columns);
     tiling->block_depth = share(product->k, 8192 / round_up(product->m, 8), tiling->lanes);
-    tiling->right_lead.rows = 6;
 }
 
 static void choose_cuts(Tiling *tiling, const Product *product) {
@@ -261,82 +255,6 @@ static void choose_cuts(Tiling *tiling, const Product *product) {
     }
     tiling->units_down = ceil_divide(product->m, tiling->unit_rows);
     tiling->units_across = ceil_divide(product->n, tiling->unit_columns);
-}
-
-// As one turn. `size` is that of a slab or a block, across k.
-static Supply whole_supply(const Tiling *tiling, const Kernel *kernel, const Factor *factor,
-                           int64_t size) {
-    const Product *product = &kernel->product;
-    bool is_left = factor == &product->left;
-    int64_t extent = is_left ? product->m : product->n;
-    int64_t depth = min_of(tiling->block_depth, product->k);
-    bool is_in_panels = !is_left && tiling->access == RIGHT_IN_PANELS;
-    const Value *load =
-        is_in_panels ? &kernel->values.items[factor->value] : find_plain_load(kernel, factor);
-    bool has_next = product->batch > 1 || size < extent || depth < product->k;
-    if (!load || !has_next || product->batch * extent * product->k < NEAR_ELEMENTS) {
-        return (Supply){0};
-    }
-    size = min_of(size, extent);
-    bool runs_along_k = is_left != factor->transposed;
-    int64_t line = CACHE_LINE_BYTES / dtype_size(load->dtype);
-    int64_t columns = runs_along_k ? depth : size;
-    int64_t length = runs_along_k ? product->k : extent;
-    bool may_straddle = columns < length && (columns % line || (length % line && !is_in_panels));
-    return (Supply){.turns = 1,
-                    .turns_across = 1,
-                    .rows = runs_along_k ? size : depth,
-                    .lines = ceil_divide(columns, line) + may_straddle,
-                    .load = factor->value,
-                    .line_columns = line,
-                    .line_stride = CACHE_LINE_BYTES * (is_in_panels ? product->k : 1)};
-}
-
-static Supply spread(Supply whole, int64_t turns) {
-    Supply supply = whole;
-    if (whole.turns) {
-        supply.rows = ceil_divide(whole.rows, turns);
-        supply.lines = ceil_divide(whole.lines, max_of(turns / whole.rows, 1));
-        supply.turns_across = ceil_divide(whole.lines, supply.lines);
-        supply.turns = ceil_divide(whole.rows, supply.rows) * supply.turns_across;
-    }
-    return supply;
-}
-
-static void choose_supplies(Tiling *tiling, const Kernel *kernel, int64_t tiles_across) {
-    const Product *product = &kernel->product;
-    Supply left = whole_supply(tiling, kernel, &product->left, tiling->slab_rows);
-    Supply right = product->m > MOST_SUPPLIED_ROWS
-                       ? (Supply){0}
-                       : whole_supply(tiling, kernel, &product->right, tiling->block_columns);
-    int64_t tiles_down = ceil_divide(product->m, tiling->tile_rows);
-    int64_t in_slab = tiles_across * min_of(tiling->slab_rows / tiling->tile_rows, tiles_down);
-    int64_t in_block = tiles_across * min_of(tiling->block_rows / tiling->tile_rows, tiles_down);
-    int64_t lines = left.rows * left.lines / in_slab + right.rows * right.lines / in_block;
-    int64_t legs = max_of(ceil_divide(lines, LINES_PER_LEG), 1);
-    tiling->leg_depth =
-        round_up(ceil_divide(tiling->block_depth, legs), 2 * tiling->unrolled_steps);
-    legs = ceil_divide(tiling->block_depth, tiling->leg_depth);
-    tiling->left_supply = spread(left, in_slab * legs);
-    tiling->right_supply = spread(right, in_block * legs);
-    tiling->slab_lead = tiling->slab_rows * ceil_divide(LEAD_STEPS, in_slab * tiling->block_depth);
-}
-
-static void choose_prefetches(Tiling *tiling, const Kernel *kernel) {
-    const Product *product = &kernel->product;
-    int64_t tiles_across =
-        ceil_divide(min_of(tiling->block_columns, product->n), tiling->tile_columns);
-    if (tiling->access != RIGHT_DOTTED) {
-        choose_supplies(tiling, kernel, tiles_across);
-    }
-    if (product->batch * product->k * product->n < NEAR_ELEMENTS) {
-        tiling->right_lead = (Lead){0};
-    }
-    if (reads_panels(tiling) && product->batch * product->m * product->n >= NEAR_ELEMENTS) {
-        tiling->result_lead =
-            tiling->tile_rows * ceil_divide(LEAD_STEPS, tiles_across * tiling->block_depth);
-        tiling->prefetches_sums = product->k > tiling->block_depth;
-    }
 }
 
 // A stride is an odd number of cache lines, which spreads a column over all the sets of a cache.
@@ -379,7 +297,6 @@ Tiling tiling_choose(const Kernel *kernel, const X86 *x86) {
                            ? common_divisor(tiling.tile_columns, cpu_point_lanes(kernel, x86))
                            : tiling.lanes;
     choose_cuts(&tiling, product);
-    choose_prefetches(&tiling, kernel);
     lay_out_scratch(&tiling, product);
     return tiling;
 }

@@ -25,37 +25,19 @@ typedef struct {
     int64_t start, stride;
 } ScratchMatrix;
 
-// How far past what it reads of the right side the code prefetches, as that is walked.
-typedef struct {
-    int64_t rows, columns;
-} Lead;
-
-// How the next slab or block of a factor is prefetched: at each of so many turns, `lines` cache
-// lines of each of `rows` rows, as the factor is walked.
-typedef struct {
-    int64_t turns; // 0 for no prefetching.
-    int64_t turns_across, rows, lines;
-    ValueId load;
-    int64_t line_columns, line_stride; // The second in bytes.
-} Supply;
-
 // Each size is a multiple of the one before it on its line, or covers the whole axis.
 typedef struct {
     RightAccess access;
     int lanes;
     int64_t tile_rows, strip_rows, slab_rows, unit_rows, block_rows;
     int64_t map_lanes, tile_columns, unit_columns, block_columns;
-    int64_t left_step, block_depth;    // The step is what packing reads at once of a row of [m, k].
-    int64_t unrolled_steps, leg_depth; // A tile prefetches before each leg of its way along k.
-    int64_t units_down, units_across;  // In one matrix of the batch.
+    int64_t left_step, block_depth;   // The step is what packing reads at once of a row of [m, k].
+    int64_t unrolled_steps;           // Of a whole tile, along k.
+    int64_t units_down, units_across; // In one matrix of the batch.
     // Whether units are numbered down the result, rather than across it. Neighbours that one call
     // has are done together, and share what it packs of the other side.
     bool runs_down;
 
-    Lead right_lead; // Zero for no prefetching.
-    Supply left_supply, right_supply;
-    int64_t slab_lead, result_lead; // In rows; the second is 0 for no prefetching.
-    bool prefetches_sums;
     bool reads_left_in_place;
     bool maps_registers; // Whether the map is short enough to be repeated for each sum of a tile.
     // Whether the result is too large to stay cached, and takes longer to write than to compute.
@@ -70,6 +52,13 @@ typedef struct {
 } Tiling;
 
 Tiling tiling_choose(const Kernel *kernel, const X86 *x86);
+
+// A factor's load, if it reads along its rows and no other load decides where; else NULL.
+const Value *find_plain_load(const Kernel *kernel, const Factor *factor);
+
+static inline bool reads_panels(const Tiling *tiling) {
+    return tiling->access == RIGHT_PACKED || tiling->access == RIGHT_IN_PANELS;
+}
 
 // How many rows one matrix of a factor has, as it is walked.
 static inline int64_t factor_rows(const Product *product, const Factor *factor) {

@@ -32,6 +32,12 @@ static const Case odd_cases[] = {
                                                           "g = tanh(g + mean(all * g, 0))\n}\ng"},
 };
 
+// The weight is packed once each way, into panels of which the last is not full.
+static const Case wide_cases[] = {
+    {"wide", "x = p@x([9, 5, 37])\nh = x[0]\nfor t in 0..9 {\n"
+             "h = tanh(linear@r(h, 37) / 4 + x[t])\n}\nh"},
+};
+
 static void check(Group group) {
     Error error;
     group.only_fused = true;
@@ -46,6 +52,18 @@ Test(recurrences, agree_with_the_interpreter) {
 Test(recurrences, agree_in_16_bits) {
     check((Group){"narrow", plain_cases + 1, 1, DTYPE_F16, .tolerance = 0x1p-7,
                   .settings = "loss_scale = 1\n"});
+}
+
+Test(recurrences, agree_where_the_cpu_packs_the_weights) {
+    const Group both[] = {
+        {"wide", wide_cases, 1, DTYPE_F32, .tolerance = 2e-5, .only_fused = true},
+        {"wide", wide_cases, 1, DTYPE_F16, .tolerance = 0x1p-7, .settings = "loss_scale = 1\n",
+         .only_fused = true},
+    };
+    for (int i = 0; i < COUNT_OF(both); i++) {
+        Error error;
+        cr_expect(device_agrees(&both[i], "cpu", &error), "%s", error.message);
+    }
 }
 
 Test(recurrences, agree_where_steps_differ) {

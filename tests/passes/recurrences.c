@@ -62,3 +62,23 @@ Test(recurrences, a_step_of_an_lstm_is_two_launches_each_way) {
     CHECK_INTEGER(lengthy->lists[LIST_FIRST].count - brief->lists[LIST_FIRST].count, 8 * 2 * 4);
     arena_release(&arena);
 }
+
+Test(recurrences, the_steps_read_their_weight_from_panels) {
+    Arena arena = {0};
+    const char *model = MODEL("y = lstm@a(y, 40)[0]");
+    const Plan *plan = planned(lowered(&arena, model, "time=12"), FOR_CPU);
+    int count = 0;
+    for (int at = 0; at < plan->lists[LIST_FIRST].count; at++) {
+        const Wave *wave = &plan->lists[LIST_FIRST].items[at];
+        for (int i = 0; i < wave->calls.count; i++) {
+            const Kernel *kernel = plan->kernels.items[wave->calls.items[i].kernel];
+            if (kernel->kind == KERNEL_PRODUCT && kernel->product.m == 4) {
+                const Value *right = &kernel->values.items[kernel->product.right.value];
+                CHECK_INTEGER(index_column_period(&kernel->indices, right->index), 32);
+                count++;
+            }
+        }
+    }
+    cr_expect_geq(count, 2 * 11);
+    arena_release(&arena);
+}

@@ -45,8 +45,9 @@ static NodeId multiply_in_parts(Builder *builder, const Node *node, int64_t part
 }
 
 bool split_products(Draft *draft) {
+    const bool *shares = find_sharing_products(draft->program->scratch, &draft->graph);
     for (Rewrite r = rewrite_begin(draft->program, &draft->graph); rewrite_next(&r);) {
-        if (r.node.op != OP_MATMUL || r.node.type.rank != 2) {
+        if (r.node.op != OP_MATMUL || r.node.type.rank != 2 || shares[r.at]) {
             continue;
         }
         int64_t k = type_of(&r.builder, r.node.operands[0]).sizes[1];

@@ -33,6 +33,7 @@ typedef struct {
     X(nest_concats, 0, false)                        \
     X(shape_reductions, 0, true)                     \
     X(decode_weights, 0, false)                      \
+    X(pack_factors, PREFERS_SPLIT_PRODUCTS, false)   \
     X(isolate_stores, 0, false)                      \
     X(isolate_parts, PREFERS_FUSION, false)
 
@@ -66,6 +67,8 @@ NodeId open_protocol_op(Rewrite *rewrite);
 bool is_worth_aligning(const Graph *graph, const Node *product);
 // A divisor of `length` that makes a good row of at most `most` elements.
 int64_t choose_chunk(int64_t length, int64_t most);
+// For each node, whether it is a product whose right side `pack_factors` packs.
+const bool *find_sharing_products(Arena *arena, const Graph *graph);
 // Whether it is a tensor of the model that no optimizer changes.
 bool is_frozen(const Variable *variable);
 

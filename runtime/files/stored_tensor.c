@@ -200,6 +200,27 @@ static void widen(const char *source, int64_t count, StoredType type, char *resu
     }
 }
 
+// They are mostly rounded again, to the model's 16 bits. Returns false unless all are small enough
+// to be sure of.
+static bool narrow_modest(const char *source, int64_t count, StoredType type, DType dtype,
+                          char *result) {
+    float values[RUN_ELEMENTS];
+    if (type == STORED_F32) {
+        memcpy(values, source, (size_t)count * sizeof *values);
+    } else {
+        widen(source, count, type, (char *)values);
+    }
+    bool is_modest = true;
+    for (int64_t i = 0; i < count; i++) {
+        is_modest &= fabsf(values[i]) <= LARGEST_F16;
+    }
+    for (int64_t i = 0; is_modest && result && i < count; i++) {
+        uint16_t bits = dtype == DTYPE_F16 ? f16_from_float(values[i]) : bf16_from_float(values[i]);
+        memcpy(result + i * (int64_t)sizeof bits, &bits, sizeof bits);
+    }
+    return is_modest;
+}
+
 // Token ids and pixels, of which there are billions too. Returns false unless all are small enough
 // to be sure of.
 static bool convert_small_integers(const Scalar *values, int64_t count, DType dtype, char *result) {
@@ -219,7 +240,7 @@ static bool convert_small_integers(const Scalar *values, int64_t count, DType dt
     return true;
 }
 
-// The same for NumPy's doubles, and for checking weights that are to be narrowed.
+// The same for NumPy's doubles.
 static bool convert_modest_reals(const Scalar *values, int64_t count, DType dtype, char *result) {
     if (result ? dtype != DTYPE_F32 : !dtype_is_real(dtype)) {
         return false;
@@ -251,6 +272,10 @@ static bool convert_run(const StoredTensor *tensor, int64_t first, const char *s
     }
     if (result && dtype == DTYPE_F32 && (type == STORED_F16 || type == STORED_BF16)) {
         widen(source, count, type, result);
+        return true;
+    }
+    if (dtype_is_narrow(dtype) && type >= STORED_F16 && type <= STORED_F32 &&
+        narrow_modest(source, count, type, dtype, result)) {
         return true;
     }
     Scalar values[RUN_ELEMENTS];

@@ -69,6 +69,7 @@ ampc_compile_options session_compile_options(Session *session) {
     compile.cpu = options->cpu;
     compile.no_fuse = options->no_fuse;
     compile.fit = (int64_t)options->fit;
+    compile.no_lazy_outputs = options->command == COMMAND_TRAIN;
     compile.on_message = say_for_library;
     return compile;
 }

@@ -13,6 +13,7 @@
 #include "passes/pipeline.h"
 #include "passes/plan/planner.h"
 #include "passes/plan/rewrite/stages.h"
+#include "passes/rewrite.h"
 
 #include <assert.h>
 #include <string.h>
@@ -82,11 +83,27 @@ static bool lower_to_probe(Job *job, Error *error) {
     return true;
 }
 
+// Each stays declared, as a scalar that nothing writes.
+static void drop_lazy_outputs(Program *program) {
+    Variable *variables = program->variables.items;
+    for (Rewrite r = rewrite_begin(program, &program->regions[REGION_EVAL]); rewrite_next(&r);) {
+        if (r.node.op == OP_STORE && variables[r.node.variable].role == ROLE_LAZY) {
+            variables[r.node.variable].type = type_scalar(variables[r.node.variable].type.dtype);
+            rewrite_replace(&r, NONE);
+        }
+    }
+    graph_prune(program->scratch, &program->regions[REGION_EVAL]);
+}
+
 Program *recipe_read(Arena *arena, Recipe *recipe, Error *error) {
     recipe->sources.configs = recipe->configs;
     recipe->sources.weights = recipe->weights;
     recipe->sources.classes = recipe->classes;
-    return pipeline_read(arena, &recipe->sources, &recipe->defines, error);
+    Program *program = pipeline_read(arena, &recipe->sources, &recipe->defines, error);
+    if (program && recipe->no_lazy_outputs && program_trains(program)) {
+        drop_lazy_outputs(program);
+    }
+    return program;
 }
 
 static bool read_and_lower(Job *job, int last, Error *error) {

@@ -14,6 +14,7 @@ typedef struct {
     bool for_cpu, for_cuda;
     const char *cpu; // LLVM's name for it, or "native"; with NULL, there is code for each level.
     bool no_fuse;
-    Probe *probe;   // If not NULL, the step is this probe instead, and is not to be kept.
-    int capability; // 75 or 80 for one CUDA target; with 0 there are all that gain something.
+    bool no_lazy_outputs; // Recompiling brings them back.
+    Probe *probe;         // If not NULL, the step is this probe instead, and is not to be kept.
+    int capability;       // 75 or 80 for one CUDA target; with 0 there are all that gain something.
 } Recipe;

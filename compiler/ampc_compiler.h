@@ -27,11 +27,13 @@ typedef struct ampc_compile_options {
     int64_t fit; /* In bytes. */
     void *context;
     ampc_listener *on_message;
+    /* For a trainer that will never read them: what is compiled gives them no memory or value. */
+    int64_t no_lazy_outputs;
 } ampc_compile_options;
 
 /* clang-format off */
 #define AMPC_COMPILE_OPTIONS_INIT \
-    {sizeof(ampc_compile_options), NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0, NULL, NULL}
+    {sizeof(ampc_compile_options), NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0, NULL, NULL, 0}
 /* clang-format on */
 
 /* A model, lowered text or a step.bin, with its options. It owns whatever it hands out. */

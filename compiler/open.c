@@ -128,6 +128,7 @@ static bool apply_options(ampc_program *program, const ampc_compile_options *opt
     }
     recipe->cpu = options->cpu ? arena_format(arena, "%s", options->cpu) : recipe->cpu;
     recipe->no_fuse |= options->no_fuse != 0;
+    recipe->no_lazy_outputs = options->no_lazy_outputs != 0;
     program->is_changed = options_change_program(options);
     const ampc_weights *weights = recipe->sources.sealed ? NULL : options->weights;
     recipe->classes = recipe->sources.sealed ? 0 : options->classes;

@@ -7,7 +7,7 @@ enum {
     NEAR_ELEMENTS = 32 * 1024, // A matrix of fewer is likely to be in the core's own caches.
     LINES_PER_LEG = 8,
     LEAD_STEPS = 256,         // Of a tile along k, in which a line surely comes from memory.
-    MOST_SUPPLIED_ROWS = 512, // With more, the wait for a block is a small part of its time.
+    MOST_SUPPLIED_ROWS = 256, // With more, the wait for a block is a small part of its time.
 };
 
 // As one turn. `size` is that of a slab or a block, across k.

@@ -11,13 +11,18 @@ enum {
     MOST_PARTS = 32,
     SHORTEST_PART = 512,            // Adding up the parts costs a few percent of one this long.
     MOST_PARTIAL_SUMS = 320 * 1024, // They should stay in the caches.
+    // Parts so long pay even for sums that do not, since threads then pack no operand twice.
+    LONG_PART = 2048,
+    MOST_LONG_SUMS = 2 << 20,
 };
 
 static int64_t count_parts(int64_t m, int64_t n, int64_t k) {
     if (max_of(m, n) >= LONG_AXIS || m * n * k < LEAST_MULTIPLICATIONS) {
         return 1;
     }
-    int64_t parts = min_of(MOST_PARTS, min_of(k / SHORTEST_PART, MOST_PARTIAL_SUMS / (m * n)));
+    int64_t short_parts = min_of(k / SHORTEST_PART, MOST_PARTIAL_SUMS / (m * n));
+    int64_t long_parts = min_of(k / LONG_PART, MOST_LONG_SUMS / (m * n));
+    int64_t parts = min_of(MOST_PARTS, max_of(short_parts, long_parts));
     // Powers of two divide evenly among most counts of threads.
     int64_t even = 1;
     while (2 * even <= parts && k % (2 * even) == 0) {

@@ -1,4 +1,4 @@
-// Times ampc's f16 matrix product, through the compiler and the runtime, against oneDNN's f32 one.
+// Times ampc's f32 matrix product, through the compiler and the runtime, against oneDNN's.
 //
 //     build/bench/gemm [CPU]
 //
@@ -6,7 +6,6 @@
 // or else one for each core. DNNL_MAX_CPU_ISA=AVX2 holds oneDNN to the instructions of x86-64-v3.
 #include "base/integer.h"
 #include "base/random.h"
-#include "base/scalar.h"
 #include "codegen/compile.h"
 #include "runtime/ampc.h"
 
@@ -58,35 +57,16 @@ static size_t bytes_of(int64_t rows, int64_t columns) {
     return (size_t)(rows * columns) * sizeof(float);
 }
 
-// On huge pages, as the runtime's memory is. Its values are in -1..1, and f16 holds them exactly.
+// On huge pages, as the runtime's memory is. Its values are in -1..1.
 static float *new_matrix(Arena *arena, int64_t rows, int64_t columns, uint64_t key) {
     size_t size = (size_t)round_up((int64_t)bytes_of(rows, columns), HUGE_PAGE_BYTES);
     char *memory = arena_allocate(arena, size + HUGE_PAGE_BYTES, 1);
     float *matrix = (float *)(memory + -(uintptr_t)memory % HUGE_PAGE_BYTES);
     madvise(matrix, size, MADV_HUGEPAGE);
     for (int64_t i = 0; i < rows * columns; i++) {
-        float value = 2 * random_uniform(mix64(key), (uint64_t)i) - 1;
-        matrix[i] = float_from_f16(f16_from_float(value));
+        matrix[i] = 2 * random_uniform(mix64(key), (uint64_t)i) - 1;
     }
     return matrix;
-}
-
-// In whichever type the compiler has chosen to keep the parameter.
-static ampc_status write_parameter(Arena *arena, ampc_trainer *trainer, const char *name,
-                                   const float *values) {
-    ampc_tensor tensor = AMPC_TENSOR_INIT;
-    for (size_t index = 0; !tensor.name || strcmp(tensor.name, name) != 0; index++) {
-        ampc_status status = ampc_get_tensor(trainer, index, &tensor);
-        if (status) {
-            return status;
-        }
-    }
-    DType dtype = tensor.type == AMPC_F16 ? DTYPE_F16 : DTYPE_F32;
-    void *data = arena_allocate(arena, tensor.bytes, 1);
-    for (int64_t i = 0; i < tensor.shape[0] * tensor.shape[1]; i++) {
-        scalar_write(data, i, dtype, (Scalar){.real = values[i]});
-    }
-    return ampc_write_tensor(trainer, name, data, tensor.bytes);
 }
 
 static bool open_ours(Arena *arena, Contest *contest, const char *cpu, int threads, Error *error) {
@@ -98,7 +78,7 @@ static bool open_ours(Arena *arena, Contest *contest, const char *cpu, int threa
                      "param left = zeros([%ld, %ld])\n"
                      "param right = zeros([%ld, %ld])\n"
                      "forward {\n  output result = matmul(left, %s)\n}\n"
-                     "train {\n  precision = f16\n}\n",
+                     "train {\n  precision = f32\n}\n",
                      shape.m, shape.k, transposed ? shape.n : shape.k,
                      transposed ? shape.k : shape.n, transposed ? "transpose(right)" : "right");
     Recipe recipe = {.for_cpu = true, .cpu = cpu};
@@ -111,8 +91,8 @@ static bool open_ours(Arena *arena, Contest *contest, const char *cpu, int threa
     options.device = "cpu";
     options.threads = threads;
     if (ampc_open_memory(step.bytes.data, step.bytes.length, &options, &contest->trainer) ||
-        write_parameter(arena, contest->trainer, "left", contest->left) ||
-        write_parameter(arena, contest->trainer, "right", contest->right)) {
+        ampc_write_tensor(contest->trainer, "left", contest->left, bytes_of(shape.m, shape.k)) ||
+        ampc_write_tensor(contest->trainer, "right", contest->right, bytes_of(shape.k, shape.n))) {
         return FAIL(error, "%s", ampc_last_error());
     }
     return true;
@@ -130,8 +110,8 @@ static bool check_agreement(const Contest *contest, Error *error) {
     for (int64_t i = 0; i < shape.m * shape.n; i++) {
         double ours = contest->our_result[i];
         double theirs = contest->their_result[i];
-        // Ours may be rounded to f16, and the two sum in different orders.
-        if (!(fabs(ours - theirs) <= 0x1p-11 * fabs(theirs) + 0x1p-22 * (double)shape.k)) {
+        // The two sum in different orders.
+        if (!(fabs(ours - theirs) <= 0x1p-22 * (double)shape.k)) {
             return FAIL(error, "element %ld is %g, and oneDNN's is %g", i, ours, theirs);
         }
     }
@@ -220,7 +200,8 @@ static int count_threads(void) {
 
 int main(int count, char **arguments) {
     static const Shape shapes[] = {
-        {32, 64, 64}, {8, 2048, 2048}, {128, 512, 784}, {2048, 768, 192}, {2048, 2048, 2048},
+        {32, 64, 64},     {8, 2048, 2048},   {512, 8, 576},      {50176, 144, 24},
+        {512, 1536, 576}, {1576, 384, 1536}, {2048, 2048, 2048},
     };
     if (count > 2 || (count == 2 && arguments[1][0] == '-')) {
         fprintf(stderr, "usage: %s [CPU]\n", arguments[0]);
@@ -231,7 +212,7 @@ int main(int count, char **arguments) {
     const dnnl_version_t *version = dnnl_version();
     printf("GFLOP/s on %d thread%s for %s: median (quartiles) of %d turns each\n", threads,
            threads == 1 ? "" : "s", cpu, ROUNDS);
-    printf("    m     n     k   right             ampc f16       oneDNN %d.%d f32  ratio\n",
+    printf("    m     n     k   right                 ampc           oneDNN %d.%d  ratio\n",
            version->major, version->minor);
     for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
         Error error;

@@ -25,10 +25,11 @@ static const struct {
     {TARGET_CUDA,
      ATTENTION_CAPABILITY,
      {"cuda", .product = &aligned_gemm, .attention = &gpu_attention, .prefers = GPU_PREFERS,
-      .scatter_points = 1 << 14}},
+      .scatter_points = 1 << 19, .scatter_width = 128}},
     {TARGET_CUDA,
      0,
-     {"cuda", .product = &aligned_gemm, .prefers = GPU_PREFERS, .scatter_points = 1 << 14}},
+     {"cuda", .product = &aligned_gemm, .prefers = GPU_PREFERS, .scatter_points = 1 << 19,
+      .scatter_width = 128}},
 };
 
 TargetDescription target_describe(TargetKind kind, int capability, bool fuses) {

@@ -1,7 +1,6 @@
 #include "codegen/points.h"
 
 #include "base/integer.h"
-#include "codegen/access.h"
 
 static void list_written(const Emitter *emitter, bool per_row, Ids *ids) {
     for (int32_t i = 0; i < emitter->kernel->writes.count; i++) {
@@ -55,41 +54,55 @@ static void emit_writes(Emitter *emitter, bool per_row) {
     }
 }
 
-// The point's elements of [outer, target, :] in a scatter's output.
-static Span scatter_span(Emitter *emitter, LLVMValueRef outer, LLVMValueRef target) {
+Span scatter_span(Emitter *emitter, LLVMValueRef target) {
     const Kernel *kernel = emitter->kernel;
     const Point *point = &emitter->point;
+    LLVMValueRef outer = emit_quotient(emitter, point->at[LOOP_ROW], kernel->scatter.parts);
     LLVMValueRef row = emit_multiply_add(emitter, outer, kernel->scatter.size, target);
     LLVMValueRef index = emit_multiply_add(emitter, row, kernel->columns, point->at[LOOP_COLUMN]);
     int64_t multiple = common_divisor(kernel->columns, point->multiple);
     return slot_span(emitter, kernel->scatter.slot, index, multiple, point->lanes);
 }
 
-static void emit_scatter(Emitter *emitter) {
+static LLVMValueRef scatter_part(Emitter *emitter) {
+    return emit_remainder(emitter, emitter->point.at[LOOP_ROW], emitter->kernel->scatter.parts);
+}
+
+void scatter_clear(Emitter *emitter) {
     const Scatter *scatter = &emitter->kernel->scatter;
-    LLVMBuilderRef builder = emitter->unit->builder;
-    LLVMValueRef outer = emit_quotient(emitter, emitter->point.at[LOOP_ROW], scatter->parts);
-    LLVMValueRef part = emit_remainder(emitter, emitter->point.at[LOOP_ROW], scatter->parts);
     if (!scatter->accumulates) {
-        CountedLoop clearing = loop_begin(emitter, part, emit_number(emitter, scatter->size),
-                                          scatter->parts, NOTHING_CARRIED);
+        CountedLoop clearing =
+            loop_begin(emitter, scatter_part(emitter), emit_number(emitter, scatter->size),
+                       scatter->parts, NOTHING_CARRIED);
         LLVMValueRef zero = LLVMConstNull(register_type(emitter->unit, DTYPE_F32, 1));
-        span_store(emitter, scatter_span(emitter, outer, clearing.counter), zero);
+        span_store(emitter, scatter_span(emitter, clearing.counter), zero);
         loop_end(emitter, &clearing);
     }
+}
 
+LLVMValueRef scatter_target(Emitter *emitter) {
+    LLVMValueRef target = emit_value(emitter, emitter->kernel->scatter.target);
+    return LLVMBuildZExtOrBitCast(emitter->unit->builder, target, emitter->index_type, "");
+}
+
+LLVMValueRef scatter_owns(Emitter *emitter, LLVMValueRef target) {
+    LLVMValueRef owner = emit_remainder(emitter, target, emitter->kernel->scatter.parts);
+    return LLVMBuildICmp(emitter->unit->builder, LLVMIntEQ, owner, scatter_part(emitter), "");
+}
+
+static void emit_scatter(Emitter *emitter) {
+    const Scatter *scatter = &emitter->kernel->scatter;
+    scatter_clear(emitter);
     emit_invariants(emitter);
     CountedLoop adding = loop_begin(emitter, emit_number(emitter, 0),
                                     emit_number(emitter, scatter->count), 1, NOTHING_CARRIED);
     emitter_set_serial(emitter, adding.counter);
-    LLVMValueRef target = emit_value(emitter, scatter->target);
-    target = LLVMBuildZExtOrBitCast(builder, target, emitter->index_type, "");
-    LLVMValueRef owner = emit_remainder(emitter, target, scatter->parts);
-    Branch owned =
-        branch_begin(emitter, LLVMBuildICmp(builder, LLVMIntEQ, owner, part, ""), NOTHING_CARRIED);
+    LLVMValueRef target = scatter_target(emitter);
+    Branch owned = branch_begin(emitter, scatter_owns(emitter, target), NOTHING_CARRIED);
     LLVMValueRef value = emit_lanes(emitter, scatter->value);
-    Span span = scatter_span(emitter, outer, target);
-    span_store(emitter, span, LLVMBuildFAdd(builder, span_load(emitter, span), value, ""));
+    Span span = scatter_span(emitter, target);
+    span_store(emitter, span,
+               LLVMBuildFAdd(emitter->unit->builder, span_load(emitter, span), value, ""));
     branch_end(emitter, &owned);
     loop_end(emitter, &adding);
 }

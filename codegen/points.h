@@ -1,6 +1,7 @@
 // What a kernel does at a point: its writes, and its part in a sweep over the row.
 #pragma once
 
+#include "codegen/access.h"
 #include "codegen/values.h"
 
 // As emit_invariants_of, for all that the kernel writes.
@@ -10,6 +11,13 @@ void emit_invariants(Emitter *emitter);
 void emit_point(Emitter *emitter);
 // The writes of a row kernel's row, after its last sweep.
 void emit_row_writes(Emitter *emitter);
+
+// The pieces of a scatter's point. A target is an index: that of the current LOOP_SERIAL.
+void scatter_clear(Emitter *emitter);
+LLVMValueRef scatter_target(Emitter *emitter);
+LLVMValueRef scatter_owns(Emitter *emitter, LLVMValueRef target);
+// The point's elements of [outer, target, :] in the output.
+Span scatter_span(Emitter *emitter, LLVMValueRef target);
 
 // One pass over a row's columns.
 typedef struct {

@@ -142,7 +142,9 @@ static uint32_t find_entry(Driver *driver, const Entry *entry) {
     Text key = {.arena = target->arena};
     text_print(&key, "%d %d", entry->calls, entry->threads);
     for (int32_t i = 0; i < entry->body_count; i++) {
-        text_print(&key, " %d:%d", entry->bodies[i].id, entry->bodies[i].deal.lanes);
+        Deal deal = entry->bodies[i].deal;
+        text_print(&key, " %d:%d,%d,%d,%d", entry->bodies[i].id, deal.lanes, (int)deal.row_threads,
+                   deal.splits, deal.rows);
     }
     int32_t known = table_get(&driver->entries, key.data, key.length);
     if (known != NONE) {
@@ -166,7 +168,7 @@ static int64_t count_points(const Plan *plan, const Call *call) {
 }
 
 static int64_t count_threads(const Entry *entry, const Wave *wave, int32_t call) {
-    return wave->calls.items[call].rows * entry->bodies[entry->call_bodies[call]].deal.row_threads;
+    return deal_threads(entry->bodies[entry->call_bodies[call]].deal, wave->calls.items[call].rows);
 }
 
 static int64_t count_blocks(const Entry *entry, const Wave *wave, int32_t call) {
@@ -177,31 +179,56 @@ static int64_t count_blocks(const Entry *entry, const Wave *wave, int32_t call) 
     return ceil_divide(count_threads(entry, wave, call), entry->threads);
 }
 
+// The largest blocks that a call fills, unless smaller ones would reach every multiprocessor.
+static void choose_threads(Entry *entry, const Wave *wave) {
+    int64_t least = WARP_THREADS;
+    for (int32_t i = 0; i < entry->body_count; i++) {
+        least = max_of(least, deal_least_threads(entry->bodies[i].kernel, entry->bodies[i].deal));
+    }
+    int64_t threads = 0;
+    entry->threads = WARP_THREADS;
+    for (int32_t i = 0; i < entry->calls; i++) {
+        threads += count_threads(entry, wave, i);
+        while (entry->threads < min_of(count_threads(entry, wave, i), BLOCK_THREADS)) {
+            entry->threads *= 2;
+        }
+    }
+    int64_t spread = threads / MULTIPROCESSORS;
+    while (spread >= max_of(least, 2 * (int64_t)WARP_THREADS) && entry->threads > spread) {
+        entry->threads /= 2;
+    }
+}
+
 static Entry describe_entry(const Target *target, const Wave *wave) {
     const Plan *plan = target->plan;
-    Entry entry = {.calls = wave->calls.count, .threads = WARP_THREADS};
+    Entry entry = {.calls = wave->calls.count};
     entry.bodies = NEW(target->arena, Body, entry.calls);
     entry.call_bodies = NEW(target->arena, int32_t, entry.calls);
+    Share *shares = NEW(target->arena, Share, entry.calls);
     int64_t points = 0;
-    for (int32_t i = 0; i < entry.calls; i++) {
-        points += count_points(plan, &wave->calls.items[i]);
-    }
     Table bodies = {0};
     for (int32_t i = 0; i < entry.calls; i++) {
-        KernelId id = wave->calls.items[i].kernel;
+        const Call *call = &wave->calls.items[i];
+        KernelId id = call->kernel;
         if (table_get(&bodies, &id, sizeof id) == NONE) {
-            const Kernel *kernel = plan->kernels.items[id];
             table_set(target->arena, &bodies, &id, sizeof id, entry.body_count);
-            entry.bodies[entry.body_count++] = (Body){id, kernel, .deal = gpu_deal(kernel, points)};
+            entry.bodies[entry.body_count++] = (Body){id, .kernel = plan->kernels.items[id]};
         }
         entry.call_bodies[i] = table_get(&bodies, &id, sizeof id);
-        while (entry.threads < min_of(count_threads(&entry, wave, i), BLOCK_THREADS)) {
-            entry.threads *= 2;
-        }
+        Share *share = &shares[entry.call_bodies[i]];
+        share->rows += call->rows;
+        share->row_multiple = common_divisor(share->row_multiple, call->rows);
+        points += count_points(plan, call);
     }
     if (entry.bodies->kernel->kind == KERNEL_WHOLE) {
         entry.bodies->grid = gpu_whole_grid(target->arena, entry.bodies->kernel);
         entry.threads = entry.bodies->grid.threads;
+    } else {
+        for (int32_t i = 0; i < entry.body_count; i++) {
+            shares[i].launch_points = points;
+            entry.bodies[i].deal = gpu_deal(entry.bodies[i].kernel, shares[i]);
+        }
+        choose_threads(&entry, wave);
     }
     entry.has_table = entry.calls > 1 || entry.bodies->kernel->slots.count >= MOST_PARAMETERS;
     return entry;

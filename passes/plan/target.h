@@ -40,6 +40,7 @@ typedef struct {
     const Taker *product, *convolution, *attention;
     unsigned prefers;
     int64_t scatter_points; // A scatter is cut into about so many, each of which scans all indices.
+    int64_t scatter_width;  // A row of them counts as a multiple of this, if it is not 0.
 } TargetDescription;
 
 // NULL unless the target takes the node whole.

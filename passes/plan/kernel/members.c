@@ -3,6 +3,22 @@
 #include "base/integer.h"
 #include "passes/plan/kernel/convolve.h"
 
+enum {
+    // A scatter may have so many parts, or one for so many indices.
+    USUAL_PARTS = 256,
+    PART_INDICES = 8
+};
+
+static int64_t count_parts(const Storage *storage, const Node *scatter, int64_t columns) {
+    const TargetDescription *target = storage->target;
+    int axis = (int)scatter->attributes[ATTRIBUTE_AXIS];
+    int64_t indices = storage->graph.items[scatter->operands[0]].type.sizes[axis];
+    int64_t lines =
+        type_span(scatter->type, 0, axis) * round_up(columns, max_of(target->scatter_width, 1));
+    int64_t most = min_of(scatter->type.sizes[axis], max_of(USUAL_PARTS, indices / PART_INDICES));
+    return min_of(ceil_divide(target->scatter_points, lines), most);
+}
+
 Domain member_domain(const Storage *storage, NodeId id) {
     const Graph *graph = &storage->graph;
     const Node *node = &graph->items[id];
@@ -17,11 +33,10 @@ Domain member_domain(const Storage *storage, NodeId id) {
         domain.points = type_elements(square);
     } else if (node->op == OP_SCATTER_ADD) {
         int axis = (int)node->attributes[ATTRIBUTE_AXIS];
-        int64_t lines = domain.points / type.sizes[axis];
-        int64_t wanted = storage->target->scatter_points;
         domain.kind = KERNEL_SCATTER;
         domain.columns = type_span(type, axis + 1, type.rank);
-        domain.points = lines * min_of(ceil_divide(wanted, lines), min_of(type.sizes[axis], 256));
+        domain.points =
+            domain.points / type.sizes[axis] * count_parts(storage, node, domain.columns);
     } else if (op_info(node->op)->form == FORM_REDUCTION && type.sizes[2] == 1) {
         domain.kind = KERNEL_ROW;
         domain.columns = graph->items[node->operands[0]].type.sizes[1];

@@ -11,6 +11,15 @@ enum {
     CHUNK_SHORTFALL = 16,  // A chunk may be this many times shorter than the longest.
 };
 
+// On a GPU, a block's threads share a column.
+enum {
+    SHARED_COLUMN = 2048,   // The longest.
+    SHARED_CHUNK = 1024,    // The longest of a stage that others follow,
+    SHORTEST_CHUNK = 32,    // and the shortest, whose totals are an eighth of its traffic.
+    BUSY_COLUMNS = 1 << 14, // Enough for all multiprocessors.
+    FEW_ELEMENTS = 1 << 18, // Not worth another launch.
+};
+
 int64_t choose_chunk(int64_t length, int64_t most) {
     // Whole vectors come before sheer length.
     for (int64_t multiple = 64; multiple >= 1; multiple /= 4) {
@@ -31,21 +40,16 @@ static NodeId reduce_middle(Builder *builder, Op op, NodeId x, int64_t outer, in
     return build_reduce(builder, op, x, TYPE(from.dtype, outer, 1, inner));
 }
 
-static int64_t power_of(int64_t base, int exponent) {
-    return exponent ? base * power_of(base, exponent - 1) : 1;
+static bool is_last_stage(int64_t length, int64_t columns) {
+    return length <= SHARED_COLUMN && (columns >= BUSY_COLUMNS || length * columns <= FEW_ELEMENTS);
 }
 
-// A GPU needs many short columns to have enough loads in flight. So its stages are of about equal
-// length, but no more than the longest columns would make.
-static int64_t balance_column(int64_t length) {
-    int64_t later = 1; // The most that the stages after this one can take.
-    int stages = 1;
-    for (; later * LONGEST_COLUMN < length; later *= LONGEST_COLUMN) {
-        stages++;
-    }
-    int64_t most = CHUNK_SHORTFALL;
-    while (most < LONGEST_COLUMN && (2 * power_of(most, stages) < length ||
-                                     length > later * min_of(choose_chunk(length, most), most))) {
+// The longest that leaves twice the columns to keep a GPU busy, or that saves a stage.
+static int64_t shared_chunk(int64_t length, int64_t columns) {
+    int64_t most = SHORTEST_CHUNK;
+    while (most < SHARED_CHUNK && 2 * most < length &&
+           (length / (2 * most) * columns >= 2 * (int64_t)BUSY_COLUMNS ||
+            length > most * SHARED_CHUNK)) {
         most *= 2;
     }
     return most;
@@ -57,8 +61,9 @@ static NodeId reduce_in_stages(Builder *builder, unsigned prefers, Op op, NodeId
     int64_t length = type_elements(type_of(builder, x)) / (outer * inner);
     int64_t most = inner > 1 ? LONGEST_COLUMN : LONGEST_CHUNK;
     int64_t longest = inner == 1 && outer > 1 ? LONGEST_ROW : most;
-    while (length > longest) {
-        most = inner > 1 && (prefers & PREFERS_SHORT_COLUMNS) ? balance_column(length) : most;
+    bool is_shared = inner > 1 && (prefers & PREFERS_SHORT_COLUMNS);
+    while (length > longest && !(is_shared && is_last_stage(length, outer * inner))) {
+        most = is_shared ? shared_chunk(length, outer * inner) : most;
         int64_t chunk = choose_chunk(length, most);
         if (chunk == length) {
             chunk = most;

@@ -55,11 +55,11 @@ Test(recurrences, a_step_adds_one_product_each_way_and_no_code) {
     arena_release(&arena);
 }
 
-Test(recurrences, a_step_of_an_lstm_is_two_launches_each_way) {
+Test(recurrences, a_step_of_an_lstm_is_two_kernels_forward_and_one_backward) {
     Arena arena = {0};
     const Plan *brief = planned(lowered(&arena, models[0], "time=12"), FOR_CPU);
     const Plan *lengthy = planned(lowered(&arena, models[0], "time=20"), FOR_CPU);
-    CHECK_INTEGER(lengthy->lists[LIST_FIRST].count - brief->lists[LIST_FIRST].count, 8 * 2 * 4);
+    CHECK_INTEGER(lengthy->lists[LIST_FIRST].count - brief->lists[LIST_FIRST].count, 8 * 2 * 3);
     arena_release(&arena);
 }
 

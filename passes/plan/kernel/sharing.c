@@ -4,29 +4,51 @@
 
 #include <string.h>
 
-void pass_offsets(Scalariser *s) {
-    Kernel *kernel = s->kernel;
-    if (is_whole(kernel->kind)) {
-        return;
-    }
+// By slot: the first element that the kernel reads, or 0 if it may not move.
+static int64_t *find_firsts(const Scalariser *s) {
+    const Kernel *kernel = s->kernel;
     int64_t *firsts = NEW(s->arena, int64_t, kernel->slots.count);
     for (int32_t i = 0; i < kernel->slots.count; i++) {
-        firsts[i] = kernel->slots.items[i].written ? 0 : INT64_MAX;
+        firsts[i] = s->bindings.items[i].reads && !kernel->slots.items[i].written ? INT64_MAX : 0;
     }
-    Value *end = kernel->values.items + kernel->values.count;
-    for (const Value *value = kernel->values.items; value < end; value++) {
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        const Value *value = &kernel->values.items[id];
         if (value->kind == VALUE_LOAD) {
             int64_t first = max_of(index_at(&kernel->indices, value->index)->min, 0);
             firsts[value->slot] = min_of(firsts[value->slot], first);
         }
     }
-    for (Value *value = kernel->values.items; value < end; value++) {
+    for (int32_t i = 0; i < kernel->whole.operands.count; i++) {
+        const WholeTensor *tensor = &kernel->whole.operands.items[i];
+        if (tensor->slot != NONE) {
+            firsts[tensor->slot] = min_of(firsts[tensor->slot], tensor->strided.start);
+        }
+    }
+    // A whole op was taken for how it is aligned.
+    for (int32_t i = 0; is_whole(kernel->kind) && i < kernel->slots.count; i++) {
+        firsts[i] -= firsts[i] % (LARGEST_ALIGNMENT / dtype_size(kernel->slots.items[i].dtype));
+    }
+    return firsts;
+}
+
+void pass_offsets(Scalariser *s) {
+    Kernel *kernel = s->kernel;
+    const int64_t *firsts = find_firsts(s);
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        Value *value = &kernel->values.items[id];
         if (value->kind == VALUE_LOAD && firsts[value->slot]) {
-            Slot *slot = &kernel->slots.items[value->slot];
-            int64_t bytes = firsts[value->slot] * dtype_size(slot->dtype);
             value->index = index_offset(&kernel->indices, value->index, -firsts[value->slot]);
-            slot->alignment = common_divisor(slot->alignment, bytes);
-            s->bindings.items[value->slot].number = bytes;
+        }
+    }
+    for (int32_t i = 0; i < kernel->whole.operands.count; i++) {
+        WholeTensor *tensor = &kernel->whole.operands.items[i];
+        tensor->strided.start -= tensor->slot == NONE ? 0 : firsts[tensor->slot];
+    }
+    for (int32_t i = 0; i < kernel->slots.count; i++) {
+        Slot *slot = &kernel->slots.items[i];
+        if (firsts[i]) {
+            s->bindings.items[i].number = firsts[i] * dtype_size(slot->dtype);
+            slot->alignment = common_divisor(slot->alignment, s->bindings.items[i].number);
         }
     }
 }

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "passes/plan/kernel/sharing.h"
+#include "passes/plan/kernel/spread.h"
 
 #include <stdlib.h>
 
@@ -41,17 +42,33 @@ static Argument bind(Writer *writer, Home home, DType dtype) {
     return (Argument){buffer, (id < 0 ? writer->starts[buffer] : place.start) * dtype_size(dtype)};
 }
 
-static void add_write(Scalariser *s, Home home, Type type, ValueId value, ValueId condition) {
+static void push_write(Scalariser *s, Write write) {
     Kernel *kernel = s->kernel;
+    PUSH(s->arena, kernel->writes, write);
+    int64_t waits =
+        max_of(kernel->values.items[write.value].sweeps,
+               write.condition == NONE ? 0 : kernel->values.items[write.condition].sweeps);
+    kernel->sweeps = (int32_t)max_of(kernel->sweeps, waits + !write.per_row);
+}
+
+static void add_write(Scalariser *s, Home home, Type type, ValueId value, ValueId condition) {
     Write write = {.slot = scalariser_write(s, home, type, type_elements(type)),
                    .value = value,
                    .condition = condition};
-    write.per_row = kernel->kind == KERNEL_ROW && type_elements(type) == s->extents[LOOP_ROW];
+    write.per_row = s->kernel->kind == KERNEL_ROW && type_elements(type) == s->extents[LOOP_ROW];
     write.index = scalariser_place(s, type);
-    PUSH(s->arena, kernel->writes, write);
-    int64_t waits = max_of(kernel->values.items[value].sweeps,
-                           condition == NONE ? 0 : kernel->values.items[condition].sweeps);
-    kernel->sweeps = (int32_t)max_of(kernel->sweeps, waits + !write.per_row);
+    push_write(s, write);
+}
+
+static void add_spread(Scalariser *s, NodeId id) {
+    const Node *node = &s->storage->graph.items[id];
+    int32_t slot =
+        scalariser_write(s, home_of(s->storage, id), node->type, type_elements(node->type));
+    for (int i = 0; i < node->operand_count; i++) {
+        Write write = spread_part(s, id, i);
+        write.slot = slot;
+        push_write(s, write);
+    }
 }
 
 static void add_member(const Writer *writer, Scalariser *s, NodeId id) {
@@ -64,6 +81,10 @@ static void add_member(const Writer *writer, Scalariser *s, NodeId id) {
         ValueId condition =
             node->operand_count == 2 ? scalarise(s, node->operands[1], first) : NONE;
         add_write(s, node->variable, type, value, condition);
+        return;
+    }
+    if (spread_line(writer->storage, id)) {
+        add_spread(s, id);
         return;
     }
     ValueId value = scalarise_member(s, id);

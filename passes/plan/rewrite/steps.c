@@ -11,9 +11,8 @@ enum {
     LARGEST_STEP = 1 << 20 // In elements.
 };
 
-static bool has_equal_parts(const Graph *graph, const Node *node) {
-    if (node->op != OP_CONCAT || node->operand_count < FEWEST_STEPS ||
-        type_elements(node->type) == node->operand_count) {
+bool has_equal_parts(const Graph *graph, const Node *node) {
+    if (node->op != OP_CONCAT || type_elements(node->type) == node->operand_count) {
         return false;
     }
     Type first = graph->items[node->operands[0]].type;
@@ -25,8 +24,12 @@ static bool has_equal_parts(const Graph *graph, const Node *node) {
     return true;
 }
 
+static bool joins_steps(const Graph *graph, const Node *node) {
+    return node->operand_count >= FEWEST_STEPS && has_equal_parts(graph, node);
+}
+
 bool is_stack(const Graph *graph, const Node *node) {
-    return has_equal_parts(graph, node) &&
+    return joins_steps(graph, node) &&
            type_span(node->type, 0, (int)node->attributes[ATTRIBUTE_AXIS]) == 1;
 }
 
@@ -99,12 +102,28 @@ static NodeId view_parts(Builder *builder, const NodeId *parts, int32_t count) {
     return view == NONE ? NONE : build_cast(builder, view, type_of(builder, parts[0]).dtype);
 }
 
+// A concat of a few equal parts has them rounded, so that it can be spread.
+static NodeId cast_parts(Builder *builder, NodeId id, DType dtype) {
+    Node concat = *node_at(builder, graph_skip_reshapes(builder->graph, id));
+    if (concat.type.dtype == dtype || concat.operand_count >= FEWEST_STEPS ||
+        !has_equal_parts(builder->graph, &concat)) {
+        return build_cast(builder, id, dtype);
+    }
+    NodeId parts[FEWEST_STEPS];
+    for (int i = 0; i < concat.operand_count; i++) {
+        parts[i] = build_cast(builder, concat.operands[i], dtype);
+    }
+    int axis = (int)concat.attributes[ATTRIBUTE_AXIS];
+    NodeId rounded = build_concat(builder, parts, concat.operand_count, axis);
+    return build_reshape(builder, rounded, type_of(builder, id));
+}
+
 // Stacks of the same values get one form, in which the simplifier merges them.
 static NodeId stack_parts(Builder *builder, const Node *concat, DType dtype) {
     NodeId *rows = NEW(builder->program->scratch, NodeId, concat->operand_count);
     Type row = TYPE(dtype, 1, type_elements(concat->type) / concat->operand_count);
     for (int32_t i = 0; i < concat->operand_count; i++) {
-        rows[i] = build_reshape(builder, build_cast(builder, concat->operands[i], dtype), row);
+        rows[i] = build_reshape(builder, cast_parts(builder, concat->operands[i], dtype), row);
     }
     return build_concat(builder, rows, concat->operand_count, 0);
 }
@@ -121,7 +140,7 @@ static NodeId restate_concat(Builder *builder, const Node *concat) {
 static NodeId restate_rounding(Builder *builder, const Node *cast) {
     Node stack = *node_at(builder, skip_views(builder->graph, cast->operands[0]));
     if (!is_stack(builder->graph, &stack)) {
-        return NONE;
+        return cast_parts(builder, cast->operands[0], cast->type.dtype);
     }
     return build_same_views(builder, cast->operands[0],
                             stack_parts(builder, &stack, cast->type.dtype));
@@ -137,20 +156,16 @@ static bool has_any(const Graph *graph, bool (*holds)(const Graph *graph, const 
 }
 
 bool stack_concats(Draft *draft) {
-    if (!has_any(&draft->graph, has_equal_parts)) {
+    if (!has_any(&draft->graph, joins_steps)) {
         return false;
     }
     for (Rewrite r = rewrite_begin(draft->program, &draft->graph); rewrite_next(&r);) {
         const Node *old = &r.old.items[r.at];
-        NodeId restated = NONE;
-        if (has_equal_parts(&r.old, old)) {
-            restated = restate_concat(&r.builder, &r.node);
+        if (joins_steps(&r.old, old)) {
+            rewrite_replace(&r, restate_concat(&r.builder, &r.node));
         } else if (old->op == OP_CAST && dtype_is_narrow(old->type.dtype) &&
                    r.old.items[old->operands[0]].op == OP_CONCAT) {
-            restated = restate_rounding(&r.builder, &r.node);
-        }
-        if (restated != NONE) {
-            rewrite_replace(&r, restated);
+            rewrite_replace(&r, restate_rounding(&r.builder, &r.node));
         }
     }
     return true;

@@ -9,7 +9,9 @@ enum {
     FEWEST_STEPS = CONCAT_WIDTH
 };
 
-// Of a concat of at least FEWEST_STEPS parts, which are no scalars.
+// Whether it is a concat of parts of one shape, which are no scalars.
+bool has_equal_parts(const Graph *graph, const Node *node);
+// It has at least FEWEST_STEPS such parts.
 bool is_stack(const Graph *graph, const Node *node);
 // Whether a stack of such values would be worth its memory. Larger ones make efficient kernels as
 // they are, and may be pieces on purpose.

@@ -5,6 +5,7 @@
 // operands first, and then groups that read the same tensors. Every group is deeper than those that
 // it must follow, and it deepens only while nothing follows it, so no cycle can arise.
 #include "base/integer.h"
+#include "passes/plan/kernel/spread.h"
 #include "passes/plan/schedule/schedule.h"
 
 #include <string.h>
@@ -28,7 +29,7 @@ typedef struct {
     NodeId id;
     Domain domain;
     bool is_serial, reads_parts;
-    int64_t period; // As for a Group.
+    int64_t period, line; // As for a Group.
     ARRAY(Read) reads;
     Ids follows; // The groups that it must follow, or be in.
 } Candidate;
@@ -113,7 +114,13 @@ static void find_reads(Fuser *fuser, Candidate *candidate) {
     Scalariser s = scalariser_begin(fuser->scratch, fuser->storage, domain.kind,
                                     domain.points / columns, columns);
     s.reads_gates = true;
-    scalarise_member(&s, candidate->id);
+    int parts = candidate->line ? fuser->storage->graph.items[candidate->id].operand_count : 0;
+    for (int i = 0; i < parts; i++) {
+        spread_part(&s, candidate->id, i);
+    }
+    if (!parts) {
+        scalarise_member(&s, candidate->id);
+    }
     Indices *indices = &s.kernel->indices;
     IndexId point = scalariser_point(&s);
     bool is_pointwise = domain.kind == KERNEL_MAP || domain.kind == KERNEL_ROW;
@@ -149,8 +156,9 @@ static Home home_behind(const Fuser *fuser, NodeId id) {
 static Candidate examine(Fuser *fuser, NodeId id) {
     const Storage *storage = fuser->storage;
     const Node *node = &storage->graph.items[id];
-    Candidate candidate = {.id = id, .domain = member_domain(storage, id)};
-    candidate.period = candidate.domain.points;
+    Candidate candidate = {id, member_domain(storage, id), .line = spread_line(storage, id)};
+    candidate.domain.points /= candidate.line ? node->operand_count : 1;
+    candidate.period = common_divisor(candidate.domain.points, candidate.line);
     if (node->op == OP_STORE) {
         for (int i = 0; i < node->operand_count; i++) {
             add_read(fuser, &candidate,
@@ -212,6 +220,16 @@ static bool fits_domain(const Fuser *fuser, const Candidate *candidate, GroupId 
     return false;
 }
 
+// Whether each row would lie within one line of every concat that the group spreads.
+static bool fits_lines(const Candidate *candidate, const Group *group) {
+    if (group->domain.kind == KERNEL_MAP) {
+        return candidate->domain.kind != KERNEL_ROW || group->line % candidate->domain.columns == 0;
+    }
+    return !candidate->line ||
+           (!is_whole(group->domain.kind) && candidate->domain.points == group->domain.points &&
+            candidate->line % group->domain.columns == 0);
+}
+
 // No point may depend on another: neither read its values, nor overwrite what it has yet to read.
 static bool keeps_points_apart(const Fuser *fuser, const Candidate *candidate, GroupId id) {
     for (int i = 0; i < candidate->reads.count; i++) {
@@ -242,6 +260,7 @@ static int32_t least_depth(const Fuser *fuser, const Candidate *candidate, Group
 
 static bool may_join(const Fuser *fuser, const Candidate *candidate, GroupId id) {
     if (id == NONE || !fits_domain(fuser, candidate, id) ||
+        !fits_lines(candidate, &fuser->groups.all[id]) ||
         !keeps_points_apart(fuser, candidate, id)) {
         return false;
     }
@@ -395,6 +414,7 @@ static void join(Fuser *fuser, const Candidate *candidate, GroupId id) {
     }
     group->has_serial |= candidate->is_serial;
     group->period = common_divisor(group->period, candidate->period);
+    group->line = common_divisor(group->line, candidate->line);
     for (int i = 0; i < candidate->follows.count; i++) {
         if (candidate->follows.items[i] != id) {
             fuser->groups.all[candidate->follows.items[i]].is_followed = true;

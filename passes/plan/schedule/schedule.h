@@ -13,6 +13,7 @@ typedef struct {
     int32_t depth;  // Above that of each of those.
     int32_t wave;   // Likewise, once it is scheduled.
     int64_t period; // A row of a divisor of this length is free of divisions.
+    int64_t line;   // Unless it is 0, the columns must divide it; see spread.h.
     bool has_serial, is_followed;
 } Group;
 

@@ -18,7 +18,7 @@ enum {
     CROWDING_STRIDE = 1024, // Lines so many f32 apart fall in one set of the first-level cache.
     LONGEST_TILE_MAP = 10,  // In values.
     UNROLLED_STEPS = 4,
-    LEAST_UNROLLED = 1 << 24, // Multiplications that are worth compiling a longer loop for.
+    LEAST_UNROLLED = 1 << 17, // Multiplications that are worth compiling a longer loop for.
     // Of the right side's block: three eighths of the second-level cache that usually comes with
     // vectors of that width.
     BLOCK_VECTORS = 6 * 1024,

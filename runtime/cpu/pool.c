@@ -18,9 +18,9 @@
 enum {
     // Two cache lines, because processors fetch them in pairs.
     APART = 128,
-    // Long enough to bridge the gap between two micro-batches.
-    SPIN_NANOSECONDS = 200 * 1000,
-    // The same between two waves.
+    // Long enough to bridge the last chunk of a long wave, or the gap between two micro-batches.
+    SPIN_NANOSECONDS = 1000 * 1000,
+    // The same for a short wave.
     HOLD_NANOSECONDS = 30 * 1000,
     PAUSES_PER_CLOCK_READ = 32,
 };

@@ -14,14 +14,14 @@ from safetensors.torch import save_file
 HERE = Path(__file__).parent
 
 
-def pattern(rows, columns):
+def pattern(rows: int, columns: int) -> torch.Tensor:
     """As in weights.c."""
     i = torch.arange(rows * columns)
     values = ((i * i + 7 * i) % 1021 - 510) * (1 + i // 100 % 7) / 16384
     return torch.where(i // 64 == 1, 0.0, values).reshape(rows, columns)
 
 
-def save(path, weights, **options):
+def save(path: Path, weights: dict[str, tuple[torch.Tensor, bool]], **options: object) -> None:
     tensors, checksums = {}, {}
     for name, (weight, is_transposed) in weights.items():
         matrix = weight.T.contiguous() if is_transposed else weight
@@ -35,7 +35,7 @@ def save(path, weights, **options):
     save_file(tensors, path, checksums)
 
 
-def main():
+def main() -> None:
     weights = {"odd": (pattern(33, 7), False), "turned": (pattern(33, 512), True)}
     save(HERE / "plain.safetensors", weights)
     save(

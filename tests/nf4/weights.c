@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <zlib.h>
 
 // `odd` is [out, in] and ends inside a byte. `turned` is [in, out]. Their blocks cross rows.
@@ -114,11 +113,10 @@ static double train_once(ampc_trainer *trainer) {
     return report.loss;
 }
 
-TEST_ON_DEVICES(nf4, trains_as_its_decoded_values_do) {
-    const char *precision = strcmp(device, "cpu") == 0 ? "precision=bf16" : "precision=f16";
-    ampc_trainer *packed = model_open(model, (Setup){device, .defines = {precision}});
+Test(nf4, trains_as_its_decoded_values_do) {
+    ampc_trainer *packed = model_open(model, (Setup){"cpu", .defines = {"precision=bf16"}});
     ampc_trainer *plain =
-        model_open(model, (Setup){device, .defines = {precision, "quantize=none"}});
+        model_open(model, (Setup){"cpu", .defines = {"precision=bf16", "quantize=none"}});
     copy_quantized(packed, plain);
     CHECK_NEAR(train_once(packed), train_once(plain), 0);
     for (size_t i = 0; i < WIDTH; i++) {

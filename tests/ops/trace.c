@@ -107,7 +107,9 @@ static void sample_variable(Run *run, VariableId id, const char *when) {
 
 static void sample_role(Run *run, Role role, const char *when) {
     for (VariableId id = 0; id < run->program->variables.count; id++) {
-        if (run->program->variables.items[id].role == role) {
+        // The interpreter has only the codes of an NF4 parameter, which the results depend on.
+        const Variable *variable = &run->program->variables.items[id];
+        if (variable->role == role && !variable->packing) {
             sample_variable(run, id, when);
         }
     }

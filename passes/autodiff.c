@@ -122,6 +122,8 @@ static bool differentiate(Program *program, Error *error) {
 bool autodiff(Program *program, Error *error) {
     Graph *micro = &program->regions[REGION_MICRO];
     Graph *eval = &program->regions[REGION_EVAL];
+    trim_products(program, micro);
+    trim_products(program, eval);
     select_terms(program, micro, find_active(program, micro));
     select_terms(program, eval, find_active(program, eval));
     if (program_trains(program) && !differentiate(program, error)) {

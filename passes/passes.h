@@ -27,7 +27,13 @@ Pass simplify;
 
 // Sets the program's `batch_statistics`, before there is a backward pass.
 void find_batch_statistics(Program *program);
-// Before autodiff: a factor of 0 removes a term of an objective. `active` tells which nodes depend
+enum {
+    WIDE_PRODUCT_COLUMNS = 8192 // From which on a product is taken for the head of a vocabulary.
+};
+
+// Before autodiff: a wide product computes only the rows that a slice keeps of it.
+void trim_products(Program *program, Graph *graph);
+// Likewise: a factor of 0 removes a term of an objective. `active` tells which nodes depend
 // on a trained parameter.
 void select_terms(Program *program, Graph *graph, const bool *active);
 // After it: a gradient of 0 stays 0, whatever the slopes, until it meets a product.

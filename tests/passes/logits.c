@@ -1,19 +1,23 @@
-// A wide head runs in pieces. The unfused program never cuts it, and so is the reference.
+// A wide head runs in pieces. The reference is unfused, which never cuts it, and slices its input.
 #include "base/integer.h"
-#include "runtime/step_file.h"
+#include "codegen/descriptions.h"
+#include "passes/pipeline.h"
+#include "passes/plan/planner.h"
 #include "tests/support/model.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
 // The pieces are unequal, and begin inside an example.
 static const char model[] =
     "const batch = 3\nconst time = 177\nconst vocab = 8195\nconst is_coupled = false\n"
-    "input tokens : i32[batch, time]\n"
+    "const slices_first = false\n"
+    "input text : i32[batch, time + 1]\n"
     "param table = 0.5 * normal([vocab, 4])\nparam bias = normal([vocab])\n"
     "forward {\n"
-    "  h = take(table, tokens)\n"
+    "  h, tokens = take(table, text), text[:, 1:]\n"
+    "  if slices_first { h = h[:, :-1] }\n"
     "  logits = matmul(h, transpose(table)) + bias + linear@up(linear@down(h, 2), vocab, false)\n"
+    "  if not slices_first { logits = logits[:, :-1] }\n"
     "  labels = where(tokens % 5 == 0, -100, tokens * 3 % vocab)\n"
     "  values, weights = masked_cross_entropy(logits, labels, smoothing=0.1)\n"
     "  values = values + gather(logits, 2, tokens[..., none])[..., 0] / 8\n"
@@ -26,7 +30,7 @@ static const char model[] =
 
 enum {
     BATCH = 3,
-    ROWS = BATCH * 177,
+    ROWS = BATCH * 178,
     VOCAB = 8195
 };
 
@@ -36,7 +40,7 @@ static ampc_trainer *train_once(Setup setup, double *results) {
     for (int i = 0; i < ROWS; i++) {
         tokens[i] = i * i % VOCAB;
     }
-    feed(trainer, "tokens", tokens, ROWS);
+    feed(trainer, "text", tokens, ROWS);
     CHECK_OK(ampc_train(trainer, BATCH));
     ampc_report report = next_report(trainer);
     CHECK_INTEGER(report.outcome, AMPC_OUTCOME_APPLIED);
@@ -48,7 +52,8 @@ static ampc_trainer *train_once(Setup setup, double *results) {
 Test(logits, in_pieces_train_as_whole_ones_do) {
     double results[2][2];
     ampc_trainer *cut = train_once((Setup){.device = "cpu"}, results[0]);
-    ampc_trainer *whole = train_once((Setup){"cpu", .no_fuse = true}, results[1]);
+    ampc_trainer *whole =
+        train_once((Setup){"cpu", {"slices_first=true"}, .no_fuse = true}, results[1]);
     CHECK_NEAR(results[0][0], results[1][0], 1e-5);
     CHECK_NEAR(results[0][1], results[1][1], 1e-5);
     const char *const names[] = {"table", "bias", "up.weight", "down.weight"};
@@ -65,20 +70,26 @@ Test(logits, in_pieces_train_as_whole_ones_do) {
     ampc_close(whole);
 }
 
-static int64_t planned_bytes(const char *device, const char *define) {
-    Step step =
-        model_compile(model, (Setup){device, .defines = {"time=4096", define}, .capability = 80});
-    StepFile file;
+static int64_t planned_bytes(TargetKind kind, const char *define) {
+    Arena arena = {0};
+    SourceSet sources = {0};
+    source_add(&arena, &sources, "model.ir", model, strlen(model));
+    Strings defines = {0};
+    PUSH(&arena, defines, "time=4096");
+    PUSH(&arena, defines, define);
     Error error;
-    CHECK(step_parse_frame(&file, step.bytes, step.size, &error) && step_parse_plan(&file, &error));
-    int64_t bytes = file.targets->header->memory_bytes;
-    free(step.bytes);
+    Program *program = pipeline_read(&arena, &sources, &defines, &error);
+    CHECK(program && pipeline_lower(program, STAGE_SIMPLIFY, &error));
+    const Plan *plan = plan_create(program, target_describe(kind, 0, true), &error);
+    CHECK(plan);
+    int64_t bytes = plan->memory_bytes;
+    arena_release(&arena);
     return bytes;
 }
 
 Test(logits, are_whole_only_where_a_gradient_needs_other_rows) {
     int64_t whole = INT64_C(4096) * BATCH * VOCAB * (int64_t)sizeof(float);
-    CHECK(planned_bytes("cpu", NULL) < whole / 4);
-    CHECK(planned_bytes("cuda", NULL) < whole / 4);
-    CHECK(planned_bytes("cuda", "is_coupled=true") > whole);
+    CHECK(planned_bytes(TARGET_CPU, "is_coupled=false") < whole / 4);
+    CHECK(planned_bytes(TARGET_CUDA, "is_coupled=false") < whole / 4);
+    CHECK(planned_bytes(TARGET_CUDA, "is_coupled=true") > whole);
 }

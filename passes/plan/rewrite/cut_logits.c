@@ -6,10 +6,10 @@
 //
 // A tensor's rows lie along its leading axes. Its piece has them all along the last of those.
 #include "base/integer.h"
+#include "passes/passes.h"
 #include "passes/plan/rewrite/stages.h"
 
 enum {
-    SHORTEST_ROW = 8192,
     // Each piece reads the weights again, which so many rows hide.
     FEWEST_ROWS = 256,
     // It adds to their gradient again too, and so has this many times the bytes of that.
@@ -47,7 +47,8 @@ static NodeId find_head(Arena *arena, const Graph *graph) {
     NodeId head = NONE;
     for (NodeId id = 0; id < graph->count; id++) {
         const Node *node = &graph->items[id];
-        if (node->op == OP_MATMUL && node->type.rank == 2 && node->type.sizes[1] >= SHORTEST_ROW) {
+        if (node->op == OP_MATMUL && node->type.rank == 2 &&
+            node->type.sizes[1] >= WIDE_PRODUCT_COLUMNS) {
             sources[id] = id;
         }
         for (int i = 0; i < node->operand_count; i++) {

@@ -270,3 +270,54 @@ Test(drivers, a_warp_reduces_several_short_rows) {
     }
     ampc_close(trainer);
 }
+
+// The columns come in two blocks, of which the last ends in part of a vector, and the rows do not
+// divide into the parts that are read side by side. The second sum needs the first maximum.
+Test(drivers, long_columns_advance_together) {
+    enum {
+        HEIGHT = 23,
+        WIDTH = 1043
+    };
+    const char *model = "input x : f32[23, 1043]\nforward {\n"
+                        "  output y = sum(x - max(x, 0, keep=true), 0) * min(cast(x, i32), 0)\n}\n";
+    static double x[HEIGHT * WIDTH];
+    for (int at = 0; at < HEIGHT * WIDTH; at++) {
+        x[at] = at * 7919 % 101 - 50;
+    }
+    ampc_trainer *trainer = model_open(model, (Setup){"cpu", .threads = 2});
+    feed(trainer, "x", x, COUNT_OF(x));
+    CHECK_OK(ampc_eval(trainer, 1, AMPC_EVAL_OUTPUTS));
+    for (int column = 0; column < WIDTH; column++) {
+        double total = 0;
+        double largest = -INFINITY;
+        double least = INFINITY;
+        for (int at = column; at < HEIGHT * WIDTH; at += WIDTH) {
+            total += x[at];
+            largest = fmax(largest, x[at]);
+            least = fmin(least, x[at]);
+        }
+        CHECK_NEAR(read_output(trainer, "y", (size_t)column), (total - HEIGHT * largest) * least,
+                   0);
+    }
+    ampc_close(trainer);
+}
+
+Test(drivers, a_large_result_is_written_past_the_caches) {
+    const char *model = "input x : f32[1024, 1]\nforward {\n"
+                        "  output y = x + arange(4096)\n}\n";
+    ampc_trainer *trainer = model_open(model, (Setup){"cpu", .threads = 2});
+    double x[1024];
+    for (int row = 0; row < COUNT_OF(x); row++) {
+        x[row] = 4096.0 * row;
+    }
+    feed(trainer, "x", x, COUNT_OF(x));
+    CHECK_OK(ampc_eval(trainer, 1, AMPC_EVAL_OUTPUTS));
+    static float y[1024 * 4096];
+    CHECK_OK(ampc_read_output(trainer, "y", y, sizeof y));
+    int wrong = 0;
+    for (int at = 0; at < COUNT_OF(y); at++) {
+        wrong += y[at] != (float)at;
+    }
+    CHECK_INTEGER(wrong, 0);
+    ampc_close(trainer);
+}

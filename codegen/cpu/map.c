@@ -1,0 +1,95 @@
+// The loops run over units and then over columns, a vector at a time. What is left of a row is one
+// narrower vector, so no access passes the end of a tensor.
+#include "codegen/cpu/map.h"
+
+#include "base/integer.h"
+#include "codegen/cpu/cache.h"
+#include "codegen/cpu/columns.h"
+#include "codegen/cpu/lanes.h"
+#include "codegen/cpu/rows.h"
+#include "codegen/points.h"
+
+enum {
+    // A map's unit: small enough for threads to share a long row, and large enough to hide the
+    // cost of finding it.
+    BLOCK_COLUMNS = 4096,
+    // Of a point that loops down its columns. They make several chains, and use whole cache lines.
+    LOOPING_VECTORS = 4,
+    // A result of this size would be out of the last cache before it is read.
+    UNCACHED_BYTES = 16 << 20,
+};
+
+// How a kernel cuts its rows into units, and those into points.
+typedef struct {
+    int lanes;
+    int64_t block_columns, blocks;
+    ColumnsKind reduces;
+} Cut;
+
+static Cut cut_rows(const Kernel *kernel, const X86 *x86) {
+    Cut cut = {cpu_point_lanes(kernel, x86), BLOCK_COLUMNS, .reduces = columns_kind(kernel)};
+    if (kernel->kind == KERNEL_ROW) {
+        cut.block_columns = kernel->columns;
+    } else if (cut.reduces == COLUMNS_STREAMED) {
+        cut.block_columns = columns_block(kernel);
+    } else if (cut.reduces == COLUMNS_LOOPED || kernel->kind == KERNEL_SCATTER) {
+        cut.lanes = x86->lanes * LOOPING_VECTORS;
+        cut.block_columns = cut.lanes;
+    }
+    cut.blocks = ceil_divide(kernel->columns, cut.block_columns);
+    return cut;
+}
+
+static void emit_block_of_points(Emitter *emitter, Cut cut, Range block) {
+    Walk walk = walk_over(block, emitter->kernel->columns, cut.lanes);
+    while (walk_next(emitter, &walk)) {
+        emitter_set_column(emitter, walk.at, walk.count, cut.lanes);
+        if (cut.reduces == COLUMNS_SHORT) {
+            columns_unroll(emitter);
+        }
+        emit_point(emitter);
+    }
+}
+
+static void bypass_large_writes(Emitter *emitter, int64_t rows) {
+    const Kernel *kernel = emitter->kernel;
+    for (int32_t i = 0; i < kernel->writes.count; i++) {
+        const Write *write = &kernel->writes.items[i];
+        int64_t size = dtype_size(kernel->slots.items[write->slot].dtype);
+        if (!write->per_row && rows * kernel->columns >= UNCACHED_BYTES / size &&
+            cache_can_bypass(kernel, write->slot)) {
+            cache_bypass(emitter, write->slot);
+        }
+    }
+}
+
+void cpu_map_emit(Emitter *emitter, int64_t rows, LLVMValueRef begin, LLVMValueRef end,
+                  LLVMValueRef scratch) {
+    const Kernel *kernel = emitter->kernel;
+    Cut cut = cut_rows(kernel, &emitter->unit->x86);
+    emit_invariants(emitter);
+    CountedLoop units = range_each(emitter, (Range){begin, end}, NOTHING_CARRIED);
+    emitter_set_row(emitter, emit_quotient(emitter, units.counter, cut.blocks));
+    emit_invariants(emitter);
+    LLVMValueRef number = emit_remainder(emitter, units.counter, cut.blocks);
+    Range block = range_scale(emitter, (Range){number, emit_offset(emitter, number, 1)},
+                              cut.block_columns, kernel->columns);
+    if (kernel->kind == KERNEL_ROW) {
+        rows_emit(emitter, cut.lanes, scratch);
+    } else if (cut.reduces == COLUMNS_STREAMED) {
+        columns_stream(emitter, block, scratch);
+    } else {
+        emit_block_of_points(emitter, cut, block);
+    }
+    loop_end(emitter, &units);
+    bypass_large_writes(emitter, rows);
+}
+
+int64_t cpu_map_units(const Kernel *kernel, int64_t rows, const X86 *x86) {
+    return rows * cut_rows(kernel, x86).blocks;
+}
+
+int64_t cpu_map_scratch(const Kernel *kernel) {
+    return columns_kind(kernel) == COLUMNS_STREAMED ? columns_scratch(kernel)
+                                                    : rows_scratch(kernel);
+}

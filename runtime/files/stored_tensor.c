@@ -403,7 +403,7 @@ bool stored_tensor_read_nf4(const StoredTensor *tensor, int64_t first, int64_t c
     int64_t end = begin + ceil_divide(count, NF4_BLOCK);
     for (int64_t at = begin; at < end; at += RUN_BLOCKS) {
         int64_t last = min_of(at + RUN_BLOCKS, end) - 1;
-        float scales[RUN_BLOCKS];
+        float scales[RUN_BLOCKS] = {0};
         if (!read_scales(tensor->scales, at / joined, last / joined + 1 - at / joined, scales,
                          error)) {
             return false;

@@ -31,6 +31,21 @@ static int64_t *find_firsts(const Scalariser *s) {
     return firsts;
 }
 
+// The most alignment that any load of the slot could use. Promising more would only set the kernel
+// apart from those whose offsets happen to have less.
+static int64_t useful_alignment(const Kernel *kernel, int32_t id) {
+    Slot slot = kernel->slots.items[id];
+    int64_t most = is_whole(kernel->kind) ? slot.alignment : 1;
+    for (ValueId at = 0; at < kernel->values.count; at++) {
+        const Value *value = &kernel->values.items[at];
+        if (value->kind == VALUE_LOAD && value->slot == id) {
+            int64_t multiple = index_alignment(&kernel->indices, value->index, slot.alignment);
+            most = max_of(most, common_divisor(slot.alignment, multiple * dtype_size(slot.dtype)));
+        }
+    }
+    return most;
+}
+
 void pass_offsets(Scalariser *s) {
     Kernel *kernel = s->kernel;
     const int64_t *firsts = find_firsts(s);
@@ -48,7 +63,8 @@ void pass_offsets(Scalariser *s) {
         Slot *slot = &kernel->slots.items[i];
         if (firsts[i]) {
             s->bindings.items[i].number = firsts[i] * dtype_size(slot->dtype);
-            slot->alignment = common_divisor(slot->alignment, s->bindings.items[i].number);
+            slot->alignment =
+                common_divisor(useful_alignment(kernel, i), s->bindings.items[i].number);
         }
     }
 }

@@ -11,7 +11,7 @@ enum {
     // LLVM takes about 12 KiB for each, and aborts when memory runs out.
     MAX_KERNEL_VALUES = 100000,
     FUNCTION_VALUES = 32, // What a function such as tanh counts for, since it becomes a polynomial.
-    MOST_VARIANTS = 4,    // Of a kernel, that have constants of their own.
+    MOST_VARIANTS = 2,    // Of a kernel, that have constants of their own.
 };
 
 // One list being written into the plan.

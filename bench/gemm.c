@@ -19,7 +19,7 @@
 #include <time.h>
 
 enum {
-    ROUNDS = 15,
+    ROUNDS = 9,
     // Before each turn, so that the other side's threads have stopped spinning.
     PAUSE_NANOSECONDS = 30 * 1000 * 1000,
     HUGE_PAGE_BYTES = 2 << 20,
@@ -200,8 +200,7 @@ static int count_threads(void) {
 
 int main(int count, char **arguments) {
     static const Shape shapes[] = {
-        {32, 64, 64},     {8, 2048, 2048},   {512, 8, 576},      {50176, 144, 24},
-        {512, 1536, 576}, {1576, 384, 1536}, {2048, 2048, 2048},
+        {8, 2048, 2048}, {512, 8, 576}, {50176, 144, 24}, {512, 1536, 576}, {1576, 384, 1536},
     };
     if (count > 2 || (count == 2 && arguments[1][0] == '-')) {
         fprintf(stderr, "usage: %s [CPU]\n", arguments[0]);

@@ -135,6 +135,8 @@ static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) 
     bool may_widen = reads_panels(tiling) && tiling->maps_registers;
     int64_t widest = min_of(usual + may_widen, n_vectors);
     double best = INFINITY;
+    tiling->tile_rows = 1;
+    tiling->tile_columns = width;
     for (int64_t vectors = usual; vectors <= widest; vectors++) {
         int64_t most = min_of((x86->registers - vectors - 1) / vectors, MOST_TILE_ROWS);
         for (int64_t rows = min_of(most, product->m); rows > 0; rows--) {

@@ -1,8 +1,8 @@
 #include "codegen/cpu/convolution.h"
 
 #include "base/integer.h"
-#include "codegen/cpu/direct.h"
-#include "codegen/cpu/winograd.h"
+#include "codegen/cpu/convolution/direct.h"
+#include "codegen/cpu/convolution/winograd.h"
 #include "ir/build.h"
 
 enum {

@@ -161,7 +161,8 @@ Test(plan, large_maps_load_whole_vectors) {
             "optimizer (p, g, lr) {\n  return p - g\n}\ntrain {\n  lr = 1\n}\n",
             losses[i]);
         const Plan *plan = planned(lowered(&arena, model, "precision=f32"), FOR_CPU);
-        check_integer(PLACE(losses[i]), count_gathers(plan, LIST_FIRST, 4 * 16 * 16 * 16), 0);
+        check_integer(PLACE(losses[i]), count_gathers(plan, LIST_FIRST, INT64_C(4) * 16 * 16 * 16),
+                      0);
     }
     arena_release(&arena);
 }
@@ -227,6 +228,28 @@ Test(plan, no_product_of_a_convolution_stores_its_patches_on_the_cpu) {
         for (BufferId id = 0; id < plan->buffers.count; id++) {
             CHECK(plan->buffers.items[id].bytes < 3 * x_bytes);
         }
+    }
+    arena_release(&arena);
+}
+
+Test(plan, a_strided_gradient_multiplies_no_inserted_zeros) {
+    const char *model = "const kernel = 3\nconst batch = 1\ninput unused : f32[]\nforward {\n"
+                        "  param x = ones([1, 16, 12, 12])\n"
+                        "  loss = sum(conv2d(x, 24, kernel, 2, kernel // 2, bias=false) ** 2)\n}\n"
+                        "optimizer (p, g, lr) {\n  return sgd(p, g, lr)\n}\ntrain {\n  lr = 1\n}\n";
+    Arena arena = {0};
+    for (int64_t size = 1; size <= 5; size += 2) {
+        const char *define = arena_format(&arena, "kernel=%d", (int)size);
+        const Plan *plan = planned(lowered(&arena, model, define), FOR_CPU);
+        const LaunchList *list = &plan->lists[LIST_FIRST];
+        int64_t multiplications = 0;
+        for (const Wave *wave = list->items; wave < list->items + list->count; wave++) {
+            for (int32_t i = 0; i < wave->calls.count; i++) {
+                Product product = plan->kernels.items[wave->calls.items[i].kernel]->product;
+                multiplications += product.batch * product.m * product.n * product.k;
+            }
+        }
+        CHECK_INTEGER(multiplications, 3 * size * size * 6 * 6 * 16 * 24);
     }
     arena_release(&arena);
 }

@@ -203,13 +203,18 @@ Test(convolution, products_of_windows_are_exact_on_whole_numbers) {
 Test(convolution, direct_kernels_cover_segments_blocks_and_parts) {
     check_shape((Shape){2, 19, 1, 1, 2, {{5, 3, 2, 1, 1}, {531, 5, 2, 2, 1}}, "f16"}, 0);
     check_shape((Shape){3, 213, 1, 1, SQUARE(17, 7, 1, 3, 1), NULL}, direct_error);
+    check_shape((Shape){2, 5, 4, 4, SQUARE(23, 3, 1, 1, 1), NULL}, direct_error);
+    check_shape((Shape){1, 2, 16, 16, SQUARE(9, 3, 2, 1, 1), "f16"}, 0);
     check_shape((Shape){2, 1, 3, 21, SQUARE(41, 7, 2, 3, 1), "bf16"}, 0);
 }
 
 Test(convolution, winograd_stays_within_its_error) {
-    check_shape((Shape){3, 1, 35, 21, SQUARE(39, 3, 1, 1, 1), NULL}, winograd_error);
+    check_shape((Shape){4, 1, 35, 21, SQUARE(39, 3, 1, 1, 1), NULL}, winograd_error);
     check_shape((Shape){1, 1, 275, 149, 2, {{19, 3, 1, 0, 1}, {18, 3, 1, 3, 1}}, NULL},
                 winograd_error);
+    check_shape(
+        (Shape){1, 1, 27, 29, 3, {{3, 2, 1, 1, 2}, {15, 3, 1, 2, 2}, {23, 3, 1, 1, 3}}, NULL},
+        winograd_error);
     check_shape((Shape){2, 2, 28, 27, SQUARE(15, 3, 1, 1, 1), "f16", true}, winograd_error);
 }
 
@@ -279,4 +284,69 @@ static void check_infinity(Shape shape) {
 Test(convolution, an_infinity_shows_in_its_own_row_alone) {
     check_infinity((Shape){2, 1, 32, 32, SQUARE(15, 3, 1, 1, 1), NULL});
     check_infinity((Shape){2, 5, 1, 1, SQUARE(5, 3, 1, 1, 1), NULL});
+}
+
+// Where `mask` is 0, the loss is finite and one element of y's gradient is not. A window has one
+// micro-batch, and `trained` says which of the two gradients is taken.
+static const char masked_model[] =
+    "const batch = 3\nconst options = [1, 1]\nconst trained = [1, 1]\n"
+    "input x : f32[batch, 32, 15, 15]\ninput mask : f32[batch]\n"
+    "forward {\n"
+    "  groups, stride = options\n"
+    "  param shift = zeros([32, 1, 1])\n"
+    "  param w = reshape(sin(arange(9216 // groups) * 1.0), [32, 32 // groups, 3, 3])\n"
+    "  y = conv(x + where(trained[0] > 0, shift, detach(shift)),\n"
+    "           where(trained[1] > 0, w, detach(w)), stride, 1, 1, groups)\n"
+    "  loss = mean(y * y, [1, 2, 3]) + sqrt(mask + (y[:, 31, -1, -1] - detach(y[:, 31, -1, -1])))\n"
+    "}\n" PLAIN_SGD "train {\n  precision = f32\n  lr = 1\n}\n";
+
+enum {
+    MASKED_ROW = 32 * 15 * 15
+};
+
+// Winograd's, groups, and a product for each phase.
+static const char *const masked_options[] = {"options=[1, 1]", "options=[8, 2]", "options=[1, 2]"};
+
+static ampc_report train_masked(ampc_trainer *trainer, size_t rows, double last_x,
+                                double last_mask) {
+    static double x[3 * MASKED_ROW];
+    for (int i = 0; i < COUNT_OF(x); i++) {
+        x[i] = i < 2 * MASKED_ROW ? random_uniform(1, (uint64_t)i) : last_x;
+    }
+    feed(trainer, "x", x, rows * MASKED_ROW);
+    feed(trainer, "mask", (double[]){1, 1, last_mask}, rows);
+    CHECK_OK(ampc_train(trainer, rows));
+    return next_report(trainer);
+}
+
+Test(convolution, each_gradient_shows_the_skip_what_is_not_finite) {
+    for (int i = 0; i < 2 * COUNT_OF(masked_options); i++) {
+        const char *trained = i % 2 ? "trained=[0, 1]" : "trained=[1, 0]";
+        ampc_trainer *trainer =
+            model_open(masked_model, (Setup){"cpu", .defines = {masked_options[i / 2], trained}});
+        uint32_t before = checksum_tensors(trainer);
+        ampc_report report = train_masked(trainer, 3, 1, 0);
+        CHECK_INTEGER(report.outcome, AMPC_OUTCOME_OVERFLOW);
+        CHECK(!strcmp(report.culprit, i % 2 ? "w" : "shift"));
+        CHECK_INTEGER(train_masked(trainer, 3, NAN, 1).outcome, AMPC_OUTCOME_NONFINITE_LOSS);
+        CHECK_INTEGER(checksum_tensors(trainer), before);
+        ampc_close(trainer);
+    }
+}
+
+Test(convolution, a_short_micro_batch_trains_as_a_smaller_batch_does) {
+    for (int i = 0; i < COUNT_OF(masked_options); i++) {
+        ampc_report reports[2];
+        for (int is_short = 0; is_short < 2; is_short++) {
+            Setup setup = {"cpu", .defines = {masked_options[i], is_short ? "batch=3" : "batch=2"}};
+            ampc_trainer *trainer = model_open(masked_model, setup);
+            if (is_short) { // Is skipped, and leaves its NaNs about.
+                train_masked(trainer, 3, NAN, 0);
+            }
+            reports[is_short] = train_masked(trainer, 2, 0, 0);
+            ampc_close(trainer);
+        }
+        CHECK_NEAR(reports[1].loss / reports[0].loss, 1, winograd_error);
+        CHECK_NEAR(reports[1].grad_norm / reports[0].grad_norm, 1, winograd_error);
+    }
 }

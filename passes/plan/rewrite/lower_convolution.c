@@ -8,6 +8,7 @@
 
 enum {
     THIN = 16,       // A product over fewer channels spends most of its time on packing.
+    VECTOR = 8,      // One over fewer does not fill a register.
     MOST_PARTED = 3, // The phases along one axis that may each have a product of their own.
     MOST_FOLDED = 16 // The windows that may meet at one place, where their gradients are added up.
 };
@@ -357,7 +358,7 @@ static NodeId build_depthwise(Builder *builder, const Node *node) {
     int64_t ins = c.weight.sizes[1];
     int64_t outs = c.weight.sizes[0] / groups;
     int64_t read = makes_x ? outs : ins;
-    if (groups == 1 || min_of(ins, outs) >= THIN || (read > 1 && c.rank == MAX_SPATIAL)) {
+    if (groups == 1 || min_of(ins, outs) >= VECTOR || (read > 1 && c.rank == MAX_SPATIAL)) {
         return NONE;
     }
     NodeId other = node->operands[1];

@@ -4,6 +4,7 @@
 #include "passes/plan/storage/storage.h"
 
 #include "base/integer.h"
+#include "ir/convolution.h"
 
 #include <math.h>
 
@@ -14,6 +15,8 @@ enum {
     MOST_REPEATED_COST = 3, // Of a value that one user computes many times over, as in a broadcast.
     MOST_SCALAR_COST = 16,  // Of a scalar that users compute from variables, rather than wait for.
     LARGE_SUM_BYTES = 1 << 24,
+    WIDE_FILTER = 16, // Channels; see rereads_windows.
+    WINDOW_READS = 4,
     MOST_NODES = 200, // Of any one expression, which bounds the depth of recursion over it.
 };
 
@@ -114,7 +117,15 @@ static bool is_free(const Node *node) {
     return node->operand_count && op_info(node->op)->cost == COST_FREE;
 }
 
+// A kernel that multiplies across channels reads overlapping windows, for each block of filters.
+static bool rereads_windows(const Graph *graph, const Node *node) {
+    return op_is_convolution(node->op) && convolution_of(graph, node).weight.sizes[1] > WIDE_FILTER;
+}
+
 static bool repeats_operand(const Graph *graph, const Node *node, int position) {
+    if (rereads_windows(graph, node)) {
+        return true;
+    }
     if (node->op == OP_PAD || node->op == OP_CONCAT) {
         return false;
     }
@@ -127,6 +138,9 @@ static bool repeats_operand(const Graph *graph, const Node *node, int position) 
 static double count_takings(const Graph *graph, const Node *node, int position) {
     if (node->op == OP_SCATTER_ADD && position == 1) {
         return INFINITY;
+    }
+    if (rereads_windows(graph, node)) {
+        return WINDOW_READS;
     }
     bool picks = op_is_view(node->op) || repeats_operand(graph, node, position);
     return picks ? (double)type_elements(node->type) /

@@ -3,7 +3,7 @@
 // passes/plan/kernel/convolve.h says what each tensor's rows and columns are.
 #pragma once
 
-#include "codegen/cpu/sliding.h"
+#include "codegen/cpu/convolution/sliding.h"
 #include "codegen/cpu/walk.h"
 
 enum {
@@ -45,15 +45,19 @@ void scratch_store(const Convolver *self, LLVMValueRef address, int64_t offset, 
 LLVMValueRef convolver_read(const Convolver *self, ConvolutionPart operand, Run run, int lanes);
 // Runs the kernel's map over sums that lie at `address`.
 void convolver_write(const Convolver *self, Run run, LLVMValueRef address);
-// The same for the gradient of one filter, whose taps lie `stride` apart.
-void convolver_write_filter(const Convolver *self, LLVMValueRef filter, LLVMValueRef address,
-                            int64_t stride);
+// The same for some taps of one filter's gradient, which lie `stride` apart.
+void convolver_write_taps(const Convolver *self, Run taps, LLVMValueRef address, int64_t stride);
 // Asks for the lines that reading or writing would touch at that place, which need not exist.
 void convolver_prefetch(const Convolver *self, ConvolutionPart part, LLVMValueRef row,
                         LLVMValueRef column);
 
 // ---- Loops ----
 
+// See Axis.
+LLVMValueRef axis_reach(const Convolver *self, const Axis *axis, LLVMValueRef place,
+                        LLVMValueRef tap);
+// Fills `sums` with vectors of zeros, for a loop to carry.
+Carried zero_sums(const Convolver *self, LLVMValueRef *sums, int64_t count, int lanes);
 CountedLoop count_to(const Convolver *self, int64_t count, Carried carried);
 // Takes the last digit off a number, which has that base.
 LLVMValueRef take_digit(const Convolver *self, LLVMValueRef *number, int64_t base);

@@ -1,8 +1,8 @@
 // One of the CPU's ways to compute a convolution.
 #pragma once
 
+#include "codegen/cpu/convolution/sliding.h"
 #include "codegen/cpu/needs.h"
-#include "codegen/cpu/sliding.h"
 #include "codegen/emitter.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "codegen/cpu/sliding.h"
+#include "codegen/cpu/convolution/sliding.h"
 
 #include "base/integer.h"
 

@@ -1,6 +1,6 @@
 // The points are 0, +-5/8, +-3/2 and infinity, in that order. They round less than the usual 0, +-1
 // and +-2 do, and opposite points share most of their arithmetic.
-#include "codegen/cpu/transform.h"
+#include "codegen/cpu/convolution/transform.h"
 
 #include "codegen/instructions.h"
 

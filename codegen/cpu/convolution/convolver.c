@@ -1,4 +1,4 @@
-#include "codegen/cpu/convolver.h"
+#include "codegen/cpu/convolution/convolver.h"
 
 #include "base/integer.h"
 #include "codegen/access.h"
@@ -77,10 +77,8 @@ void convolver_write(const Convolver *self, Run run, LLVMValueRef address) {
     map_sums(self, run, scratch_load(self, address, 0, run.count));
 }
 
-void convolver_write_filter(const Convolver *self, LLVMValueRef filter, LLVMValueRef address,
-                            int64_t stride) {
-    int64_t taps = self->shape.taps;
-    Walk walk = walk_over(range_of(self->emitter, taps), taps, FILTER_LANES);
+void convolver_write_taps(const Convolver *self, Run taps, LLVMValueRef address, int64_t stride) {
+    Walk walk = walk_over(range_of(self->emitter, taps.count), taps.count, FILTER_LANES);
     while (walk_next(self->emitter, &walk)) {
         LLVMValueRef first = scratch_step(self, address, walk.at, stride);
         LLVMValueRef sums = emit_splat(self->unit, scratch_load(self, first, 0, 1), walk.count);
@@ -89,7 +87,8 @@ void convolver_write_filter(const Convolver *self, LLVMValueRef filter, LLVMValu
                                           scratch_load(self, first, i * stride, 1),
                                           emit_number(self->emitter, i), "");
         }
-        map_sums(self, (Run){filter, walk.at, walk.count, walk.step}, sums);
+        LLVMValueRef column = emit_multiply_add(self->emitter, walk.at, 1, taps.column);
+        map_sums(self, (Run){taps.row, column, walk.count, 1}, sums);
     }
 }
 
@@ -121,6 +120,21 @@ void convolver_prefetch(const Convolver *self, ConvolutionPart part, LLVMValueRe
 }
 
 // ---- Loops ----
+
+LLVMValueRef axis_reach(const Convolver *self, const Axis *axis, LLVMValueRef place,
+                        LLVMValueRef tap) {
+    Emitter *emitter = self->emitter;
+    LLVMValueRef first = emit_multiply_add(emitter, place, axis->step, NULL);
+    return emit_multiply_add(emitter, tap, axis->dilation,
+                             emit_offset(emitter, first, axis->shift));
+}
+
+Carried zero_sums(const Convolver *self, LLVMValueRef *sums, int64_t count, int lanes) {
+    for (int i = 0; i < count; i++) {
+        sums[i] = LLVMConstNull(register_type(self->unit, DTYPE_F32, lanes));
+    }
+    return (Carried){sums, (int32_t)count};
+}
 
 CountedLoop count_to(const Convolver *self, int64_t count, Carried carried) {
     return range_each(self->emitter, range_of(self->emitter, count), carried);

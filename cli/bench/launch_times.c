@@ -1,10 +1,15 @@
 #include "cli/bench/launch_times.h"
 
+#include "base/clock.h"
 #include "base/table.h"
 #include "cli/description.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    ENOUGH_SECONDS = 3 // Of rounds, if there have been two.
+};
 
 // Keeps in `best` each launch as it was in the round in which it was fastest.
 static ampc_status run_round(Workload *workload, ampc_launch *best) {
@@ -88,8 +93,12 @@ ampc_status time_launches(Workload *workload, int rounds, LaunchTimes *times) {
     if (times->is_simulated) {
         TRY(count_round(workload, best, counters, profile.launch_count));
     }
+    double deadline = clock_seconds() + ENOUGH_SECONDS;
     for (int round = 0; round < rounds && !times->is_simulated; round++) {
         TRY(run_round(workload, best));
+        if (round > 0 && clock_seconds() > deadline) {
+            break;
+        }
     }
     gather(workload, best, counters, profile.launch_count, times);
     return ampc_stop_profile(workload->trainer);

@@ -18,4 +18,5 @@ typedef struct {
 } LaunchTimes;
 
 // Each launch's time is that of its fastest round; on the simulator, an estimate for an H100.
+// Long windows get fewer rounds.
 ampc_status time_launches(Workload *workload, int rounds, LaunchTimes *times);

@@ -246,9 +246,23 @@ LLVMValueRef emit_word(Unit *unit, LLVMTypeRef type, LLVMValueRef array, int64_t
     return load;
 }
 
+// The halves of a split vector need only half of its alignment. So that code for tests faults
+// wherever the whole vector might, an address that breaks its promise is made one that none has.
+static LLVMValueRef checked_address(Unit *unit, Span span) {
+    if (!unit->x86.is_split || span.alignment <= 32) {
+        return span.address;
+    }
+    LLVMValueRef bits =
+        convert(unit, LLVMPtrToInt, span.address, register_type(unit, DTYPE_I64, 1));
+    LLVMValueRef excess = with_whole(unit, LLVMShl, bits, 64 - __builtin_ctzll(span.alignment));
+    return LLVMBuildGEP2(unit->builder, register_type(unit, DTYPE_U8, 1), span.address, &excess, 1,
+                         "");
+}
+
 LLVMValueRef span_load(Emitter *emitter, Span span) {
+    Unit *unit = emitter->unit;
     LLVMTypeRef type = memory_type(emitter, span.dtype, span.lanes);
-    LLVMValueRef load = LLVMBuildLoad2(emitter->unit->builder, type, span.address, "");
+    LLVMValueRef load = LLVMBuildLoad2(unit->builder, type, checked_address(unit, span), "");
     LLVMSetAlignment(load, (unsigned)span.alignment);
     if (span.is_constant) {
         mark_constant(emitter->unit, load);
@@ -262,7 +276,8 @@ void span_store(Emitter *emitter, Span span, LLVMValueRef value) {
     if (span.dtype == DTYPE_BOOL) {
         value = LLVMBuildZExt(builder, value, memory_type(emitter, span.dtype, span.lanes), "");
     }
-    LLVMSetAlignment(LLVMBuildStore(builder, value, span.address), (unsigned)span.alignment);
+    LLVMValueRef store = LLVMBuildStore(builder, value, checked_address(emitter->unit, span));
+    LLVMSetAlignment(store, (unsigned)span.alignment);
 }
 
 // ---- Loads ----

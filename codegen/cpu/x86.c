@@ -110,7 +110,20 @@ static bool describe_host(X86 *x86, Error *error) {
     return true;
 }
 
+static X86 describe_split(void) {
+    X86 x86 = describe_level(LEVEL_V4);
+    X86 lower = describe_level(LEVEL_V3);
+    x86.is_split = true;
+    x86.name = x86.level = lower.level;
+    memcpy(x86.cpuid, lower.cpuid, sizeof x86.cpuid);
+    return x86;
+}
+
 bool x86_describe(const char *cpu, X86 *x86, Error *error) {
+    if (cpu && !strcmp(cpu, X86_SPLIT_V4)) {
+        *x86 = describe_split();
+        return true;
+    }
     if (cpu && !strcmp(cpu, "native")) {
         return describe_host(x86, error);
     }

@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "codegen/compile.h"
 #include "codegen/cpu/x86.h"
+#include "tests/support/cpu.h"
 #include "tests/support/model.h"
 
 #include <math.h>
@@ -139,13 +140,7 @@ Test(drivers, every_width_with_avx2) {
 }
 
 Test(drivers, every_width_with_avx512) {
-    X86 x86;
-    Error error;
-    CHECK(x86_describe("native", &x86, &error));
-    if (strcmp(x86.level, "x86-64-v4") != 0) {
-        cr_skip_test("this CPU has no AVX-512");
-    }
-    check_widths(x86.level);
+    check_widths(wide_cpu());
 }
 
 Test(drivers, every_width_on_cuda) {

@@ -14,7 +14,7 @@ void machine_code_open(MachineCode *code, const char *cpu) {
     X86 wanted;
     cr_assert(x86_describe("native", &host, &error), "%s", error.message);
     cr_assert(x86_describe(cpu, &wanted, &error), "%s", error.message);
-    if (wanted.lanes > host.lanes) {
+    if (wanted.lanes > host.lanes && !wanted.is_split) {
         cr_skip_test("this CPU cannot run code for %s", cpu);
     }
     cr_assert(unit_open_cpu(&code->unit, cpu, &error), "%s", error.message);

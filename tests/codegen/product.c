@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "ir/graph.h"
 #include "tests/codegen/machine_code.h"
+#include "tests/support/cpu.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -183,13 +184,9 @@ static void run_units(CpuKernel *function, const Fenced *slots, Fenced scratch, 
     }
 }
 
-// Where this machine lacks the wider vectors, the code has their lanes and tiles all the same, and
-// LLVM splits them into the instructions that it does have.
-static void check_case(const X86 *x86, const char *cpu, Case test) {
+static void check_case(const char *cpu, Case test) {
     MachineCode code;
     machine_code_open(&code, cpu);
-    code.unit.x86.lanes = x86->lanes;
-    code.unit.x86.registers = x86->registers;
     const Kernel *kernel = make_kernel(&code.arena, test);
     emit_kernel(&code, kernel);
     machine_code_load(&code);
@@ -226,7 +223,7 @@ static void check_case(const X86 *x86, const char *cpu, Case test) {
 }
 
 // Each shape is tried with all four transpositions, and the types take turns.
-static void check_shapes(const char *tiled_for, const char *cpu) {
+static void check_shapes(const char *cpu) {
     static const Shape shapes[] = {
         {1, 1, 1, 1},      {1, 1, 129, 1100},  {2, 8, 2100, 40},  {1, 13, 33, 2100},
         {1, 16, 10, 128},  {1, 3, 50257, 5},   {1, 17, 1, 300},   {1, 32, 64, 64},
@@ -234,24 +231,21 @@ static void check_shapes(const char *tiled_for, const char *cpu) {
         {1, 600, 70, 590}, {1, 18, 600, 1030}, {1, 20, 3, 50257}, {5, 7, 17, 9},
     };
     static const DType dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32};
-    X86 x86;
-    Error error;
-    cr_assert(x86_describe(tiled_for, &x86, &error), "%s", error.message);
     for (int i = 0; i < 4 * COUNT_OF(shapes); i++) {
-        check_case(&x86, cpu,
+        check_case(cpu,
                    (Case){shapes[i / 4], dtypes[i % 3], i & 1, i & 2, i % 5, false, i % 7 < 2});
     }
     // Too many sums to wait for the next block of k all at once.
-    check_case(&x86, cpu, (Case){{1, 1030, 380, 200}, DTYPE_F32, true, true, 0, true, false});
+    check_case(cpu, (Case){{1, 1030, 380, 200}, DTYPE_F32, true, true, 0, true, false});
     // Results this large are written past the caches, unless they are also read.
-    check_case(&x86, cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, true, false});
-    check_case(&x86, cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, false, false});
+    check_case(cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, true, false});
+    check_case(cpu, (Case){{1, 1031, 2064, 3}, DTYPE_F16, true, false, 0, false, false});
 }
 
 Test(product, matches_a_plain_sum_with_avx2) {
-    check_shapes("x86-64-v3", "x86-64-v3");
+    check_shapes("x86-64-v3");
 }
 
 Test(product, matches_a_plain_sum_with_the_tiles_of_avx512) {
-    check_shapes("x86-64-v4", "native");
+    check_shapes(wide_cpu());
 }

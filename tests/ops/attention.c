@@ -5,6 +5,7 @@
 #include "codegen/descriptions.h"
 #include "passes/plan/planner.h"
 #include "tests/ops/agreement.h"
+#include "tests/support/cpu.h"
 
 #include <criterion/criterion.h>
 
@@ -109,11 +110,9 @@ Test(attention, passes_on_what_is_not_finite) {
 }
 
 Test(attention, agrees_with_the_interpreter_on_avx512) {
-    if (!__builtin_cpu_supports("avx512vl")) {
-        cr_skip_test("this CPU has no AVX-512");
-    }
     Group group = long_group;
-    group.cpu = "x86-64-v4";
+    group.cpu = wide_cpu();
+    group.only_fused = true;
     Error error;
     cr_expect(device_agrees(&group, "cpu", &error), "%s", error.message);
 }

@@ -30,7 +30,7 @@ typedef struct {
     const char *settings;  // More lines for `train`, or NULL.
     const char *treatment; // Yet more, which finite differences leave out: clipping, for one.
     const char *lowered;   // Lowered text that stands for all the cases, or NULL.
-    const char *cpu;       // As in a Recipe, but NULL means x86-64-v3.
+    const char *cpu;       // As in a Recipe, but NULL means usual_cpu().
 } Group;
 
 extern const Group groups[];

@@ -5,6 +5,7 @@
 #include "codegen/compile.h"
 #include "runtime/step_format.h"
 #include "tests/ops/trace.h"
+#include "tests/support/cpu.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -86,7 +87,7 @@ static bool compare(Arena *arena, const Group *group, ampc_options options, Erro
     for (int fused = group->only_fused; fused < 2; fused++) {
         Recipe recipe = {.for_cpu = on_cpu,
                          .for_cuda = !on_cpu,
-                         .cpu = group->cpu ? group->cpu : "x86-64-v3",
+                         .cpu = group->cpu ? group->cpu : usual_cpu(),
                          .no_fuse = !fused};
         source_add(arena, &recipe.sources, "model.ir", model, strlen(model));
         Compilation step;

@@ -1,6 +1,7 @@
 // The maps that the CPU's convolution kernels compute before and after their sums.
 #include "base/integer.h"
 #include "tests/ops/agreement.h"
+#include "tests/support/cpu.h"
 
 #include <criterion/criterion.h>
 
@@ -21,4 +22,6 @@ Test(fused_convolution, agrees_with_the_interpreter) {
                    .only_fused = true};
     Error error;
     cr_expect(device_agrees(&group, "cpu", &error), "%s", error.message);
+    group.cpu = wide_cpu();
+    cr_expect(device_agrees(&group, "cpu", &error), "%s: %s", group.cpu, error.message);
 }

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "tests/support/cpu.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -41,6 +42,7 @@ typedef struct {
     Axis axes[3];
     const char *narrow; // A 16-bit precision, or NULL. Then the operands are -1, 0 and 1...
     bool is_large;      // ...or those of x are near the largest f16, and the others small.
+    const char *cpu;    // As in a Setup.
 } Shape;
 
 typedef struct {
@@ -137,8 +139,10 @@ static Step compile_shape(Arena *arena, const Shape *shape) {
                                         shape->groups, shape->ins, shape->outs);
     const char *precision =
         arena_format(arena, "precision=%s", shape->narrow ? shape->narrow : "f32");
-    return model_compile(model, (Setup){"cpu", .defines = {channels, print_options(arena, shape),
-                                                           precision, "loss_scale=1"}});
+    return model_compile(model, (Setup){"cpu",
+                                        .defines = {channels, print_options(arena, shape),
+                                                    precision, "loss_scale=1"},
+                                        .cpu = shape->cpu});
 }
 
 static ampc_trainer *open_with(Step step, const Operand *operands, int threads) {
@@ -216,6 +220,11 @@ Test(convolution, winograd_stays_within_its_error) {
         (Shape){1, 1, 27, 29, 3, {{3, 2, 1, 1, 2}, {15, 3, 1, 2, 2}, {23, 3, 1, 1, 3}}, NULL},
         winograd_error);
     check_shape((Shape){2, 2, 28, 27, SQUARE(15, 3, 1, 1, 1), "f16", true}, winograd_error);
+}
+
+Test(convolution, agrees_with_the_tiles_of_avx512) {
+    check_shape((Shape){2, 1, 51, 37, SQUARE(19, 3, 1, 1, 1), .cpu = wide_cpu()}, winograd_error);
+    check_shape((Shape){2, 53, 1, 1, SQUARE(17, 7, 1, 3, 1), .cpu = wide_cpu()}, direct_error);
 }
 
 static int draw(uint64_t *state, int least, int most) {

@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "base/scalar.h"
 #include "codegen/compile.h"
+#include "tests/support/cpu.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -58,7 +59,7 @@ static Step compile_to(const char *text, Setup setup, Emit emit, const char *aft
     Recipe recipe = {
         .for_cpu = strncmp(setup.device, "cuda", strlen("cuda")) != 0,
         .for_cuda = strcmp(setup.device, "cpu") != 0,
-        .cpu = "x86-64-v3",
+        .cpu = setup.cpu ? setup.cpu : usual_cpu(),
         .no_fuse = setup.no_fuse,
         .capability = setup.capability,
     };

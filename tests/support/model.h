@@ -38,7 +38,8 @@ typedef struct {
     bool no_fuse;
     uint64_t seed, avoid;
     int64_t total_steps, threads;
-    int capability; // As in a Recipe.
+    int capability;  // As in a Recipe.
+    const char *cpu; // The same, but NULL means usual_cpu().
 } Setup;
 
 // The bytes of a step.bin, which the caller frees.

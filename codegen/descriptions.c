@@ -3,6 +3,7 @@
 #include "codegen/cpu/attention.h"
 #include "codegen/cpu/convolution.h"
 #include "codegen/gpu/attention.h"
+#include "codegen/gpu/convolution.h"
 #include "codegen/gpu/library.h"
 
 enum {
@@ -24,12 +25,13 @@ static const struct {
       .prefers = PREFERS_FUSION | PREFERS_SPLIT_PRODUCTS, .scatter_points = 1 << 10}},
     {TARGET_CUDA,
      ATTENTION_CAPABILITY,
-     {"cuda", .product = &aligned_gemm, .attention = &gpu_attention, .prefers = GPU_PREFERS,
-      .scatter_points = 1 << 19, .scatter_width = 128}},
+     {"cuda", .product = &aligned_gemm, .convolution = &gpu_convolution,
+      .attention = &gpu_attention, .prefers = GPU_PREFERS, .scatter_points = 1 << 19,
+      .scatter_width = 128}},
     {TARGET_CUDA,
      0,
-     {"cuda", .product = &aligned_gemm, .prefers = GPU_PREFERS, .scatter_points = 1 << 19,
-      .scatter_width = 128}},
+     {"cuda", .product = &aligned_gemm, .convolution = &gpu_depthwise, .prefers = GPU_PREFERS,
+      .scatter_points = 1 << 19, .scatter_width = 128}},
 };
 
 TargetDescription target_describe(TargetKind kind, int capability, bool fuses) {

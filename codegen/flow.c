@@ -40,6 +40,12 @@ LLVMValueRef emit_remainder(Emitter *emitter, LLVMValueRef a, int64_t divisor) {
     return LLVMBuildURem(emitter->unit->builder, a, emit_number(emitter, divisor), "");
 }
 
+LLVMValueRef emit_digit(Emitter *emitter, LLVMValueRef *number, int64_t base) {
+    LLVMValueRef digit = emit_remainder(emitter, *number, base);
+    *number = emit_quotient(emitter, *number, base);
+    return digit;
+}
+
 LLVMValueRef emit_below(Emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
     return LLVMBuildICmp(emitter->unit->builder, LLVMIntULT, a, b, "");
 }

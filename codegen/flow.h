@@ -53,5 +53,7 @@ LLVMValueRef emit_offset(Emitter *emitter, LLVMValueRef a, int64_t constant);
 LLVMValueRef emit_multiply_add(Emitter *emitter, LLVMValueRef a, int64_t factor, LLVMValueRef b);
 LLVMValueRef emit_quotient(Emitter *emitter, LLVMValueRef a, int64_t divisor);
 LLVMValueRef emit_remainder(Emitter *emitter, LLVMValueRef a, int64_t divisor);
+// Gives the remainder, and leaves the quotient in `number`.
+LLVMValueRef emit_digit(Emitter *emitter, LLVMValueRef *number, int64_t base);
 LLVMValueRef emit_below(Emitter *emitter, LLVMValueRef a, LLVMValueRef b);
 LLVMValueRef emit_equals(Emitter *emitter, LLVMValueRef a, int64_t constant);

@@ -54,6 +54,11 @@ int64_t convolution_groups(const Convolution *c) {
     return c->x.sizes[1 + c->rank] / c->weight.sizes[1];
 }
 
+bool convolution_is_depthwise(const Convolution *c) {
+    return c->weight.sizes[1] == 1 && c->weight.sizes[0] == convolution_groups(c) &&
+           c->weight.sizes[0] > 1;
+}
+
 int64_t convolution_span(const Convolution *c, int axis) {
     return (c->weight.sizes[2 + axis] - 1) * c->dilation[axis] + 1;
 }

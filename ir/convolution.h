@@ -39,6 +39,9 @@ int64_t convolution_take_parts(Convolution *convolution);
 // Why the shapes and options make no convolution, as words that follow its name; or NULL.
 const char *convolution_fault(Arena *arena, const Convolution *convolution);
 int64_t convolution_groups(const Convolution *convolution);
+// With one channel in and one out for each of several groups, no product would use an element
+// twice.
+bool convolution_is_depthwise(const Convolution *convolution);
 // How many elements of x lie from the first tap to the last, along one of its `rank` axes.
 int64_t convolution_span(const Convolution *convolution, int axis);
 

@@ -1,9 +1,10 @@
-// A program has one plan for all GPUs that know its types, unless it has an attention that newer
-// ones can take whole. Then those get a plan of their own.
+// A program has one plan for all GPUs that know its types, unless it has an op that newer ones
+// take whole on their tensor cores. Then those get a plan of their own.
 #include "codegen/gpu/plans.h"
 
 #include "codegen/descriptions.h"
 #include "codegen/gpu/attention.h"
+#include "codegen/gpu/whole.h"
 #include "passes/plan/planner.h"
 
 // The least that the program's types allow.
@@ -20,12 +21,12 @@ static int least_capability(const Program *program) {
     return has_bf16 ? 80 : 75;
 }
 
-static bool has_attention(const Plan *plan) {
-    bool has = false;
+static bool needs_tensor_cores(const Plan *plan) {
+    bool needs = false;
     for (KernelId id = 0; id < plan->kernels.count; id++) {
-        has |= plan->kernels.items[id]->kind == KERNEL_WHOLE;
+        needs |= uses_tensor_cores(plan->kernels.items[id]);
     }
-    return has;
+    return needs;
 }
 
 static bool add_plan(const Program *program, const Recipe *recipe, int capability, GpuPlans *made,
@@ -51,7 +52,7 @@ bool gpu_make_plans(const Program *program, const Recipe *recipe, int most, GpuP
     if (!add_plan(program, recipe, ATTENTION_CAPABILITY, made, error)) {
         return false;
     }
-    if (!has_attention(made->plans[0])) {
+    if (!needs_tensor_cores(made->plans[0])) {
         made->capabilities[0] = least;
     }
     return made->capabilities[0] == least || most == 1 ||

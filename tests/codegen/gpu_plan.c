@@ -2,6 +2,7 @@
 #include "base/padding.h"
 #include "codegen/gpu/library.h"
 #include "codegen/gpu/plans.h"
+#include "codegen/gpu/whole.h"
 #include "passes/pipeline.h"
 #include "tests/support/check.h"
 
@@ -118,16 +119,22 @@ Test(gpu_plan, of_gpt2_124m) {
     }
 }
 
-Test(gpu_plan, every_product_of_a_convolution_suits_tensor_cores) {
-    // Three for each layer, but the images need no gradient.
-    const struct {
-        const char *path;
-        int products;
-    } models[] = {{"bench/convnet.ir", 3 * 3 - 1}, {"models/resnet18.ir", 3 * 21 - 1}};
-    for (int i = 0; i < COUNT_OF(models); i++) {
-        const Plan *plan = plan_model(models[i].path, (const char *[]){NULL}, 1).plans[0];
-        Tally tally = tally_list(plan, LIST_FIRST);
-        CHECK_INTEGER(tally.products, models[i].products);
-        CHECK_INTEGER(tally.misaligned, 0);
+// Three products for each layer, but the images need no gradient.
+Test(gpu_plan, of_resnet18) {
+    GpuPlans gpus = plan_model("models/resnet18.ir", (const char *[]){NULL}, 2);
+    const Plan *plan = gpus.plans[0];
+    Tally tally = tally_list(plan, LIST_FIRST);
+    CHECK(tally.bytes <= INT64_C(5800) * 1000 * 1000 && plan->memory_bytes <= INT64_C(900) << 20);
+    CHECK_INTEGER(tally.products, 3 * 4); // Of the head, and of the three layers of 1 x 1.
+    CHECK_INTEGER(tally.misaligned, 0);
+    for (KernelId id = 0; id < plan->kernels.count; id++) {
+        const Kernel *kernel = plan->kernels.items[id];
+        CHECK(kernel->kind != KERNEL_WHOLE || gpu_whole_grid(&arena, kernel).blocks >= 132);
     }
+
+    CHECK_INTEGER(gpus.capabilities[1], 75);
+    Tally lowered = tally_list(gpus.plans[1], LIST_FIRST);
+    // In three layers with a stride, the input's gradient is a product for each of four phases.
+    CHECK_INTEGER(lowered.products, 3 * 21 - 1 + 3 * 3);
+    CHECK_INTEGER(lowered.misaligned, 0);
 }

@@ -167,6 +167,15 @@ class TestSource(Seeded):
         )
         self.assertIn("1.weight_hh_l1_reverse", convert(model, rows(2, 3, 4)).weights)
 
+    def test_a_running_mean_may_be_all_rounding(self) -> None:
+        model = nn.Sequential(
+            *(nn.BatchNorm2d(3), nn.Conv2d(3, 3, 1, bias=False), nn.BatchNorm2d(3)),
+            Apply(lambda x: x[:, :, 0, 0]),
+        )
+        example = rows(2, 3, 16, 16)
+        example["x"][:, :, 8, 8] = 100  # Far from the mean, where ampc measures from.
+        self.assertIn("2.running_mean", convert(model, example).weights)
+
     def test_recurrent_layers_are_loops_that_keep_their_dropout(self) -> None:
         options: Any = {"num_layers": 2, "dropout": 0.25, "batch_first": True}
         for layer in (

@@ -73,13 +73,25 @@ def _size(tensor: torch.Tensor) -> float:
     return size if math.isfinite(size) else float(tensor.nan_to_num(0, 0, 0).double().norm())
 
 
+def _zero(key: tuple[str, str], sizes: dict[tuple[str, str], float]) -> float:
+    """What is 0 in exact arithmetic is the rounding of the other gradients, or of its module's
+    other states. So is the running mean of a batch norm whose input another has centred."""
+    module = key[1].rpartition(".")[0]
+    others = [
+        size
+        for (kind, name), size in sizes.items()
+        if kind == key[0] == "gradient"
+        or (kind == key[0] == "state" and name.rpartition(".")[0] == module)
+    ]
+    return NUDGE * math.hypot(*others)
+
+
 def _mismatches(
     job: Job, example: Batch, trained: list[str], ours: Results, theirs: Results
 ) -> dict[tuple[str, str], float]:
     """Each with its distance, relative to PyTorch's result."""
     distances = {}
-    # A gradient that is 0 in exact arithmetic is the rounding of the others.
-    zero = NUDGE * math.hypot(*(_size(v) for key, v in theirs.items() if key[0] == "gradient"))
+    sizes = {key: _size(value) for key, value in theirs.items()}
     for key, expected in theirs.items():
         # A state is judged by how far it moves. What ampc lacks stays where it starts.
         start = (
@@ -89,7 +101,7 @@ def _mismatches(
         )
         distance = _distance(ours.get(key, start), expected)
         tolerance = LOSS_TOLERANCE if key[0] == "loss" else TENSOR_TOLERANCE
-        if key[0] == "gradient" and max(distance, _size(expected)) <= zero:
+        if max(distance, sizes[key]) <= _zero(key, sizes):
             continue
         if distance > tolerance * _size(expected - start) + NUDGE * _size(expected):
             distances[key] = distance

@@ -57,13 +57,24 @@ static void store_factor(Storage *storage, NodeId operand) {
     }
 }
 
+static bool is_looked_up(const Storage *storage, NodeId id) {
+    const Node *node = &storage->graph.items[id];
+    if (storage->stored[id] || !(op_is_view(node->op) || node->op == OP_PAD)) {
+        return !storage->stored[id] && node->op == OP_GATHER;
+    }
+    return is_looked_up(storage, node->operands[0]);
+}
+
 // Likewise for a table that is repeated.
 static void store_repeated(Storage *storage, const Node *expand) {
     const Graph *graph = &storage->graph;
     NodeId table = expand->operands[0];
     int last = expand->type.rank - 1;
+    bool is_often =
+        type_elements(expand->type) / type_elements(graph->items[table].type) >= SLIGHT_SOURCE;
     if (graph->items[table].type.sizes[last] > 1 &&
-        !runs_along(storage->program->arena, graph, storage->stored, table, last)) {
+        (!runs_along(storage->program->arena, graph, storage->stored, table, last) ||
+         (is_often && is_looked_up(storage, table)))) {
         store(storage, table);
     }
 }

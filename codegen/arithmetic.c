@@ -178,6 +178,11 @@ static LLVMValueRef divide_wholes(Unit *unit, Op op, LLVMValueRef a, LLVMValueRe
 }
 
 static LLVMValueRef real_extreme(Unit *unit, Op op, LLVMValueRef a, LLVMValueRef b) {
+    // From sm_80 on, one instruction keeps a NaN. It takes -0 to be below 0.
+    if (unit->capability >= 80 && LLVMTypeOf(a) == singles_like(unit, a)) {
+        const char *name = op == OP_MAXIMUM ? "llvm.maximum" : "llvm.minimum";
+        return overloaded(unit, name, (LLVMValueRef[]){a, b}, 2);
+    }
     // The first choice is one instruction on x86, and gives b if either is NaN.
     LLVMRealPredicate beats = op == OP_MAXIMUM ? LLVMRealOGT : LLVMRealOLT;
     LLVMValueRef winner = choose(unit, LLVMBuildFCmp(unit->builder, beats, a, b, ""), a, b);

@@ -65,7 +65,7 @@ bool unit_open_cpu(Unit *unit, const char *cpu, Error *error) {
 
 bool unit_open_gpu(Unit *unit, int capability, Error *error) {
     assert(capability == 75 || capability == 80);
-    *unit = (Unit){.is_gpu = true};
+    *unit = (Unit){.is_gpu = true, .capability = capability};
     return open_unit(unit, "nvptx64-nvidia-cuda", capability == 75 ? "sm_75" : "sm_80", "+ptx70",
                      error);
 }

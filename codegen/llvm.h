@@ -16,7 +16,8 @@ typedef struct {
     LLVMBuilderRef builder;
     LLVMTargetMachineRef machine;
     bool is_gpu;
-    X86 x86; // Unless it is for a GPU.
+    int capability; // Of a GPU; else 0.
+    X86 x86;        // Unless it is for a GPU.
 } Unit;
 
 // `cpu` is as for x86_describe. A unit that fails to open holds nothing, and may still be closed.

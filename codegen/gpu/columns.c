@@ -10,6 +10,7 @@
 
 enum {
     LOADS_IN_FLIGHT = 8, // For each thread.
+    KEPT_LOADS = 16,
     MOST_LANES = 8
 };
 
@@ -42,6 +43,14 @@ static Ids next_reductions(const Emitter *emitter) {
         }
     }
     return ids;
+}
+
+static int32_t longest_chain(const Emitter *emitter) {
+    int64_t deepest = 0;
+    for (ValueId id = 0; id < emitter->kernel->values.count; id++) {
+        deepest = max_of(deepest, emitter->notes[id].depth);
+    }
+    return (int32_t)deepest;
 }
 
 static void gather_turns(const Team *team, Ids ids, LLVMValueRef *totals, LLVMValueRef first,
@@ -154,10 +163,7 @@ void gpu_emit_columns(Emitter *emitter, Deal deal, int64_t across, LLVMValueRef 
     LLVMValueRef thread = emit_thread(emitter);
     Team team = {emitter, deal.splits, across, emit_quotient(emitter, thread, across),
                  .place = emit_remainder(emitter, thread, across)};
-    int32_t deepest = 0;
-    for (ValueId id = 0; id < emitter->kernel->values.count; id++) {
-        deepest = (int32_t)max_of(deepest, emitter->notes[id].depth);
-    }
+    int32_t deepest = longest_chain(emitter);
     for (Ids ids = next_reductions(emitter); ids.count; ids = next_reductions(emitter)) {
         reduce(&team, ids, deepest);
     }
@@ -166,4 +172,44 @@ void gpu_emit_columns(Emitter *emitter, Deal deal, int64_t across, LLVMValueRef 
     Branch leader = branch_begin(emitter, leads, NOTHING_CARRIED);
     emit_point(emitter);
     branch_end(emitter, &leader);
+}
+
+// With no reductions, it loads the elements.
+static void take_kept_turns(Emitter *emitter, Ids ids, int64_t turns, Known *kept) {
+    LLVMValueRef *totals = NEW(emitter->arena, LLVMValueRef, ids.count);
+    Scope scope = emitter_enter(emitter);
+    for (int64_t turn = 0; turn < turns; turn++) {
+        emitter_set_serial(emitter, emit_number(emitter, turn));
+        known_restore(emitter, kept[turn]);
+        emit_loads(emitter, ON_SERIAL);
+        for (int32_t i = 0; i < ids.count; i++) {
+            const Value *reduction = &emitter->kernel->values.items[ids.items[i]];
+            int lanes = reduction->depends & ON_COLUMN ? emitter->point.lanes : 1;
+            totals[i] = turn ? totals[i] : reduction_identity(emitter, reduction, lanes);
+            totals[i] = reduction_gather(emitter, reduction, totals[i]);
+        }
+        kept[turn] = known_keep(emitter, ON_SERIAL);
+    }
+    emitter_leave(emitter, &scope);
+    for (int32_t i = 0; i < ids.count; i++) {
+        emitter_define(emitter, ids.items[i], totals[i]);
+    }
+}
+
+void gpu_keep_columns(Emitter *emitter) {
+    const Kernel *kernel = emitter->kernel;
+    int64_t turns = longest_column(kernel);
+    bool fits = turns * max_of(count_loads(kernel, ON_SERIAL), 1) <= KEPT_LOADS;
+    for (ValueId id = 0; id < kernel->values.count; id++) {
+        const Value *value = &kernel->values.items[id];
+        fits &= value->kind != VALUE_SERIAL_REDUCE || value->extent == turns;
+    }
+    if (!fits || longest_chain(emitter) < 2) {
+        return;
+    }
+    Known *kept = NEW(emitter->arena, Known, turns);
+    take_kept_turns(emitter, (Ids){0}, turns, kept);
+    for (Ids ids = next_reductions(emitter); ids.count; ids = next_reductions(emitter)) {
+        take_kept_turns(emitter, ids, turns, kept);
+    }
 }

@@ -31,6 +31,7 @@ static void emit_points(Emitter *emitter, Deal deal, LLVMValueRef first_row) {
     for (int i = 0; i < deal.rows; i++) {
         emitter_set_row(emitter, emit_offset(emitter, first_row, i));
         known_restore(emitter, known[i]);
+        gpu_keep_columns(emitter);
         emit_point(emitter);
     }
 }

@@ -112,11 +112,6 @@ void softmax_define_powers(Emitter *emitter, int32_t sweep) {
     }
 }
 
-// It keeps a NaN.
-static LLVMValueRef larger(Unit *unit, LLVMValueRef a, LLVMValueRef b) {
-    return overloaded(unit, "llvm.maximum", (LLVMValueRef[]){a, b}, 2);
-}
-
 // A thread may have met only -inf so far, whose powers must be 0 if another meets more.
 static LLVMValueRef base_of(Unit *unit, LLVMValueRef largest) {
     return at_least(unit, largest, -FLT_MAX);
@@ -129,12 +124,9 @@ void softmax_begin(Emitter *emitter, LLVMValueRef *state) {
 }
 
 void softmax_see(Emitter *emitter, Softmax softmax, LLVMValueRef *state) {
-    LLVMValueRef x =
-        emit_value(emitter, emitter->kernel->values.items[softmax.largest].operands[0]);
-    for (int lane = 0; lane < count_lanes(x); lane++) {
-        state[SOFTMAX_LARGEST] =
-            larger(emitter->unit, state[SOFTMAX_LARGEST], emit_lane(emitter, x, lane));
-    }
+    const Value *largest = &emitter->kernel->values.items[softmax.largest];
+    LLVMValueRef own = reduction_fold(emitter, largest, emit_value(emitter, largest->operands[0]));
+    state[SOFTMAX_LARGEST] = reduction_combine(emitter, largest, state[SOFTMAX_LARGEST], own);
 }
 
 void softmax_rebase(Emitter *emitter, LLVMValueRef *state, LLVMValueRef old, bool is_final) {

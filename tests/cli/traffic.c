@@ -1,6 +1,7 @@
 // What the simulator counts of a GPU's traffic, and what `ampc inspect` says of it.
 #include "tests/cli/harness.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 CLI_SUITE(traffic);
@@ -150,6 +151,48 @@ static Printed profile_sample(const char *model) {
     write_text("model.ir", model);
     return run(0, "env -u CUDA_VISIBLE_DEVICES gpusim --sample 8 ampc bench model.ir --profile "
                   "--json --device cuda");
+}
+
+// As in a language model: an embedding, and a loss over classes that are padded.
+static const char bigram[] = "const batch = 4096\n"
+                             "input token : i32[batch]\n"
+                             "input label : i32[batch]\n"
+                             "param table = zeros([50257, 256])\n"
+                             "forward {\n"
+                             "  logits = matmul(take(table, token), transpose(table))\n"
+                             "  loss = cross_entropy(logits, label)\n"
+                             "}\n"
+                             "optimizer (p, g, lr) {\n"
+                             "  return p - lr * g\n"
+                             "}\n"
+                             "train {\n"
+                             "  precision = bf16\n"
+                             "  lr = 1\n"
+                             "}\n";
+
+Test(traffic, a_loss_reads_its_logits_twice_and_a_scatter_fills_the_gpu) {
+    json_t *kernels = json_at(parse_json(profile_sample(bigram).out), "kernels");
+    double logits = 0;
+    double instructions = 0;
+    double bytes = 0;
+    double scatter_blocks = 0;
+    for (size_t i = 0; i < json_array_size(kernels); i++) {
+        json_t *kernel = json_array_get(kernels, i);
+        const char *shape = json_string_value(json_at(kernel, "shape"));
+        if (!json_is_object(json_at(kernel, "counters"))) {
+            continue;
+        }
+        if (strstr(shape, " x 50264")) {
+            logits += number_at(kernel, "calls") * strtod(shape, NULL) * 50257;
+            instructions += number_at(kernel, "counters/instructions");
+            bytes += number_at(kernel, "counters/used_bytes");
+        } else if (strstr(shape, "512 x 256") == shape) {
+            scatter_blocks = number_at(kernel, "counters/blocks");
+        }
+    }
+    cr_expect(logits == 4096.0 * 50257 && instructions <= 30 * logits && bytes <= 6.1 * logits,
+              "%g logits take %g instructions and %g bytes", logits, instructions, bytes);
+    cr_expect_geq(scatter_blocks, 128);
 }
 
 static const char large_table[] = "const batch = 2\n"

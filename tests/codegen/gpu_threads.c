@@ -107,6 +107,8 @@ Test(gpu_threads, shared_columns) {
         {1999, 5, "max(x + arange(1999)[:, none], 0) + sum(x, 0)", 5, 0},
         {100, 33, "sum(x - max(x, 0), 0)", 33, 0},
         {64, 40, "sum(cast(x, i32), 0) + sum(x[:3], 0)", 40, 0},
+        {9, 24, "argmax(h, 0)", 24, 0},
+        {70, 24, "argmax(x - abs(arange(70)[:, none] - 40), 0)", 24, 0},
         {4100, 72, "sum(h, 0)", 72, 0},
         {90, 16, "sum(reshape(x, [3, 30, 16]), 1)", 48, 0},
     };

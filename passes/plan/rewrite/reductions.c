@@ -15,7 +15,7 @@ enum {
 enum {
     SHARED_COLUMN = 2048,   // The longest.
     SHARED_CHUNK = 1024,    // The longest of a stage that others follow,
-    SHORTEST_CHUNK = 32,    // and the shortest, whose totals are an eighth of its traffic.
+    SHORTEST_CHUNK = 64,    // and the shortest, whose totals are a sixteenth of its traffic.
     BUSY_COLUMNS = 1 << 14, // Enough for all multiprocessors.
     FEW_ELEMENTS = 1 << 18, // Not worth another launch.
 };
@@ -44,12 +44,11 @@ static bool is_last_stage(int64_t length, int64_t columns) {
     return length <= SHARED_COLUMN && (columns >= BUSY_COLUMNS || length * columns <= FEW_ELEMENTS);
 }
 
-// The longest that leaves twice the columns to keep a GPU busy, or that saves a stage.
+// The longest that leaves columns enough to keep a GPU busy, or that saves a stage.
 static int64_t shared_chunk(int64_t length, int64_t columns) {
     int64_t most = SHORTEST_CHUNK;
     while (most < SHARED_CHUNK && 2 * most < length &&
-           (length / (2 * most) * columns >= 2 * (int64_t)BUSY_COLUMNS ||
-            length > most * SHARED_CHUNK)) {
+           (length / (2 * most) * columns >= BUSY_COLUMNS || length > most * SHARED_CHUNK)) {
         most *= 2;
     }
     return most;

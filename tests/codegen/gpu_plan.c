@@ -108,10 +108,10 @@ Test(gpu_plan, of_gpt2_124m) {
     CHECK_INTEGER(micro.biased, 4 * 12);
     CHECK_INTEGER(micro.accumulated, 4 * 12 + 1);
 
-    // `first`, `next` and `evaluate` each have the logits, and no list has a second buffer for
+    // `first` and `next` each have the logits, and `evaluate` only pieces. No list has a buffer for
     // their gradient, an f32 copy of them, or a copy of the embedding's gradient or of its 16 bits.
     const int64_t logits = INT64_C(8) * 1024 * 50264;
-    CHECK_INTEGER(count_temporaries(plan, 2 * logits), 3);
+    CHECK_INTEGER(count_temporaries(plan, 2 * logits), 2);
     CHECK_INTEGER(count_temporaries(plan, 4 * logits), 0);
     for (int64_t size = 2; size <= 4; size += 2) {
         CHECK_INTEGER(count_temporaries(plan, size * 50257 * 768), 0);

@@ -177,6 +177,31 @@ static NodeId simplify_cast(Simplifier *simplifier, Node node) {
     return NONE;
 }
 
+// A choice between a widened value and a constant that its type holds is made before widening. Then
+// those who round it again and those who do not, as after a ReLU's gradient, share one tensor.
+static NodeId narrow_choice(Simplifier *simplifier, Node node) {
+    int side = operand(simplifier, &node, 1).op == OP_CAST ? 1 : 2;
+    Node widened = operand(simplifier, &node, side);
+    Node other = operand(simplifier, &node, 3 - side);
+    if (widened.op != OP_CAST || other.op != OP_CONSTANT || node.type.dtype != DTYPE_F32) {
+        return NONE;
+    }
+    Type narrow = operand(simplifier, &widened, 0).type;
+    if (!dtype_is_narrow(narrow.dtype)) {
+        return NONE;
+    }
+    Scalar rounded = scalar_from_double(other.constant.real, narrow.dtype);
+    if (rounded.real != other.constant.real) {
+        return NONE;
+    }
+    NodeId operands[3] = {node.operands[0]};
+    operands[side] = widened.operands[0];
+    operands[3 - side] = add_constant(simplifier, narrow, rounded);
+    node.type = narrow;
+    node.operands = operands;
+    return add_like(simplifier, widened, intern(simplifier, node), DTYPE_F32);
+}
+
 // Whether a permute moves only axes of size 1.
 static bool keeps_order(const Node *permute) {
     int64_t previous = NONE;
@@ -260,6 +285,9 @@ static NodeId find_simpler(Simplifier *simplifier, Node node) {
     }
     if (node.op == OP_CAST) {
         return simplify_cast(simplifier, node);
+    }
+    if (node.op == OP_WHERE) {
+        return narrow_choice(simplifier, node);
     }
     return node.op == OP_PERMUTE ? simplify_permute(simplifier, node) : NONE;
 }

@@ -30,7 +30,7 @@ static const struct {
       .scatter_width = 128}},
     {TARGET_CUDA,
      0,
-     {"cuda", .product = &aligned_gemm, .convolution = &gpu_depthwise, .prefers = GPU_PREFERS,
+     {"cuda", .product = &aligned_gemm, .convolution = &gpu_convolution, .prefers = GPU_PREFERS,
       .scatter_points = 1 << 19, .scatter_width = 128}},
 };
 

@@ -1,10 +1,10 @@
-// Each step's two panels arrive in shared memory while earlier ones are multiplied, and each half
-// of a step is loaded into registers while the half before it is. The loop has one barrier and no
-// branch: a copy past the end only writes zeros.
+// Each step's two panels arrive in shared memory while earlier ones are multiplied. The loop has
+// one barrier, and no test for its last steps: a copy past the end only writes zeros.
 #include "codegen/gpu/block_product.h"
 
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/gpu/deal.h"
 #include "codegen/instructions.h"
 
 #include <math.h>
@@ -12,7 +12,6 @@
 enum {
     SHARED_BYTES = 48 << 10, // The most that a kernel can declare.
     MOST_STAGES = 4,
-    WARP_LANES = MMA_THREADS / MMA_WARPS,
     QUAD = 4, // The lanes that share a row of a fragment.
 };
 
@@ -20,8 +19,7 @@ enum {
 
 // A model of an H100, in units of one step's multiplications for one element of a tile.
 enum {
-    PROCESSORS = 132,
-    FEWEST_BLOCKS = 2,         // For each of them, to fill the waits of a block.
+    FEWEST_BLOCKS = 2,         // For each multiprocessor, to fill the waits of a block.
     LINE_COST = 64,            // Of fetching a line for a step.
     PART_COST = 24,            // Of writing an element of a part, and of adding it later.
     SHORTEST_LAUNCH = 1 << 19, // About 2 microseconds.
@@ -39,7 +37,8 @@ static TilingCost tiling_cost(ProductSizes sizes, BlockTiling tiling) {
     int64_t area = (int64_t)tiling.rows * tiling.columns;
     int64_t block = steps * (area + (int64_t)LINE_COST * (tiling.rows + tiling.columns)) +
                     (tiling.parts > 1 ? PART_COST * area : 0);
-    double time = (double)max_of(ceil_divide(blocks, PROCESSORS), FEWEST_BLOCKS) * (double)block;
+    double time =
+        (double)max_of(ceil_divide(blocks, MULTIPROCESSORS), FEWEST_BLOCKS) * (double)block;
     return (TilingCost){fmax(time, SHORTEST_LAUNCH), (double)blocks * (double)block};
 }
 
@@ -84,7 +83,7 @@ static Panel describe_panel(const BlockProduct *product, bool is_left) {
     BlockTiling tiling = product->tiling;
     int lines = is_left ? tiling.rows : tiling.columns;
     int warps = is_left ? tiling.warps_down : MMA_WARPS / tiling.warps_down;
-    int unit = WARP_LANES * (is_left ? 1 : tiling.warps_down);
+    int unit = WARP_THREADS * (is_left ? 1 : tiling.warps_down);
     const ProductSide *side = is_left ? &product->left : &product->right;
     return (Panel){
         .side = side,
@@ -132,9 +131,20 @@ static Location locate_chunk(const BlockProduct *product, const ProductSide *sid
     return chunk;
 }
 
+// One of a thread's chunks, on its way to the address `to` + `offset`.
+typedef struct {
+    Location from;
+    LLVMValueRef to;
+    int64_t offset;
+    bool is_read_again;
+    LLVMValueRef held; // Its bits, if it passes through registers.
+} Copy;
+
+typedef ARRAY(Copy) Copies;
+
 // Neighbouring threads take a run, and so whole sectors.
-static void fetch_panel(const BlockProduct *product, const Panel *panel, LLVMValueRef stage,
-                        LLVMValueRef step) {
+static void add_copies(const BlockProduct *product, const Panel *panel, LLVMValueRef stage,
+                       LLVMValueRef step, Copies *copies) {
     const Mma *mma = &product->mma;
     Emitter *emitter = mma->emitter;
     bool along = panel->side->runs_along_depth;
@@ -149,8 +159,9 @@ static void fetch_panel(const BlockProduct *product, const Panel *panel, LLVMVal
                 emit_multiply_add(emitter, emit_offset(emitter, first_chunk, across), CHUNK, NULL);
             Location chunk = locate_chunk(product, panel->side, along ? row : column,
                                           (Depth){step, along ? column : row});
-            shared_fetch_chunk(mma, address, panel_offset(panel, down, across), chunk.address,
-                               chunk.exists, panel->side->is_read_again);
+            PUSH(emitter->arena, *copies,
+                 (Copy){chunk, address, panel_offset(panel, down, across),
+                        .is_read_again = panel->side->is_read_again});
         }
     }
 }
@@ -173,7 +184,7 @@ static void load_quarters(const Mma *mma, const Panel *panel, LLVMValueRef stage
                 quarters);
 }
 
-// ---- The loop ----
+// ---- Steps ----
 
 // A warp's part of half a step: for each 8 lines, the registers of two times 8 terms.
 typedef struct {
@@ -188,7 +199,7 @@ typedef struct {
     LLVMValueRef first_stage;
     Carried carried;
     Fragment sums;
-    Half ready;                      // The first half of the step.
+    Half ready;                      // The first half of the step, from sm_80 on.
     LLVMValueRef *reading, *writing; // The addresses of two stages.
 } Pipeline;
 
@@ -212,27 +223,36 @@ static Pipeline describe_pipeline(const BlockProduct *product) {
     Pipeline pipeline = {product, .left = describe_panel(product, true)};
     pipeline.right = describe_panel(product, false);
     pipeline.stage_bytes = panel_offset(&pipeline.right, pipeline.right.rows, 0);
-    pipeline.stages = (int)min_of(SHARED_BYTES / pipeline.stage_bytes, MOST_STAGES);
+    bool loads_ahead = mma_is_ampere(&product->mma);
+    pipeline.stages =
+        loads_ahead ? (int)min_of(SHARED_BYTES / pipeline.stage_bytes, MOST_STAGES) : 2;
     pipeline.first_stage = shared_declare(&product->mma, pipeline.stages * pipeline.stage_bytes);
     Fragment zeros =
         fragment_zeros(&product->mma, pipeline.left.warp_lines, pipeline.right.warp_lines);
-    int32_t count = 2 + zeros.rows * zeros.columns + count_half(&pipeline);
+    int32_t count = 2 + zeros.rows * zeros.columns + (loads_ahead ? count_half(&pipeline) : 0);
     LLVMValueRef *values = NEW(product->mma.emitter->arena, LLVMValueRef, count);
     pipeline.carried = (Carried){values, count};
     pipeline.reading = values++;
     pipeline.writing = values++;
+    *pipeline.reading = *pipeline.writing = pipeline.first_stage;
     pipeline.sums = take_fragment(&values, zeros.rows, zeros.columns);
-    pipeline.ready = take_half(&pipeline, values);
+    pipeline.ready = loads_ahead ? take_half(&pipeline, values) : (Half){0};
     for (int i = 0; i < zeros.rows * zeros.columns; i++) {
         pipeline.sums.values[i] = zeros.values[i];
     }
     return pipeline;
 }
 
-static void fetch_step(const Pipeline *pipeline, LLVMValueRef stage, LLVMValueRef step) {
-    fetch_panel(pipeline->product, &pipeline->left, stage, step);
-    fetch_panel(pipeline->product, &pipeline->right, stage, step);
-    shared_commit(&pipeline->product->mma);
+static Half new_half(const Pipeline *pipeline) {
+    Arena *arena = pipeline->product->mma.emitter->arena;
+    return take_half(pipeline, NEW(arena, LLVMValueRef, count_half(pipeline)));
+}
+
+static Copies list_copies(const Pipeline *pipeline, LLVMValueRef step) {
+    Copies copies = {0};
+    add_copies(pipeline->product, &pipeline->left, *pipeline->writing, step, &copies);
+    add_copies(pipeline->product, &pipeline->right, *pipeline->writing, step, &copies);
+    return copies;
 }
 
 static void load_half(const Pipeline *pipeline, int number, Half half) {
@@ -257,43 +277,102 @@ static void multiply_half(const Pipeline *pipeline, Half half) {
     }
 }
 
-// Every warp has loaded all of the stage that is written before it passed the last barrier.
-static void emit_step(const Pipeline *pipeline, LLVMValueRef step) {
-    const Mma *mma = &pipeline->product->mma;
-    Emitter *emitter = mma->emitter;
-    Half second = take_half(pipeline, NEW(emitter->arena, LLVMValueRef, count_half(pipeline)));
-    load_half(pipeline, 1, second);
-    fetch_step(pipeline, *pipeline->writing, emit_offset(emitter, step, pipeline->stages - 1));
-    multiply_half(pipeline, pipeline->ready);
-    shared_wait_for_older(mma, pipeline->stages - 2);
+static CountedLoop begin_steps(const Pipeline *pipeline) {
+    Emitter *emitter = pipeline->product->mma.emitter;
+    LLVMValueRef steps = emit_quotient(
+        emitter, emit_offset(emitter, pipeline->product->depth, STEP_DEPTH - 1), STEP_DEPTH);
+    CountedLoop loop = loop_begin(emitter, emit_number(emitter, 0), steps, 1, pipeline->carried);
+    loop.is_unrolled = true;
+    return loop;
+}
 
+// This follows a barrier, before which every warp has loaded all of the stage that will be written.
+static void turn_stages(const Pipeline *pipeline) {
+    Emitter *emitter = pipeline->product->mma.emitter;
     LLVMValueRef next = emit_offset(emitter, *pipeline->reading, pipeline->stage_bytes);
     LLVMValueRef end =
         emit_offset(emitter, pipeline->first_stage, pipeline->stages * pipeline->stage_bytes);
     *pipeline->writing = *pipeline->reading;
     *pipeline->reading =
         choose(emitter->unit, emit_below(emitter, next, end), next, pipeline->first_stage);
-    load_half(pipeline, 0, pipeline->ready);
-    multiply_half(pipeline, second);
 }
 
-static void emit_sums(const Pipeline *pipeline) {
+// ---- From sm_80 on: copies run by themselves, several steps ahead ----
+
+static void fetch_step(const Pipeline *pipeline, LLVMValueRef step) {
+    const Mma *mma = &pipeline->product->mma;
+    Copies copies = list_copies(pipeline, step);
+    for (int32_t i = 0; i < copies.count; i++) {
+        Copy copy = copies.items[i];
+        shared_fetch_chunk(mma, copy.to, copy.offset, copy.from.address, copy.from.exists,
+                           copy.is_read_again);
+    }
+    shared_commit(mma);
+}
+
+// Each half of a step is loaded into registers while the half before it is multiplied.
+static void sum_fetched(const Pipeline *pipeline) {
     const Mma *mma = &pipeline->product->mma;
     Emitter *emitter = mma->emitter;
-    *pipeline->reading = *pipeline->writing = pipeline->first_stage;
     for (int step = 0; step < pipeline->stages - 1; step++) {
-        fetch_step(pipeline, *pipeline->writing, emit_number(emitter, step));
+        fetch_step(pipeline, emit_number(emitter, step));
         *pipeline->writing = emit_offset(emitter, *pipeline->writing, pipeline->stage_bytes);
     }
     shared_wait_for_older(mma, pipeline->stages - 2);
     load_half(pipeline, 0, pipeline->ready);
-    LLVMValueRef steps = emit_quotient(
-        emitter, emit_offset(emitter, pipeline->product->depth, STEP_DEPTH - 1), STEP_DEPTH);
-    CountedLoop loop = loop_begin(emitter, emit_number(emitter, 0), steps, 1, pipeline->carried);
-    loop.is_unrolled = true;
-    emit_step(pipeline, loop.counter);
+
+    CountedLoop loop = begin_steps(pipeline);
+    Half second = new_half(pipeline);
+    load_half(pipeline, 1, second);
+    fetch_step(pipeline, emit_offset(emitter, loop.counter, pipeline->stages - 1));
+    multiply_half(pipeline, pipeline->ready);
+    shared_wait_for_older(mma, pipeline->stages - 2);
+    turn_stages(pipeline);
+    load_half(pipeline, 0, pipeline->ready);
+    multiply_half(pipeline, second);
     loop_end(emitter, &loop);
     shared_wait(mma); // No copy may outlive the block's shared memory.
+}
+
+// ---- Before sm_80: registers hold the next step while this one is multiplied ----
+
+static Copies hold_step(const Pipeline *pipeline, LLVMValueRef step) {
+    Emitter *emitter = pipeline->product->mma.emitter;
+    Copies copies = list_copies(pipeline, step);
+    for (int32_t i = 0; i < copies.count; i++) {
+        Copy *copy = &copies.items[i];
+        copy->held = LLVMConstNull(register_type(emitter->unit, DTYPE_F32, QUAD));
+        Branch exists = branch_begin(emitter, copy->from.exists, (Carried){&copy->held, 1});
+        copy->held =
+            span_load(emitter, (Span){copy->from.address, DTYPE_F32, QUAD, CHUNK_BYTES, true});
+        branch_end(emitter, &exists);
+    }
+    return copies;
+}
+
+static void write_step(const Mma *mma, Copies copies) {
+    for (int32_t i = 0; i < copies.count; i++) {
+        shared_write_chunk(mma, copies.items[i].to, copies.items[i].offset, copies.items[i].held);
+    }
+    unit_barrier(mma->emitter->unit);
+}
+
+static void sum_held(const Pipeline *pipeline) {
+    const Mma *mma = &pipeline->product->mma;
+    Emitter *emitter = mma->emitter;
+    write_step(mma, hold_step(pipeline, emit_number(emitter, 0)));
+    *pipeline->writing = emit_offset(emitter, *pipeline->writing, pipeline->stage_bytes);
+
+    CountedLoop loop = begin_steps(pipeline);
+    Copies next = hold_step(pipeline, emit_offset(emitter, loop.counter, 1));
+    for (int number = 0; number < 2; number++) {
+        Half half = new_half(pipeline);
+        load_half(pipeline, number, half);
+        multiply_half(pipeline, half);
+    }
+    write_step(mma, next);
+    turn_stages(pipeline);
+    loop_end(emitter, &loop);
 }
 
 // ---- The result ----
@@ -364,6 +443,6 @@ static void store_sums(const Pipeline *pipeline) {
 
 void emit_block_product(const BlockProduct *product) {
     Pipeline pipeline = describe_pipeline(product);
-    emit_sums(&pipeline);
+    (mma_is_ampere(&product->mma) ? sum_fetched : sum_held)(&pipeline);
     store_sums(&pipeline);
 }

@@ -1,5 +1,5 @@
-// A block's tile of a matrix product on the tensor cores of sm_80 and later. The caller says where
-// each chunk of the two sides lies, so neither has to exist as a matrix.
+// A block's tile of a matrix product on tensor cores. The caller says where each chunk of the two
+// sides lies, so neither has to exist as a matrix.
 #pragma once
 
 #include "codegen/gpu/mma.h"

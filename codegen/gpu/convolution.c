@@ -247,5 +247,4 @@ static NodeId adapt(Builder *builder, const Node *node) {
     return build_narrower(builder, &widening, node, result);
 }
 
-const Taker gpu_depthwise = {.takes = takes_depthwise, .reaches = reaches, .adapt = adapt};
 const Taker gpu_convolution = {.takes = takes, .reaches = reaches, .adapt = adapt};

@@ -3,5 +3,4 @@
 
 #include "passes/plan/target.h"
 
-// The first takes depthwise ones, and the second all that it can from sm_80 on.
-extern const Taker gpu_depthwise, gpu_convolution;
+extern const Taker gpu_convolution;

@@ -15,10 +15,11 @@
 enum {
     WIDEST_ACCESS = 16,
     LONGEST_STRIP = 4,
-    MOST_SUMS = 72,         // Of a thread: those of 3 x 3 taps and 8 channels.
-    RUN_BYTES = 64,         // Of a place, that neighbouring threads of the weight's gradient read.
-    FEWEST_STRIPS = 4,      // That each of those threads should have.
-    WANTED_WARPS = 132 * 16 // To keep an H100's memory busy.
+    MOST_ROW_BYTES = 640, // That a thread loads for a row of taps. ptxas holds them all at once.
+    MOST_SUMS = 72,       // Of a thread: those of 3 x 3 taps and 8 channels.
+    RUN_BYTES = 64,       // Of a place, that neighbouring threads of the weight's gradient read.
+    FEWEST_STRIPS = 4,    // That each of those threads should have.
+    WANTED_WARPS = MULTIPROCESSORS * 16 // To keep an H100's memory busy.
 };
 
 // How the work is dealt out.
@@ -63,10 +64,24 @@ static void cut_strips(Split *split, Type type, int strip) {
     split->all_strips = type_span(type, 0, type.rank - 2) * split->strips;
 }
 
+// The most vectors that a strip loads for a row of taps.
+static int64_t count_row_loads(const Convolution *c, ConvolutionPart made) {
+    int last = c->rank - 1;
+    int64_t advance = made == CONVOLVED_X ? 1 : c->stride[last];
+    int64_t met = min_of(LONGEST_STRIP * row_taps(c),
+                         (LONGEST_STRIP - 1) * advance + convolution_span(c, last));
+    return met + (made == CONVOLVED_WEIGHT ? LONGEST_STRIP : row_taps(c));
+}
+
+static bool fits_registers(const Convolution *c, ConvolutionPart made, DType dtype, int lanes) {
+    return count_row_loads(c, made) * lanes * dtype_size(dtype) <= MOST_ROW_BYTES &&
+           (made != CONVOLVED_WEIGHT || row_taps(c) * lanes <= MOST_SUMS);
+}
+
 static Split split_work(const Convolution *c, ConvolutionPart made, DType dtype) {
     Split split = {.lanes = depthwise_lanes(c, dtype),
                    .rows = type_span(c->weight, 2, 1 + c->rank)};
-    while (made == CONVOLVED_WEIGHT && row_taps(c) * split.lanes > MOST_SUMS) {
+    while (split.lanes > 1 && !fits_registers(c, made, dtype, split.lanes)) {
         split.lanes /= 2;
     }
     split.vectors = c->weight.sizes[0] / split.lanes;

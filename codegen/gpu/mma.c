@@ -15,6 +15,10 @@ enum {
     MOST_OPERANDS = 10,
 };
 
+bool mma_is_ampere(const Mma *mma) {
+    return mma->emitter->unit->capability >= 80;
+}
+
 // ---- Inline PTX ----
 
 static LLVMTypeRef word_type(const Mma *mma) {
@@ -126,6 +130,15 @@ void shared_wait_for_older(const Mma *mma, int groups) {
 void shared_wait(const Mma *mma) {
     emit_ptx(mma, "cp.async.wait_all;", (Results){0}, NULL, 0);
     unit_barrier(mma->emitter->unit);
+}
+
+void shared_write_chunk(const Mma *mma, LLVMValueRef to, int64_t offset, LLVMValueRef vector) {
+    LLVMValueRef operands[5] = {as_word(mma, to)};
+    for (int i = 0; i < 4; i++) {
+        operands[1 + i] = emit_lane(mma->emitter, vector, i);
+    }
+    emit_ptx(mma, FORMAT(mma, "st.shared.v4.f32 [$0+%" PRId64 "], {$1, $2, $3, $4};", offset),
+             (Results){0}, operands, 5);
 }
 
 void shared_read(const Mma *mma, LLVMValueRef address, int count, LLVMValueRef *values) {
@@ -259,12 +272,26 @@ Fragment fragment_zeros(const Mma *mma, int rows, int64_t columns) {
     return zeros;
 }
 
+static LLVMValueRef pack_pair(const Mma *mma, LLVMValueRef pair[2]) {
+    Unit *unit = mma->emitter->unit;
+    LLVMValueRef word = NULL;
+    if (mma_is_ampere(mma)) {
+        emit_ptx(mma, FORMAT(mma, "cvt.rn.%sx2.f32 $0, $2, $1;", dtype_name(mma->dtype)),
+                 (Results){&word, 1, word_type(mma)}, pair, 2);
+        return word;
+    }
+    word = LLVMGetPoison(register_type(unit, mma->dtype, 2));
+    for (int i = 0; i < 2; i++) {
+        LLVMValueRef half = emit_elementwise(unit, OP_CAST, &pair[i], DTYPE_F32, mma->dtype);
+        word = LLVMBuildInsertElement(unit->builder, word, half, emit_number(mma->emitter, i), "");
+    }
+    return convert(unit, LLVMBitCast, word, word_type(mma));
+}
+
 Fragment fragment_pack(const Mma *mma, Fragment fragment) {
     Fragment packed = new_fragment(mma, fragment.rows, fragment.columns / 2);
-    const char *text = FORMAT(mma, "cvt.rn.%sx2.f32 $0, $2, $1;", dtype_name(mma->dtype));
     for (int i = 0; i < packed.rows * packed.columns; i++) {
-        emit_ptx(mma, text, (Results){&packed.values[i], 1, word_type(mma)},
-                 &fragment.values[(ptrdiff_t)2 * i], 2);
+        packed.values[i] = pack_pair(mma, &fragment.values[(ptrdiff_t)2 * i]);
     }
     return packed;
 }
@@ -322,24 +349,40 @@ void fragment_store(const Mma *mma, Fragment packed, Tile tile) {
 
 // ---- Products ----
 
-void multiply_strips(const Mma *mma, Fragment sums, int column, Fragment packed, int pair,
-                     const LLVMValueRef right[2]) {
+// One instruction for each strip, over `pairs` times 8 terms.
+static void multiply_pairs(const Mma *mma, Fragment sums, int column, Fragment packed, int pair,
+                           const LLVMValueRef *right, int pairs) {
     const char *type = dtype_name(mma->dtype);
-    const char *text = FORMAT(mma,
-                              "mma.sync.aligned.m16n8k16.row.col.f32.%s.%s.f32 {$0, $1, $2, $3}, "
-                              "{$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};",
-                              type, type);
+    const char *text =
+        FORMAT(mma, "mma.sync.aligned.m16n8k%d.row.col.f32.%s.%s.f32 {$0, $1, $2, $3}, %s;",
+               8 * pairs, type, type,
+               pairs == 2 ? "{$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13}"
+                          : "{$4, $5}, {$6}, {$7, $8, $9, $10}");
     for (int row = 0; row < sums.rows; row += 2) {
-        LLVMValueRef operands[MOST_OPERANDS] = {[4] = right[0], right[1]};
+        LLVMValueRef operands[MOST_OPERANDS];
+        int count = 0;
+        for (int i = 0; i < 2 * pairs; i++) {
+            operands[count++] = *fragment_at(packed, row + i % 2, pair + i / 2);
+        }
+        for (int i = 0; i < pairs; i++) {
+            operands[count++] = right[i];
+        }
         for (int i = 0; i < 4; i++) {
-            operands[i] = *fragment_at(packed, row + i % 2, pair + i / 2);
-            operands[6 + i] = *fragment_at(sums, row + i / 2, column + i % 2);
+            operands[count++] = *fragment_at(sums, row + i / 2, column + i % 2);
         }
         LLVMValueRef results[4];
-        emit_ptx(mma, text, (Results){results, 4, single_type(mma)}, operands, MOST_OPERANDS);
+        emit_ptx(mma, text, (Results){results, 4, single_type(mma)}, operands, count);
         for (int i = 0; i < 4; i++) {
             *fragment_at(sums, row + i / 2, column + i % 2) = results[i];
         }
+    }
+}
+
+void multiply_strips(const Mma *mma, Fragment sums, int column, Fragment packed, int pair,
+                     const LLVMValueRef right[2]) {
+    int pairs = mma_is_ampere(mma) ? 2 : 1;
+    for (int i = 0; i < 2; i += pairs) {
+        multiply_pairs(mma, sums, column, packed, pair + i, right + i, pairs);
     }
 }
 

@@ -1,5 +1,5 @@
-// What a kernel needs to use the tensor cores of sm_80 and later: tiles of 16-bit matrices in
-// shared memory, which a block copies, and fragments in registers, which a warp multiplies by them.
+// What a kernel needs to use tensor cores: tiles of 16-bit matrices in shared memory, which a block
+// copies, and fragments in registers, which a warp multiplies by them. Fetching needs sm_80.
 #pragma once
 
 #include "codegen/emitter.h"
@@ -21,6 +21,9 @@ typedef struct {
     LLVMValueRef thread; // Within the block. Like all places here, it has the emitter's index type.
 } Mma;
 
+// Whether the GPU has the instructions that came with sm_80.
+bool mma_is_ampere(const Mma *mma);
+
 // The `size` values that the thread's number has from the place `unit` on, times `factor`.
 LLVMValueRef thread_digit(const Mma *mma, int unit, int size, int factor);
 
@@ -39,6 +42,8 @@ void shared_fetch_chunk(const Mma *mma, LLVMValueRef to, int64_t offset, LLVMVal
                         LLVMValueRef exists, bool is_read_again);
 void shared_commit(const Mma *mma);
 void shared_wait_for_older(const Mma *mma, int groups);
+// Writes a vector of 4 f32, which may be the bits of any chunk.
+void shared_write_chunk(const Mma *mma, LLVMValueRef to, int64_t offset, LLVMValueRef vector);
 // Reads 2 or 4 adjacent f32.
 void shared_read(const Mma *mma, LLVMValueRef address, int count, LLVMValueRef *values);
 

@@ -1,5 +1,5 @@
-// A program has one plan for all GPUs that know its types, unless it has an op that newer ones
-// take whole on their tensor cores. Then those get a plan of their own.
+// A program has one plan for all GPUs that know its types, unless a kernel of its own uses tensor
+// cores. Then newer GPUs get a plan of their own, for the instructions that came with them.
 #include "codegen/gpu/plans.h"
 
 #include "codegen/descriptions.h"

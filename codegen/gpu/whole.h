@@ -8,7 +8,7 @@ typedef struct {
     int threads;
 } WholeGrid;
 
-// Whether it is one of these kernels, and needs sm_80.
+// Whether it is one of these kernels, and needs sm_80 or gains by it.
 bool uses_tensor_cores(const Kernel *kernel);
 WholeGrid gpu_whole_grid(Arena *arena, const Kernel *kernel);
 // Emits the work of one thread, as the whole of a kernel. `block` is an i32.

@@ -119,11 +119,9 @@ Test(gpu_plan, of_gpt2_124m) {
     }
 }
 
-// Three products for each layer, but the images need no gradient.
-Test(gpu_plan, of_resnet18) {
-    GpuPlans gpus = plan_model("models/resnet18.ir", (const char *[]){NULL}, 2);
-    const Plan *plan = gpus.plans[0];
+static void check_resnet18(const Plan *plan) {
     Tally tally = tally_list(plan, LIST_FIRST);
+    // The targets are 6.5 GB and 1.3 GiB.
     CHECK(tally.bytes <= INT64_C(5800) * 1000 * 1000 && plan->memory_bytes <= INT64_C(900) << 20);
     CHECK_INTEGER(tally.products, 3 * 4); // Of the head, and of the three layers of 1 x 1.
     CHECK_INTEGER(tally.misaligned, 0);
@@ -131,10 +129,11 @@ Test(gpu_plan, of_resnet18) {
         const Kernel *kernel = plan->kernels.items[id];
         CHECK(kernel->kind != KERNEL_WHOLE || gpu_whole_grid(&arena, kernel).blocks >= 132);
     }
+}
 
+Test(gpu_plan, of_resnet18) {
+    GpuPlans gpus = plan_model("models/resnet18.ir", (const char *[]){NULL}, 2);
     CHECK_INTEGER(gpus.capabilities[1], 75);
-    Tally lowered = tally_list(gpus.plans[1], LIST_FIRST);
-    // In three layers with a stride, the input's gradient is a product for each of four phases.
-    CHECK_INTEGER(lowered.products, 3 * 21 - 1 + 3 * 3);
-    CHECK_INTEGER(lowered.misaligned, 0);
+    check_resnet18(gpus.plans[0]);
+    check_resnet18(gpus.plans[1]);
 }

@@ -334,6 +334,13 @@ static const Case classifier[] = {
              "cross_entropy(linear@b(dropout(h, 0.25), 10), label % 10) / 4"},
 };
 
+// A GPU's own kernels, through a short micro-batch: on folded phases, depthwise, and with a stride.
+static const Case pictures[] = {
+    {"rows", "x = tanh(batch_norm@n(conv2d@a(image / 255, 8, 5, 2, 2, bias=false)))\n"
+             "x = conv2d@c(conv2d@b(x, 8, 3, 1, 1, groups=8), 5, 3, 2, 1)\n"
+             "mean(x * x, [1, 2, 3])"},
+};
+
 #define CASES(array) .cases = (array), .count = COUNT_OF(array)
 // Sums differ in their order, and functions in their last bits.
 #define IN_F32 .precision = DTYPE_F32, .tolerance = 2e-5
@@ -356,6 +363,8 @@ const Group groups[] = {
     {"functions", CASES(functions), IN_F32, .inference = true, .top = awkward},
     {"layers", CASES(layers), IN_F32, .settings = "recompute = [\"*\"]\n"},
     {"convolutions", CASES(convolutions), IN_F32},
+    {"pictures", CASES(pictures), IN_F16, .only_fused = true, .settings = "loss_scale = 8\n",
+     .top = "const batch = 3\ninput image : u8[batch, 3, 9, 7]\n"},
     {"blocks", CASES(blocks), IN_F32},
     // A target may round the scores, the weights and their gradients, and the interpreter does not.
     {"attention", CASES(attentions), .precision = DTYPE_F16, .tolerance = 0x1p-7,

@@ -10,6 +10,7 @@
 #include "tests/support/model.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The gradient of `c` is y itself, and the optimizer puts each gradient in its parameter's place.
@@ -171,6 +172,7 @@ TestSuite(gpu_convolution, .init = require_simulator);
 Test(gpu_convolution, random_products) {
     static const Channels channels[] = {{1, 3, 8}, {1, 32, 5}, {2, 8, 12}, {1, 1, 32}, {3, 4, 8}};
     run_random(1, (Trial){DTYPE_F16, 80, .count = COUNT_OF(channels)}, channels);
+    run_random(4, (Trial){DTYPE_F16, 75, .count = 2}, channels);
 }
 
 Test(gpu_convolution, random_depthwise_ones) {
@@ -181,12 +183,21 @@ Test(gpu_convolution, random_depthwise_ones) {
 
 // ---- Chosen shapes ----
 
-Test(gpu_convolution, every_tiling) {
-    CHECK_INTEGER(RUN(DTYPE_BF16, 80, "return convolved([1, 104, 101], [112, 104, 2])",
+static void run_every_tiling(DType precision, int capability) {
+    CHECK_INTEGER(RUN(precision, capability, "return convolved([1, 104, 101], [112, 104, 2])",
                       "return convolved([1, 56, 171], [40, 56, 3])",
                       "return convolved([1, 136, 37], [136, 136, 2], 2)",
                       "return convolved([1, 40, 103], [24, 40, 3])"),
                   12);
+}
+
+Test(gpu_convolution, every_tiling) {
+    run_every_tiling(DTYPE_BF16, 80);
+}
+
+Test(gpu_convolution, every_tiling_on_an_older_gpu) {
+    simulator_set("chip", "sm_75");
+    run_every_tiling(DTYPE_F16, 75);
 }
 
 Test(gpu_convolution, weight_gradients_in_parts) {
@@ -221,4 +232,52 @@ Test(gpu_convolution, the_rest_is_lowered) {
                       "return convolved([1, 2, 7], [4, 1, 3])"),
                   0);
     CHECK_INTEGER(RUN(DTYPE_F16, 80, "return convolved([1, 8, 11], [8, 8, 3], 2, 0, 2)"), 2);
+}
+
+// ---- Real sizes, of which the simulator counts a sample ----
+
+static double read_counter(const char *line, const char *name) {
+    const char *field = strstr(line, name);
+    return field ? strtod(field + strlen(name) + strlen("\":"), NULL) : 0;
+}
+
+typedef struct {
+    int launches;
+    char poor[1000]; // The line of one that falls short.
+} Survey;
+
+static void note_launch(void *context, const char *line) {
+    Survey *survey = context;
+    if (!strstr(line, "\"convolution_")) {
+        return;
+    }
+    survey->launches++;
+    if (read_counter(line, "blocks") < 132 || read_counter(line, "spilled_bytes") > 0 ||
+        read_counter(line, "bank_conflicts") > 0 ||
+        read_counter(line, "used_bytes") < 0.9 * 32 * read_counter(line, "sectors")) {
+        snprintf(survey->poor, sizeof survey->poor, "%s", line);
+    }
+}
+
+// ResNet-18's stem, its layer that takes the most registers, and the longest row of taps.
+Test(gpu_convolution, real_sizes_fill_a_gpu_and_do_not_spill) {
+    static const char *const terms[] = {
+        "return meet(conv(detach(whole@x([8, 3, 224, 224])), whole@w([64, 3, 7, 7]), 2, 3))",
+        "return convolved([64, 128, 28, 28], [256, 128, 3, 3], 2, 1)",
+        "return convolved([16, 512, 1000], [512, 1, 32], 4, 15, 3)"};
+    Arena arena = {0};
+    simulator_set("chip", "sm_90");
+    simulator_set("sample", "2");
+    simulator_set("ptxas", PTXAS[0] ? "chip" : "off");
+    const char *model = write_model(&arena, (Trial){DTYPE_F16, 80, terms, COUNT_OF(terms)});
+    ampc_trainer *trainer = model_open(model, (Setup){"cuda", .capability = 80});
+    Survey survey = {0};
+    simulator_watch(note_launch, &survey);
+    CHECK_OK(ampc_train(trainer, 1));
+    next_report(trainer);
+    simulator_watch(NULL, NULL);
+    ampc_close(trainer);
+    CHECK_INTEGER(survey.launches, 3 * COUNT_OF(terms) - 1);
+    cr_expect(!survey.poor[0], "%s", survey.poor);
+    arena_release(&arena);
 }

@@ -1,9 +1,12 @@
 #include "fit/data/feed.h"
 
 #include "base/integer.h"
+#include "base/scalar.h"
 #include "base/words.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 
 bool feed_match(Feed *feed, const ampc_data *data, Strings classes, Failure *failure) {
     Job *job = feed->job;
@@ -203,6 +206,36 @@ int64_t feed_row_at(const Feed *feed, const Pass *pass, int64_t position, int64_
     // A short micro-batch is filled with copies of its first row.
     return shuffle_row(&pass->shuffle,
                        position + (row < feed_rows_from(feed, pass, position) ? row : 0));
+}
+
+static bool row_is_finite(const Column *column, const char *row) {
+    DType dtype = (DType)column->input.type;
+    for (int64_t i = 0; i < column->row_elements; i++) {
+        if (!isfinite(scalar_read(row, i, dtype).real)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool feed_holds_nonfinite(const Feed *feed, const Pass *pass, int64_t first, int64_t end) {
+    bool is_found = false;
+    for (int i = 0; i < feed->match.columns.count && !is_found; i++) {
+        const Column *column = &feed->match.columns.items[i];
+        if (!column->row_elements || !dtype_is_real((DType)column->input.type) ||
+            column_has(column, SHARD_PICTURES) || column_has(column, SHARD_CALLBACK)) {
+            continue;
+        }
+        char *values = malloc((size_t)column_row_bytes(column));
+        Failure ignored;
+        for (int64_t at = first; values && at < end && !is_found; at++) {
+            int64_t row = shuffle_row(&pass->shuffle, at);
+            is_found = column_read(column, &row, 1, pass->draw, values, &ignored) &&
+                       !row_is_finite(column, values);
+        }
+        free(values);
+    }
+    return is_found;
 }
 
 void feed_name_row(int64_t row, Error *error) {

@@ -49,5 +49,7 @@ bool feed_rows(const Feed *feed, const Pass *pass, int64_t position, Failure *fa
 bool feed_copies(const Feed *feed, int64_t row, Failure *failure);
 // The row of the data that is row `row` of that micro-batch.
 int64_t feed_row_at(const Feed *feed, const Pass *pass, int64_t position, int64_t row);
+// Whether the files or arrays hold a value that is not finite in the rows from `first` to `end`.
+bool feed_holds_nonfinite(const Feed *feed, const Pass *pass, int64_t first, int64_t end);
 // Adds to the message of a bad index which row of the data holds it, unless that is -1.
 void feed_name_row(int64_t row, Error *error);

@@ -41,6 +41,17 @@ static void diagnose_last(Watch *watch) {
     }
 }
 
+// An overflow is routine under a loss scale. But a NaN in a row of weight 0 gives one too, since
+// it spares the loss and spoils the gradient of the first matmul.
+static bool is_suspect(const Course *course, const ampc_report *report) {
+    if (report->outcome != AMPC_OUTCOME_OVERFLOW || course->trail ||
+        !job_writes(course->feed->job)) {
+        return report->outcome == AMPC_OUTCOME_NONFINITE_LOSS;
+    }
+    Window window = course_window(course, report->window - 1);
+    return feed_holds_nonfinite(course->feed, &window.pass, window.start.row, window.end);
+}
+
 static void take_report(Watch *watch, const ampc_report *report) {
     const ampc_fit_options *options = watch->course->options;
     ampc_progress progress = progress_after(watch->course, report->window);
@@ -51,7 +62,7 @@ static void take_report(Watch *watch, const ampc_report *report) {
     watch->last = *report;
     if (report->outcome == AMPC_OUTCOME_APPLIED) {
         watch->last_applied = report->window;
-    } else if (report->outcome == AMPC_OUTCOME_NONFINITE_LOSS && !watch->diagnosed.window) {
+    } else if (!watch->diagnosed.window && is_suspect(watch->course, report)) {
         diagnose_last(watch);
     } else if (report->outcome == AMPC_OUTCOME_BAD_INDEX && !watch->outcomes[report->outcome]) {
         watch->bad_row = find_bad_row(watch->course, report);

@@ -37,6 +37,8 @@ Test(diagnosis, names_the_first_op_or_the_row) {
         {"attention(ones([2, 1, 2, 1]), w[none, none] * x[:, none, none], w[none, none] * "
          "x[:, none, none], bias=where(x[:, none, none] > 1, -inf, 0)) * 50000",
          "1 2 1 2", 3, "model.ir:5:10|`attention_gradient` to f16"},
+        {"matmul(x, w), where(x == x, 1.0, 0.0)", "1 2 3 4 5 6 7 nan", 0,
+         "window 2 ended in overflow|the input `x` holds|row 7 of the data"},
         {"x * w, x", "1 2 3 -4", 3, "a weight of the loss is negative"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {

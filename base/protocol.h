@@ -162,8 +162,8 @@ typedef enum {
 #define WEIGHT_SUFFIX ".weight"
 
 // The first index that was out of range, under REPORT_PREFIX and under RESULT_PREFIX.
-// A program that checks no index has none of these.
+// A program that checks no index has none of these. `initialise` and `derive` report theirs too.
 #define FAULT_SITE "fault.site"         // which check, counting from 1; 0 while all is well
 #define FAULT_POSITION "fault.position" // which element of the checked tensor
-#define FAULT_VALUE "fault.value"
-#define FAULT_MICRO "fault.micro" // VARIABLE_MICRO at that time
+#define FAULT_VALUE "fault.value"       // NaN in a sharded update
+#define FAULT_MICRO "fault.micro"       // VARIABLE_MICRO at that time; -1 in `init` and `close`

@@ -1,9 +1,12 @@
 // Replaces each `check_index` by a selection that makes a bad index 0, and records the first bad
-// one on the device: for training in counters that the close reports and resets, and for evaluation
-// among the results. The skip pass turns a record into the outcome `bad_index`.
+// one on the device: for training in counters that the close reports and resets, for evaluation
+// among the results, and for first values in the report. The skip pass turns a record into the
+// outcome `bad_index`.
 #include "ir/rows.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+
+#include <math.h>
 
 enum {
     FIELD_SITE,
@@ -17,14 +20,17 @@ static const char *const field_names[FIELD_COUNT] = {FAULT_SITE, FAULT_POSITION,
                                                      FAULT_MICRO};
 
 static VariableId record_field(Program *program, Region region, int field) {
-    const char *prefix = region == REGION_EVAL ? RESULT_PREFIX : RESERVED_PREFIX;
+    const char *prefix = region == REGION_EVAL   ? RESULT_PREFIX
+                         : region == REGION_INIT ? REPORT_PREFIX
+                                                 : RESERVED_PREFIX;
     const char *name = arena_format(program->arena, "%s%s", prefix, field_names[field]);
     VariableId variable = program_find(program, name);
     if (variable != NONE) {
         return variable;
     }
-    if (region == REGION_EVAL) {
-        return program_add_variable(program, name, ROLE_RESULT, type_scalar(DTYPE_F64));
+    if (region == REGION_EVAL || region == REGION_INIT) {
+        Role role = region == REGION_EVAL ? ROLE_RESULT : ROLE_REPORT;
+        return program_add_variable(program, name, role, type_scalar(DTYPE_F64));
     }
     return declare_scalar(program, name, ROLE_COUNTER, DTYPE_F64, 0);
 }
@@ -61,9 +67,8 @@ static int32_t add_site(Program *program, const Node *check, VariableId input, R
     return program->sites.count;
 }
 
-static void build_record(Builder *builder, Region region, int32_t site, NodeId index,
-                         NodeId in_range) {
-    Program *program = builder->program;
+// Fills in the position and the value of the first bad index, and returns whether there is one.
+static NodeId locate(Builder *builder, NodeId index, NodeId in_range, NodeId *fields) {
     Type shape = type_of(builder, index);
     int64_t count = type_elements(shape);
     NodeId positions = build_reshape(builder, build_iota(builder, count), shape);
@@ -71,17 +76,34 @@ static void build_record(Builder *builder, Region region, int32_t site, NodeId i
     NodeId first =
         build_reduce_all(builder, OP_MIN, build_masked(builder, bad, positions, (double)count));
     NodeId is_first = build_binary(builder, OP_EQUAL, positions, first);
-
-    NodeId fields[FIELD_COUNT];
-    fields[FIELD_SITE] = build_scalar(builder, DTYPE_I32, site);
     fields[FIELD_POSITION] = first;
     fields[FIELD_VALUE] =
         build_reduce_all(builder, OP_SUM, build_masked(builder, is_first, index, 0));
-    fields[FIELD_MICRO] = build_load_named(builder, VARIABLE_MICRO);
+    return build_with(builder, OP_LESS, first, (double)count);
+}
+
+// A rank may see only its share of the indices, and ranks can join nothing of a rule but a test.
+static NodeId detect(Builder *builder, NodeId in_range, NodeId *fields) {
+    fields[FIELD_POSITION] = fields[FIELD_VALUE] = build_scalar(builder, DTYPE_F64, NAN);
+    NodeId marks = build_masked(builder, in_range, build_scalar(builder, DTYPE_F32, 0), NAN);
+    Node test = {.op = OP_ALL_FINITE, .type = type_scalar(DTYPE_BOOL), OPERANDS(marks)};
+    return build_unary(builder, OP_NOT, build_node(builder, test));
+}
+
+static void build_record(Builder *builder, Region region, int32_t site, NodeId index,
+                         NodeId in_range) {
+    Program *program = builder->program;
+    NodeId fields[FIELD_COUNT];
+    NodeId found = region == REGION_CLOSE && program->settings.optimizer_shards > 1
+                       ? detect(builder, in_range, fields)
+                       : locate(builder, index, in_range, fields);
+    fields[FIELD_SITE] = build_scalar(builder, DTYPE_I32, site);
+    fields[FIELD_MICRO] = region == REGION_MICRO || region == REGION_EVAL
+                              ? build_load_named(builder, VARIABLE_MICRO)
+                              : build_scalar(builder, DTYPE_I32, -1);
 
     NodeId recorded = build_load(builder, record_field(program, region, FIELD_SITE));
     NodeId is_free = build_with(builder, OP_EQUAL, recorded, 0);
-    NodeId found = build_with(builder, OP_LESS, first, (double)count);
     NodeId wanted =
         build_label(builder, build_binary(builder, OP_AND, is_free, found), "bad_index");
     for (int field = 0; field < FIELD_COUNT; field++) {
@@ -103,10 +125,8 @@ static void check_region(Program *program, Region region) {
         NodeId above = build_binary(builder, OP_LESS, build_scalar(builder, DTYPE_I32, -1), index);
         NodeId below = build_with(builder, OP_LESS_EQUAL, index, (double)r.node.attributes[0] - 1);
         NodeId in_range = build_binary(builder, OP_AND, above, below);
-        if (region == REGION_MICRO || region == REGION_EVAL) {
-            int32_t site = add_site(program, &r.node, inputs[r.at], rows[r.at]);
-            build_record(builder, region, site, index, in_range);
-        }
+        int32_t site = add_site(program, &r.node, inputs[r.at], rows[r.at]);
+        build_record(builder, region, site, index, in_range);
         rewrite_replace(&r, build_masked(builder, in_range, index, 0));
     }
 }
@@ -121,8 +141,26 @@ static void report_and_reset(Program *program) {
     }
 }
 
+// The verdict has to come after every check, and before every write that it guards.
+static bool checks_come_first(const Program *program, Error *error) {
+    const Graph *close = &program->regions[REGION_CLOSE];
+    NodeId last = graph_find_last(close, OP_CHECK_INDEX);
+    for (NodeId id = 0; id < last; id++) {
+        const Node *node = &close->items[id];
+        if (node->op == OP_STORE && program->variables.items[node->variable].role != ROLE_REPORT) {
+            return FAIL_AT(error, node->origin,
+                           "a bad index would not prevent this write to @%s. Move it after the "
+                           "last `check_index` of `close`",
+                           program->variables.items[node->variable].name);
+        }
+    }
+    return true;
+}
+
 bool check_indices(Program *program, Error *error) {
-    (void)error;
+    if (!checks_come_first(program, error)) {
+        return false;
+    }
     for (int region = 0; region < REGION_COUNT; region++) {
         check_region(program, (Region)region);
     }

@@ -97,7 +97,8 @@ bool combine_ranks(Program *program, Error *error) {
         }
     }
     agree_on_forward_state(&r.builder);
-    if (program_find(program, RESERVED_PREFIX FAULT_SITE) != NONE) {
+    VariableId site = program_find(program, RESERVED_PREFIX FAULT_SITE);
+    if (site != NONE && program_find_written(program, REGION_MICRO)[site]) {
         agree_on_bad_index(&r.builder);
     }
     agree_on_count(&r.builder);

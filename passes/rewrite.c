@@ -55,12 +55,15 @@ void rewrite_replace(Rewrite *rewrite, NodeId id) {
     rewrite->settled = true;
 }
 
-void rewrite_through_last(Rewrite *rewrite, Op op) {
-    NodeId last = graph_find_last(&rewrite->old, op);
+void rewrite_through(Rewrite *rewrite, NodeId last) {
     while (rewrite->at < last && rewrite_next(rewrite)) {
         rewrite_keep(rewrite);
     }
     stand_for(rewrite, &(Node){0});
+}
+
+void rewrite_through_last(Rewrite *rewrite, Op op) {
+    rewrite_through(rewrite, graph_find_last(&rewrite->old, op));
 }
 
 void rewrite_finish(Rewrite *rewrite) {

@@ -28,7 +28,8 @@ NodeId rewrite_keep(Rewrite *rewrite);
 // Makes the current node's users use `id`. With NONE, drops an effect.
 void rewrite_replace(Rewrite *rewrite, NodeId id);
 
-// Copies everything up to and including the last node with this op.
+// Copies everything up to and including that node, or the last with this op.
+void rewrite_through(Rewrite *rewrite, NodeId last);
 void rewrite_through_last(Rewrite *rewrite, Op op);
 // Copies all that is left.
 void rewrite_finish(Rewrite *rewrite);

@@ -3,6 +3,7 @@
 // not outlive a skipped window happens only under it. Forward state gets a working copy, which the
 // verdict commits or undoes. After too many skips, or an update that writes a value that is not
 // finite, a latch fails every later verdict.
+#include "base/integer.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -24,6 +25,18 @@ static void redirect(Graph *graph, NodeId end, const VariableId *copies) {
     }
 }
 
+// The last store by which `close` records a bad index of its own, or NONE.
+static NodeId find_last_record(const Program *program, const Graph *close) {
+    VariableId field = program_find(program, RESERVED_PREFIX FAULT_MICRO);
+    for (NodeId id = close->count - 1; id >= 0; id--) {
+        const Node *node = &close->items[id];
+        if (node->op == OP_STORE && node->variable == field && node->operand_count == 2) {
+            return id;
+        }
+    }
+    return NONE;
+}
+
 static Ids redirect_forward_state(Program *program) {
     Ids working = {0};
     VariableId *copies = new_id_map(program->scratch, program->variables.count);
@@ -43,9 +56,11 @@ static Ids redirect_forward_state(Program *program) {
         PUSH(program->arena, working, copies[state]);
     }
     redirect(micro, micro->count, copies);
-    // Until the ranks have agreed on it, the state is still the open window's.
+    // Until the verdict commits it, the state is still the open window's.
     Graph *close = &program->regions[REGION_CLOSE];
-    redirect(close, graph_find_last(close, OP_AGREE) + 1, copies);
+    NodeId last =
+        (NodeId)max_of(graph_find_last(close, OP_AGREE), find_last_record(program, close));
+    redirect(close, last + 1, copies);
     return working;
 }
 
@@ -123,14 +138,33 @@ static NodeId build_forward_outcome(const Verdict *verdict) {
     return outcome;
 }
 
-static void decide(Verdict *verdict, const NodeId *tests) {
+// Copies the update as far as it checks indices. They count only in a window that would be applied:
+// a gradient that is not finite may give any index. Returns whether all are in range, or NONE.
+static NodeId check_update(Rewrite *r) {
+    NodeId last = find_last_record(r->builder.program, &r->old);
+    if (last == NONE) {
+        return NONE;
+    }
+    rewrite_through(r, last);
+    NodeId site = build_load_named(&r->builder, RESERVED_PREFIX FAULT_SITE);
+    return build_with(&r->builder, OP_EQUAL, site, 0);
+}
+
+static void decide(Verdict *verdict, Rewrite *r) {
     Builder *builder = verdict->builder;
     Arena *arena = builder->program->arena;
+    const NodeId *tests = test_gradients(r);
     NodeId outcome = build_forward_outcome(verdict);
+    NodeId in_range = check_update(r);
     NodeId sound =
         build_label(builder, build_with(builder, OP_EQUAL, outcome, OUTCOME_APPLIED), "sound");
     verdict->overflowed = build_masked(builder, sound, build_culprit(builder, tests), -1);
     NodeId none_overflowed = build_with(builder, OP_LESS, verdict->overflowed, 0);
+    if (in_range != NONE) {
+        NodeId late = build_masked(builder, in_range, outcome, OUTCOME_BAD_INDEX);
+        outcome = build_where(builder, sound, late, outcome);
+        sound = build_binary(builder, OP_AND, sound, in_range);
+    }
     outcome = build_masked(builder, none_overflowed, outcome, OUTCOME_OVERFLOW);
     verdict->outcome = build_label(builder, outcome, "outcome");
 
@@ -280,7 +314,7 @@ bool skip(Program *program, Error *error) {
     Builder *builder = &r.builder;
     Verdict verdict = {.builder = builder, .working = working};
     verdict.latch = declare_scalar(program, COUNTER_DIVERGENCE, ROLE_COUNTER, DTYPE_I32, 0);
-    decide(&verdict, test_gradients(&r));
+    decide(&verdict, &r);
 
     for (int i = 0; i < verdict.working.count; i++) {
         VariableId copy = verdict.working.items[i];

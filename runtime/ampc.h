@@ -47,9 +47,9 @@ typedef enum ampc_status {
     AMPC_NO_DEVICE = 5,        /* The device is missing, or cannot run this step.bin. */
     AMPC_OUT_OF_MEMORY = 6,
     AMPC_DEVICE_FAILED = 7, /* The trainer can only be closed. */
-    AMPC_BAD_INDEX = 8, /* An index was out of range. Its window was skipped; training may go on. */
-    AMPC_DIVERGED = 9,  /* Training has stopped; see ampc_recover. Tensors can still be read. */
-    AMPC_RANK_FAILED = 10,    /* Another rank gave up, stalled or made other calls. Close it. */
+    AMPC_BAD_INDEX = 8,     /* An index was out of range. A window that had it was skipped. */
+    AMPC_DIVERGED = 9,      /* Training has stopped; see ampc_recover. Tensors can still be read. */
+    AMPC_RANK_FAILED = 10,  /* Another rank gave up, stalled or made other calls. Close it. */
     AMPC_MISSING_OPTION = 11, /* The model needs an option that the call lacks, such as data. */
     AMPC_SCHEDULE_ENDED = 12  /* Past total_steps, lr is 0, so training learns nothing. */
 } ampc_status;

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 
 #define ASSERT_SAME_NUMBER(a, b) \
     static_assert((a) - (b) == 0, "the device writes the API's numbers")
@@ -12,8 +13,8 @@ ASSERT_SAME_NUMBER(OUTCOME_EMPTY, AMPC_OUTCOME_EMPTY);
 ASSERT_SAME_NUMBER(OUTCOME_BAD_INDEX, AMPC_OUTCOME_BAD_INDEX);
 
 typedef struct {
-    const StepSite *site; // NULL while all is well.
-    int64_t value;
+    const StepSite *site;     // NULL while all is well.
+    double value;             // NaN where not known.
     int64_t micro_batch, row; // -1 where not known.
 } Fault;
 
@@ -25,7 +26,7 @@ static Fault decode_fault(const StepFile *file, const Layout *layout, const void
         return fault;
     }
     fault.site = &file->sites.items[site - 1];
-    fault.value = layout_read_integer(layout, copy, variables->value);
+    fault.value = layout_read(layout, copy, variables->value);
     if (variables->micro) {
         fault.micro_batch = layout_read_integer(layout, copy, variables->micro);
     }
@@ -77,7 +78,11 @@ static void explain_fault(const StepFile *file, Fault fault, Failure *failure) {
     Error *error = &failure->error;
     const char *input = step_string(file, fault.site->input);
     failure->status = AMPC_BAD_INDEX;
-    error_set(error, "index %" PRId64, fault.value);
+    if (isnan(fault.value)) {
+        error_set(error, "an index");
+    } else {
+        error_set(error, "index %.0f", fault.value);
+    }
     if (*input) {
         error_append(error, " from input `%s`", input);
     }
@@ -142,9 +147,23 @@ bool report_check(const StepFile *file, const Layout *layout, const void *copy, 
         return true;
     }
     explain_fault(file, fault, failure);
-    error_context(&failure->error, "window %" PRId64 " was skipped: in micro-batch %" PRId64,
-                  report.window, fault.micro_batch);
+    if (fault.micro_batch < 0) {
+        error_context(&failure->error, "in its update");
+    } else {
+        error_context(&failure->error, "in micro-batch %" PRId64, fault.micro_batch);
+    }
+    error_context(&failure->error, "window %" PRId64 " was skipped", report.window);
     return false;
+}
+
+bool first_values_check(const StepFile *file, const Layout *layout, const void *copy,
+                        Failure *failure) {
+    Fault fault = decode_fault(file, layout, copy, &layout->report.fault);
+    if (fault.site) {
+        explain_fault(file, fault, failure);
+        error_context(&failure->error, "in an initial value");
+    }
+    return !fault.site;
 }
 
 bool results_check(const StepFile *file, const Layout *layout, const void *copy, Failure *failure) {

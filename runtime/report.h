@@ -11,3 +11,7 @@ Divergence report_divergence(const Layout *layout, const void *copy);
 bool report_check(const StepFile *file, const Layout *layout, const void *copy, Failure *failure);
 // Fails where the results tell of a bad index.
 bool results_check(const StepFile *file, const Layout *layout, const void *copy, Failure *failure);
+// Fails where a copy of the report span, made after LIST_INITIALISE or LIST_DERIVE, tells of a bad
+// index.
+bool first_values_check(const StepFile *file, const Layout *layout, const void *copy,
+                        Failure *failure);

@@ -13,7 +13,7 @@
 #define STEP_MAGIC "ampcstep"
 
 enum {
-    STEP_VERSION = 12
+    STEP_VERSION = 13
 };
 
 typedef struct {

@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/padding.h"
+#include "runtime/report.h"
 
 #include <ctype.h>
 #include <float.h>
@@ -228,9 +229,31 @@ static bool choose_device(ampc_trainer *trainer, const StepSupply *supply,
 }
 
 bool trainer_run(ampc_trainer *trainer, ListRun run, Failure *failure) {
+    if (trainer->salvage.ranks.peers) {
+        return REFUSE(failure, SALVAGED);
+    }
     trainer->last_list = run.list;
     trainer->ranks.runs += run_is_joint(trainer->device->target, &trainer->ranks, run);
     return DEVICE_CALL(trainer, run, run, failure);
+}
+
+static bool check_first_values(ampc_trainer *trainer, Failure *failure) {
+    Span span = trainer->layout.roles[ROLE_REPORT];
+    void *copy = malloc((size_t)span.bytes);
+    bool are_good = (copy || OUT_OF_MEMORY(failure)) &&
+                    DEVICE_CALL(trainer, read, span, copy, failure) &&
+                    first_values_check(&trainer->file, &trainer->layout, copy, failure);
+    free(copy);
+    return are_good;
+}
+
+bool trainer_compute_first_values(ampc_trainer *trainer, ListKind list, Failure *failure) {
+    const StepVariable *site = trainer->layout.report.fault.site;
+    bool checks = site && site->readers & 1U << list;
+    return (!checks || DEVICE_CALL(trainer, zero, variable_span(site), failure)) &&
+           trainer_run(trainer, (ListRun){.list = list}, failure) &&
+           trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
+           DEVICE_CALL(trainer, wait, failure) && (!checks || check_first_values(trainer, failure));
 }
 
 static bool write_control(ampc_trainer *trainer, const StepVariable *control, const void *value,
@@ -307,9 +330,7 @@ static bool initialise(ampc_trainer *trainer, const ampc_options *options, Failu
            initialise_ranks(trainer, failure) &&
            trainer_set_total_steps(trainer, options->total_steps, failure) &&
            trainer_set_lr_factor(trainer, 1, failure) &&
-           trainer_run(trainer, (ListRun){.list = LIST_INITIALISE}, failure) &&
-           trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
-           DEVICE_CALL(trainer, wait, failure);
+           trainer_compute_first_values(trainer, LIST_INITIALISE, failure);
 }
 
 static bool set_up(ampc_trainer *trainer, const StepSupply *supply, const ampc_options *options,

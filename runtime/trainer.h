@@ -100,6 +100,8 @@ ampc_trainer *trainer_open(const StepSupply *supply, const ampc_options *options
 // `reason`, for the other ranks, may be NULL.
 void trainer_close(ampc_trainer *trainer, const char *reason);
 bool trainer_run(ampc_trainer *trainer, ListRun run, Failure *failure);
+// Runs LIST_INITIALISE or LIST_DERIVE, refreshes, and waits. Fails where an index was out of range.
+bool trainer_compute_first_values(ampc_trainer *trainer, ListKind list, Failure *failure);
 bool trainer_set_total_steps(ampc_trainer *trainer, int64_t total_steps, Failure *failure);
 bool trainer_set_lr_factor(ampc_trainer *trainer, double factor, Failure *failure);
 

@@ -30,9 +30,7 @@ static bool load_matches(ampc_trainer *trainer, const Match *matches, Failure *f
             load_tensor(trainer, trainer->layout.tensors[i].variable, &matches[i], piece, failure);
     }
     free(piece);
-    return loaded && trainer_run(trainer, (ListRun){.list = LIST_DERIVE}, failure) &&
-           trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
-           DEVICE_CALL(trainer, wait, failure);
+    return loaded && trainer_compute_first_values(trainer, LIST_DERIVE, failure);
 }
 
 static bool load_updates(ampc_trainer *trainer, const HeadStart *start, Failure *failure) {

@@ -143,6 +143,7 @@ typedef enum {
 #define REPORT_PREFIX "ampc.report."
 #define REPORT_WINDOW REPORT_PREFIX "window"
 #define REPORT_STEP REPORT_PREFIX "step"
+#define REPORT_MICRO REPORT_PREFIX "micro" // Only where the program combines ranks.
 #define REPORT_OUTCOME REPORT_PREFIX "outcome"
 #define REPORT_LOSS REPORT_PREFIX "loss"
 #define REPORT_GRAD_NORM REPORT_PREFIX "grad_norm"

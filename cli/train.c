@@ -106,6 +106,10 @@ ampc_status run_train(Session *session) {
     ampc_fit_result result = AMPC_FIT_RESULT_INIT;
     ampc_status status = ampc_fit(session->trainer, &options, &result);
     progress_stop(&display.progress);
+    // After a stall, the rank that has saved need not be the first.
+    if (result.is_saved && ampc_team_has_stalled() && result.ending == AMPC_ENDING_FAILED) {
+        set_silent(false);
+    }
     bool is_finished =
         result.ending == AMPC_ENDING_COMPLETE || result.ending == AMPC_ENDING_STOPPED;
     if (is_finished && !is_silent()) {

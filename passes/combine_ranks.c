@@ -103,5 +103,7 @@ bool combine_ranks(Program *program, Error *error) {
     }
     agree_on_count(&r.builder);
     rewrite_finish(&r);
+    // For a rank that has to drop an open window.
+    build_report(&r.builder, REPORT_MICRO, build_load_named(&r.builder, VARIABLE_MICRO), NONE);
     return true;
 }

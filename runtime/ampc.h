@@ -445,6 +445,11 @@ AMPC_API void ampc_team_abort(int exit_status);
  * MPI_Abort, with no other call of MPI. Every rank that ampc_team_leave returns to should first
  * print the error: it holds back all but one. */
 AMPC_API int ampc_team_has_stalled(void);
+/* After a stall, for every rank that can call it. It succeeds on one, which becomes the only rank,
+ * drops the open window, and may save and export. `is_exact` tells whether it surely holds the run
+ * as its last window left it. That rank has the stall limit and 15 s more to end the job, or its
+ * process is ended. The others wait so long, and then fail. */
+AMPC_API ampc_status ampc_salvage(ampc_trainer *trainer, int *is_exact);
 /* While a trainer is open, talk through its team, which cannot miss a rank that closes it. */
 AMPC_API ampc_team *ampc_get_team(ampc_trainer *trainer);
 

@@ -218,6 +218,13 @@ ampc_status ampc_recover(ampc_trainer *trainer) {
     return status_of(JOINT_CALL(trainer_recover, trainer));
 }
 
+ampc_status ampc_salvage(ampc_trainer *trainer, int *is_exact) {
+    if (!GIVEN(trainer) || !GIVEN(is_exact) || !trainer_go_alone(trainer, &last)) {
+        return last.status;
+    }
+    return status_of(CALL(trainer_salvage, trainer, is_exact));
+}
+
 ampc_status ampc_set_lr_factor(ampc_trainer *trainer, double factor) {
     return status_of(JOINT_CALL(trainer_set_lr_factor, trainer, factor));
 }

@@ -68,6 +68,9 @@ typedef struct {
                          Failure *failure);
 
     bool (*wait)(Device *device, Failure *failure);
+    // After a stall: lets `read` and `wait` pass by the work that is queued, and tells
+    // whether that has finished. NULL where work is never queued.
+    bool (*strand)(Device *device, bool *is_idle, Failure *failure);
     // Waits, and frees everything.
     void (*close)(Device *device);
 } DeviceFunctions;
@@ -96,5 +99,6 @@ bool cuda_device_open(const DeviceRequest *request, Device **device, Failure *fa
 // Whether there is any GPU, for a caller that has yet to compile a step.
 bool cuda_find_gpu(Failure *failure);
 
+#define SALVAGED "after ampc_salvage, the trainer can only be read and saved"
 // How a message tells the user to recompile; an option may follow.
 #define RECOMPILE_COMMAND "ampc step.bin -o new.bin"

@@ -59,7 +59,7 @@ bool trainer_read_scalar(ampc_trainer *trainer, const char *name, double *value,
     }
     DType dtype = variable->type.dtype;
     int64_t bits;
-    if (!DEVICE_CALL(trainer, read, (Span){variable->offset, dtype_size(dtype)}, &bits, failure)) {
+    if (!trainer_read_elements(trainer, (Elements){variable, 0, 1}, ALL_RANKS, &bits, failure)) {
         return false;
     }
     *value = scalar_to_double(scalar_read(&bits, 0, dtype), dtype);
@@ -130,7 +130,8 @@ static bool complete_metadata(ampc_trainer *trainer, json_t *metadata, Failure *
         metadata_set_count(metadata, KEY_PENDING, trainer->windows.micro_batches) &&
         (!trainer->notes || add_notes(metadata, trainer->notes));
     is_complete = is_complete || OUT_OF_MEMORY(failure);
-    for (int rank = 0; is_complete && rank < count_keepers(trainer); rank++) {
+    for (int rank = 0;
+         is_complete && trainer->windows.micro_batches && rank < count_keepers(trainer); rank++) {
         is_complete = describe_fault(trainer, rank, metadata, failure);
     }
     return is_complete;

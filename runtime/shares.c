@@ -2,6 +2,7 @@
 #include "runtime/trainer.h"
 
 #include "base/integer.h"
+#include "base/scalar.h"
 #include "runtime/packed.h"
 
 // The first share of that variable or of a later one.
@@ -47,6 +48,11 @@ static StepShare whole_share(const StepVariable *variable) {
 bool trainer_read_elements(ampc_trainer *trainer, Elements elements, int reader, void *data,
                            Failure *failure) {
     Ranks *ranks = &trainer->ranks;
+    if (elements.variable == trainer->salvage.micro) {
+        scalar_write(data, 0, elements.variable->type.dtype,
+                     (Scalar){.integer = trainer->salvage.micro_batches});
+        return true;
+    }
     if (!step_is_shared_out(&trainer->file, elements.variable)) {
         StepShare whole = whole_share(elements.variable);
         return (reader != ALL_RANKS && reader != ranks->rank) ||
@@ -60,6 +66,10 @@ bool trainer_read_elements(ampc_trainer *trainer, Elements elements, int reader,
         if (!share) {
             return FAIL_AS(failure, AMPC_BAD_FILE, "the step is damaged: no rank keeps all of `%s`",
                            step_string(&trainer->file, elements.variable->name));
+        }
+        if (trainer->salvage.ranks.peers) {
+            return REFUSE(failure, "the optimizer's state is sharded, and other ranks' shares are "
+                                   "out of reach; ampc_export can still write the weights");
         }
         int keeper = (int)share->rank;
         Span span = span_in(share, elements);

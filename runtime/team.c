@@ -5,6 +5,7 @@
 #include "runtime/transport.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -102,6 +103,8 @@ ampc_status ampc_team_leave(ampc_team *team, ampc_status own, int32_t *exit_stat
     if (!team) {
         return own;
     }
+    Error said;
+    error_set(&said, "%s", own == AMPC_OK ? "" : ampc_last_error());
     ampc_status status = agree(team->ranks, own);
     *exit_status = status != AMPC_OK && *exit_status == 0 ? EXIT_FAILURE : *exit_status;
     Failure lesser;
@@ -115,6 +118,9 @@ ampc_status ampc_team_leave(ampc_team *team, ampc_status own, int32_t *exit_stat
     // The launcher ends all ranks as soon as one ends, so the others let one have its say first.
     for (unsigned left = stall && !stall->is_spokesman ? SPOKESMAN_SECONDS : 0; left > 0;) {
         left = sleep(left);
+    }
+    if (stall && strstr(said.message, stall->failure.error.message)) {
+        return ampc_fail(AMPC_RANK_FAILED, said.message); // It may tell what was saved.
     }
     return stall ? status_of(false, &stall->failure) : status;
 }

@@ -383,6 +383,7 @@ void trainer_close(ampc_trainer *trainer, const char *reason) {
         trainer->device->functions->close(trainer->device);
     }
     ranks_close(&trainer->ranks);
+    ranks_close(&trainer->salvage.ranks);
     layout_destroy(&trainer->layout);
     adapter_base_destroy(&trainer->adapter_base);
     json_decref(trainer->notes);

@@ -52,6 +52,13 @@ typedef struct {
     double *metrics;
 } Evaluation;
 
+// {0} until this rank has gone on alone after a stall. It then writes nothing to its device.
+typedef struct {
+    Ranks ranks;               // As they were.
+    const StepVariable *micro; // VARIABLE_MICRO, which has counted on into the dropped window...
+    int64_t micro_batches;     // ...and so reads as this.
+} Salvage;
+
 struct ampc_team {
     Ranks *ranks;
     const void *communicator; // Where the team has started MPI.
@@ -62,6 +69,7 @@ struct ampc_trainer {
     StepFile file;
     Layout layout;
     Ranks ranks;
+    Salvage salvage;
     ampc_team team;
     Device *device;
     char description[1024];
@@ -154,6 +162,8 @@ bool trainer_next_report(ampc_trainer *trainer, ampc_report *report, bool *found
 bool trainer_check_weights(ampc_trainer *trainer, Failure *failure);
 // Returns a bad index among the reports at hand, unless the caller knows of a failure already.
 bool trainer_tell_bad_index(ampc_trainer *trainer, Failure *failure);
+// Keeps the reports that have arrived, and then neither waits for a window nor fails for one.
+bool trainer_forget_queued(ampc_trainer *trainer, Failure *failure);
 
 // recovery.c
 
@@ -167,6 +177,12 @@ void witness_dismiss(ampc_trainer *trainer);
 // latch.
 bool trainer_forgive_skips(ampc_trainer *trainer, const void *last_report, Failure *failure);
 bool trainer_recover(ampc_trainer *trainer, Failure *failure);
+
+// salvage.c
+
+// The two halves of ampc_salvage. The first comes before the device is entered.
+bool trainer_go_alone(ampc_trainer *trainer, Failure *failure);
+bool trainer_salvage(ampc_trainer *trainer, int *is_exact, Failure *failure);
 
 // evaluation.c
 

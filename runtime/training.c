@@ -212,6 +212,16 @@ bool trainer_tell_bad_index(ampc_trainer *trainer, Failure *failure) {
     return true;
 }
 
+bool trainer_forget_queued(ampc_trainer *trainer, Failure *failure) {
+    Windows *windows = &trainer->windows;
+    if (!collect(trainer, windows->closed, false, failure)) {
+        return false;
+    }
+    windows->closed = windows->checked = windows->collected;
+    windows->ended = false;
+    return true;
+}
+
 bool trainer_next_report(ampc_trainer *trainer, ampc_report *report, bool *found,
                          Failure *failure) {
     Windows *windows = &trainer->windows;

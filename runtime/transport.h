@@ -43,6 +43,7 @@ bool transport_open(const void *communicator, double stall_limit, Place *place,
 
 typedef struct {
     Failure failure;
+    double seconds;    // That this rank or another has waited.
     bool is_spokesman; // This is the first of the ranks that have not stalled.
 } Stall;
 

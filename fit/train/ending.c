@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 // After a loss that was not finite, the fault is the data's or the weights'. It is the data's if
 // they still do well on rows that they have been trained on, or have not changed at all.
@@ -46,6 +47,40 @@ static void save_last(const Saver *saver, const Watch *watch, bool is_sound,
         save_elsewhere(saver, &failure);
         watch->course->feed->job->lapse = failure;
     }
+}
+
+// One rank saves alone, and the others wait here until it ends the job. `failure` tells of the
+// stall, and gains what has become of the run.
+static void save_after_stall(const Saver *saver, Watch *watch, ampc_fit_result *result,
+                             Failure *failure) {
+    Job *job = watch->course->feed->job;
+    int is_exact;
+    Failure lesser;
+    ampc_position position = AMPC_POSITION_INIT;
+    if (!passed(ampc_salvage(job->trainer, &is_exact), &lesser) ||
+        !passed(ampc_get_position(job->trainer, &position), &lesser)) {
+        if (!strstr(failure->error.message, lesser.error.message)) {
+            error_append(&failure->error, "\n  nothing is saved: %s", lesser.error.message);
+        }
+        return;
+    }
+    job->info.rank = 0; // It writes from now on.
+    watch_follow(watch, true, &lesser);
+    result->window = position.window;
+    if (!watch->last_applied) {
+        return;
+    }
+    // No rows can be tried any more, so a loss that was not finite leaves a doubt.
+    if (is_exact && watch->last.outcome != AMPC_OUTCOME_NONFINITE_LOSS) {
+        result->is_saved = save_and_keep(saver, &lesser);
+        if (result->is_saved) {
+            return;
+        }
+        save_elsewhere(saver, &lesser);
+    } else if (save_remains(saver, &failure->error, &lesser)) {
+        return;
+    }
+    error_append(&failure->error, "\n  also: %s", lesser.error.message);
 }
 
 // The best checkpoint is rank 0's to read.
@@ -96,12 +131,13 @@ static bool check_outcome(const Watch *watch, const ampc_position *position, boo
                    watch->last_applied, watch->course->trail ? "" : ", even on that window's rows");
 }
 
-bool end_run(const Saver *saver, Watch *watch, ampc_fit_result *result, Failure *failure) {
+static bool end_together(const Saver *saver, Watch *watch, ampc_fit_result *result,
+                         Failure *failure) {
     Job *job = watch->course->feed->job;
     const Validation *validation = saver->validation;
     // On several ranks that are not to save, a failure may be this rank's alone.
     if (result->ending == AMPC_ENDING_FAILED && job->info.ranks > 1 &&
-        !watch->course->options->save) {
+        (!watch->course->options->save || ampc_team_has_stalled())) {
         return false;
     }
     Failure later;
@@ -138,4 +174,15 @@ bool end_run(const Saver *saver, Watch *watch, ampc_fit_result *result, Failure 
     }
     *failure = job->lapse;
     return job_agree(job, !job->lapse.status, failure);
+}
+
+bool end_run(const Saver *saver, Watch *watch, ampc_fit_result *result, Failure *failure) {
+    if (end_together(saver, watch, result, failure)) {
+        return true;
+    }
+    if (ampc_team_has_stalled() && watch->course->options->save && !result->is_saved) {
+        result->ending = AMPC_ENDING_FAILED;
+        save_after_stall(saver, watch, result, failure);
+    }
+    return false;
 }

@@ -198,6 +198,28 @@ bool save_aside(const Saver *saver, Failure *failure) {
     return true;
 }
 
+// A sharded optimizer's checkpoint is refused, since it needs every rank.
+bool save_remains(const Saver *saver, Error *news, Failure *failure) {
+    const char *usual = saver->course->options->save;
+    Path path = marked_path(usual, ".stalled");
+    if (save_to(saver, path.text, failure)) {
+        error_append(news,
+                     "\n  the run may be unsound or in the middle of an update, so it is in %s, "
+                     "and %s is left alone; go on with --resume of either",
+                     path.text, usual);
+        return true;
+    }
+    if (failure->status != AMPC_INVALID_ARGUMENT ||
+        !passed(ampc_export(job_of(saver)->trainer, path.text), failure)) {
+        return false;
+    }
+    error_append(news,
+                 "\n  the optimizer is sharded, so only the weights are saved, perhaps in the "
+                 "middle of an update, and %s is left alone; start from them with --weights %s",
+                 usual, shell_word(path.text).text);
+    return true;
+}
+
 // /tmp is often memory, and is emptied at a restart.
 void save_elsewhere(const Saver *saver, Failure *failure) {
     const char *folder = getenv("TMPDIR");

@@ -20,5 +20,7 @@ bool save_to(const Saver *saver, const char *path, Failure *failure);
 bool save_and_keep(const Saver *saver, Failure *failure);
 // For weights that may be spoiled: saves beside the file of --save, and says so.
 bool save_aside(const Saver *saver, Failure *failure);
+// For what ampc_salvage is not sure of: saves beside the file of --save, and adds that to `news`.
+bool save_remains(const Saver *saver, Error *news, Failure *failure);
 // After --save has failed for good: saves among the temporary files, and adds that to the message.
 void save_elsewhere(const Saver *saver, Failure *failure);

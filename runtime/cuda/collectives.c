@@ -253,6 +253,10 @@ void collectives_abort(const Gpu *gpu) {
     }
 }
 
+bool collectives_were_aborted(const Gpu *gpu) {
+    return !gpu->collectives->communicator;
+}
+
 void collectives_close(Gpu *gpu) {
     Collectives *self = gpu->collectives;
     Failure ignored;

@@ -18,3 +18,4 @@ bool collectives_poll(const Gpu *gpu, Failure *failure);
 bool collectives_have_failed(const Gpu *gpu);
 // Ends that work, and leaves garbage in its place. No graph may hold a collective.
 void collectives_abort(const Gpu *gpu);
+bool collectives_were_aborted(const Gpu *gpu);

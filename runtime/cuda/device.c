@@ -5,6 +5,7 @@
 #include "runtime/cuda/exchange.h"
 #include "runtime/cuda/lists.h"
 #include "runtime/cuda/ring.h"
+#include "runtime/cuda/stranded.h"
 #include "runtime/cuda/waiting.h"
 
 #include <pthread.h>
@@ -68,6 +69,9 @@ static Span piece_of(Span span, int64_t done) {
 
 static bool cuda_write(Device *device, Span span, const void *data, Failure *failure) {
     Ring *ring = &((CudaDevice *)device)->transfers;
+    if (ring->gpu->side_stream) {
+        return REFUSE(failure, SALVAGED);
+    }
     for (int64_t done = 0; done < span.bytes; done += TRANSFER_SLOT_BYTES) {
         Span piece = piece_of(span, done);
         int slot = ring_take_turn(ring);
@@ -85,6 +89,9 @@ static bool cuda_write(Device *device, Span span, const void *data, Failure *fai
 
 static bool cuda_read(Device *device, Span span, void *data, Failure *failure) {
     Ring *ring = &((CudaDevice *)device)->transfers;
+    if (ring->gpu->side_stream) {
+        return stranded_read(ring->gpu, span, data, failure);
+    }
     for (int64_t done = 0; done < span.bytes; done += TRANSFER_SLOT_BYTES) {
         Span piece = piece_of(span, done);
         int slot = ring_take_turn(ring);
@@ -152,7 +159,12 @@ static bool cuda_fetch_report(Device *device, int slot, bool wait, const void **
 }
 
 static bool cuda_wait(Device *device, Failure *failure) {
-    return await_stream(&((CudaDevice *)device)->gpu, failure);
+    const Gpu *gpu = &((CudaDevice *)device)->gpu;
+    return gpu->side_stream || await_stream(gpu, failure);
+}
+
+static bool cuda_strand(Device *device, bool *is_idle, Failure *failure) {
+    return stranded_open(&((CudaDevice *)device)->gpu, is_idle, failure);
 }
 
 // Goes on after a call that fails, to free as much as it can. The stream is created first.
@@ -170,6 +182,9 @@ static void release_gpu(CudaDevice *self) {
     }
     if (gpu->block) {
         gpu->cuda.cudaFree(gpu->block);
+    }
+    if (gpu->side_stream) {
+        gpu->cuda.cudaStreamDestroy(gpu->side_stream);
     }
     gpu->cuda.cudaStreamDestroy(gpu->stream);
     if (entered) {
@@ -227,6 +242,7 @@ static const DeviceFunctions cuda_functions = {
     .keep_report = cuda_keep_report,
     .fetch_report = cuda_fetch_report,
     .wait = cuda_wait,
+    .strand = cuda_strand,
     .close = cuda_close,
 };
 

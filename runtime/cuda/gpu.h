@@ -15,6 +15,7 @@ typedef struct {
     Ranks *ranks;
     const TargetView *target;
     cudaStream_t stream;
+    cudaStream_t side_stream; // NULL unless it is stranded.
     char *block;
     Collectives *collectives; // NULL on one rank.
 } Gpu;

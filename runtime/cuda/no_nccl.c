@@ -39,3 +39,8 @@ bool collectives_have_failed(const Gpu *gpu) {
 void collectives_abort(const Gpu *gpu) {
     (void)gpu;
 }
+
+bool collectives_were_aborted(const Gpu *gpu) {
+    (void)gpu;
+    return false;
+}

@@ -6,7 +6,7 @@
 static bool judge(const Gpu *gpu, cudaError_t result, const char *call, bool *is_done,
                   Failure *failure) {
     *is_done = result != cudaErrorNotReady;
-    if (gpu->collectives && (!*is_done || collectives_have_failed(gpu))) {
+    if (gpu->collectives && !gpu->side_stream && (!*is_done || collectives_have_failed(gpu))) {
         return collectives_poll(gpu, failure);
     }
     return !*is_done || cuda_check(&gpu->cuda, result, call, failure);

@@ -97,6 +97,7 @@ static void judge_roll(const Channel *channel, const int64_t *waits) {
         spokesman++;
     }
     stall.is_spokesman = spokesman == channel->rank;
+    stall.seconds = 1e-9 * (double)longest;
     Error *error = &stall.failure.error;
     if (waits[latest] > longest / 2) {
         error_set(error, "a GPU or the network has stalled: all ranks have waited");
@@ -107,7 +108,7 @@ static void judge_roll(const Channel *channel, const int64_t *waits) {
         error_set(error, "rank %d has stalled: the others have waited", latest);
     }
     error_append(error, " for %.1f s. If it was only slow, raise the limit (--stall-limit)",
-                 1e-9 * (double)longest);
+                 stall.seconds);
 }
 
 // Always fails. Its buffer stays, since a request may outlive any call.
@@ -120,6 +121,7 @@ static bool call_roll(const Channel *channel, int64_t waited, Failure *failure) 
         waits[channel->rank] = waited;
     }
     stall.is_spokesman = true;
+    stall.seconds = 1e-9 * (double)waited;
     if (waits && channel_tell_all(channel, TAG_ROLL, &waits[channel->rank], &stall.failure) &&
         hear_roll(channel, waits, &stall.failure)) {
         judge_roll(channel, waits);

@@ -35,4 +35,6 @@ add_scenario(overlap buckets 2 lazy)
 add_scenario(abandon small 2 eager)
 add_scenario(some_failures small 2 lazy)
 add_scenario(stall small 2 lazy)
-set_tests_properties(nccl_stall_small PROPERTIES PASS_REGULAR_EXPRESSION "the stall was found")
+add_scenario(absence small 2 lazy)
+set_tests_properties(nccl_stall_small nccl_absence_small
+  PROPERTIES PASS_REGULAR_EXPRESSION "the stall was found")

@@ -140,6 +140,9 @@ static void stall(World *world) {
     Failure failure;
     world->stall_limit = 2;
     CHECK_OK(open_on(world, "cuda", 0, &trainer));
+    float before[WEIGHTS];
+    float after[WEIGHTS];
+    CHECK_OK(ampc_read_tensor(trainer, "fc.weight", before, sizeof before));
     if (world->ranks.rank == 1) {
         trainer->ranks.runs++;
         ranks_begin_call(&trainer->ranks, "ampc_train");
@@ -149,6 +152,39 @@ static void stall(World *world) {
     CHECK_OK(train(world, trainer, 2, 0));
     CHECK(ampc_wait(trainer) == AMPC_RANK_FAILED && ampc_team_has_stalled());
     CHECK(strstr(ampc_last_error(), "rank 1 has stalled: "));
+    int is_exact;
+    CHECK_OK(ampc_salvage(trainer, &is_exact));
+    CHECK_OK(ampc_read_tensor(trainer, "fc.weight", after, sizeof after));
+    for (int i = 0; i < WEIGHTS; i++) {
+        CHECK(after[i] == before[i]);
+    }
+    CHECK(!is_exact && world->counters().violations == 0);
+    ampc_close(trainer);
+    CHECK(world->counters().live_objects == 0 && world->counters().violations == 0);
+    puts("the stall was found");
+    fflush(stdout);
+    ampc_team_abort(1);
+}
+
+// Rank 1 stops between windows, and rank 0 runs a micro-batch more before it has to wait.
+static void absence(World *world) {
+    ampc_trainer *trainer;
+    world->stall_limit = 2;
+    CHECK_OK(open_on(world, "cuda", 0, &trainer));
+    for (int i = 0; i < 3; i++) {
+        CHECK_OK(train(world, trainer, 2, i));
+    }
+    CHECK_OK(ampc_wait(trainer));
+    if (world->ranks.rank == 1) {
+        pause();
+    }
+    CHECK(train(world, trainer, 2, 0) == AMPC_RANK_FAILED);
+    int is_exact;
+    ampc_position position = AMPC_POSITION_INIT;
+    CHECK_OK(ampc_salvage(trainer, &is_exact));
+    CHECK_OK(ampc_get_position(trainer, &position));
+    CHECK(is_exact && position.window == 1 && position.micro_batches == 4 && !position.pending);
+    CHECK(train(world, trainer, 2, 0) == AMPC_INVALID_ARGUMENT);
     ampc_close(trainer);
     CHECK(world->counters().live_objects == 0 && world->counters().violations == 0);
     puts("the stall was found");
@@ -216,6 +252,7 @@ int main(int count, char **arguments) {
         {"overlap", overlap},
         {"abandon", abandon},
         {"stall", stall},
+        {"absence", absence},
         {"some_failures", some_failures},
         {"all_failures", all_failures},
     };

@@ -2,6 +2,7 @@
 #include "tests/ranks/launch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 RANKS_SUITE(command);
 
@@ -191,10 +192,9 @@ Test(command, a_spoiled_parameter_is_diagnosed_by_one_rank) {
 // Starts an endless run, and sends a signal to one rank alone once it is under way.
 static Printed signal_rank(int status, int ranks, int victim, const char *signal,
                            const char *options) {
-    compile("mean.ir", "");
     write_text("rank", "echo $$ >pid.$PMI_RANK$OMPI_COMM_WORLD_RANK; exec \"$@\"");
     return run(status,
-               "$RANKS %d bash rank " TRAIN FIVE "--windows 1000000000 --log log --save s %s & "
+               "$RANKS %d bash rank " TRAIN "--windows 1000000000 --log log --save s %s & "
                "while kill -0 $! && ! test -s log; do sleep 0.01; done; "
                "kill -%s $(cat pid.%d); wait $!",
                ranks, options, signal, victim);
@@ -209,33 +209,74 @@ static void expect_ended(int rank) {
 }
 
 TEST_ON_DEVICES(command, an_interrupt_on_one_rank_stops_and_saves_all) {
-    expect_once(signal_rank(128 + 15, 2, 1, "TERM", "").err, "and saved");
+    compile("mean.ir", "");
+    expect_once(signal_rank(128 + 15, 2, 1, "TERM", FIVE).err, "and saved");
     char windows[32];
     snprintf(windows, sizeof windows, "I64[] %g", strtod(run(0, "wc -l <log").out, NULL));
     expect_text(read_tensor("s", "ampc.window"), windows);
 }
 
 Test(command, a_killed_rank_ends_all) {
-    expect_words(signal_rank(9, 2, 1, "KILL", "").out, "Killed");
+    compile("mean.ir", "");
+    expect_words(signal_rank(9, 2, 1, "KILL", FIVE).out, "Killed");
     expect_ended(0);
 }
 
-static void check_stall(int ranks, int victim) {
+// The model has dropout and forward state, and an epoch's last window is short.
+static const char *check_stall(int ranks, int victim, const char *settings) {
+    write_labelled("data", "0 1 2 0 1 2 0");
+    compile("model.ir", settings);
     char words[64];
     snprintf(words, sizeof words, "error: rank %d has stalled: the others have waited", victim);
-    expect_once(signal_rank(1, ranks, victim, "STOP", "--stall-limit 3").err, words);
+    const char *err = signal_rank(1, ranks, victim, "STOP", "--data data --stall-limit 3").err;
+    expect_once(err, words);
     for (int rank = 0; rank < ranks; rank++) {
         expect_ended(rank);
     }
+    return err;
 }
 
-TEST_ON_DEVICES(command, a_rank_that_stalls_is_named_and_ends_all) {
-    check_stall(2, 1);
+static long saved_windows(const char *path) {
+    return strtol(read_tensor(path, "ampc.window") + strlen("I64[]"), NULL, 10);
+}
+
+static void check_resumes_exactly(int ranks, const char *path) {
+    long windows = saved_windows(path) + 2;
+    const char *train = TRAIN "--data data --windows";
+    run(0, "$RANKS %d %s %ld --resume %s --save resumed", ranks, train, windows, path);
+    run(0, "$RANKS %d %s %ld --save whole && cmp resumed whole", ranks, train, windows);
+}
+
+// A simulated GPU stops with its rank, which nearly always leaves the other's waiting.
+TEST_ON_DEVICES(command, a_rank_that_stalls_is_named_and_another_saves) {
+    const char *err = check_stall(2, 1, "-D batch=1 -D accumulate=2");
+    const char *device = getenv("DEVICE");
+    bool was_busy = device && strcmp(device, "cuda") == 0 && strstr(err, "so it is in s.stalled");
+    expect_once(err, was_busy ? "s is left alone" : "and saved");
+    check_resumes_exactly(2, was_busy ? "s.stalled" : "s");
 }
 
 Test(command, so_is_the_first_under_open_mpi) {
     use_open_mpi();
-    check_stall(3, 0);
+    expect_once(check_stall(3, 0, "-D batch=1"), "and saved");
+    check_resumes_exactly(3, "s");
+}
+
+Test(command, a_stall_leaves_the_weights_of_a_sharded_run) {
+    expect_once(check_stall(2, 1, "-D optimizer_shards=2"), "--weights s.stalled");
+    run(1, "test -e s");
+    run(0, "$RANKS 2 " TRAIN "--data data --weights s.stalled");
+}
+
+// The last element is rank 1's, and the first window takes it to -4.
+Test(command, a_bad_index_in_one_share_of_the_update_stops_all) {
+    run(0, "sed -i 's/zeros(.1.)/zeros([64])/; s/w \\* x/w[63] * x/; "
+           "s/return sgd.*/return p - g * take(ones([4]), cast(-p, i32))/' mean.ir");
+    write_tensors("fours", "x F32 [8] 4 4 4 4 4 4 4 4");
+    expect_once(
+        run(1, "$RANKS 2 ampc train mean.ir -D optimizer_shards=2 --data fours --save s").err,
+        "window 2 was skipped: in its update: an index is out of range");
+    expect_text(read_tensor("s", "ampc.step"), "I32[] 1");
 }
 
 Test(command, ranks_share_the_cores_that_they_may_use) {

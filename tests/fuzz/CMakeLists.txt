@@ -16,8 +16,9 @@ foreach(pass autodiff clip simplify)
 endforeach()
 add_custom_target(fuzz_seeds DEPENDS ${seeds})
 
-add_library(fuzz_support STATIC fuzz.c data.c program.c trainer.c)
-target_link_libraries(fuzz_support PUBLIC ampc_fitting ampc_codegen)
+add_library(fuzz_support STATIC fuzz.c data.c program.c trainer.c
+  ../../cli/parse.c ../../cli/option_table.c)
+target_link_libraries(fuzz_support PUBLIC ampc_compiling ampc_fitting ampc_codegen)
 target_compile_definitions(fuzz_support PUBLIC
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILT_SEEDS="${built}")
 

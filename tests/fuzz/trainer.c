@@ -2,10 +2,12 @@
 
 #include "base/config.h"
 #include "passes/pipeline.h"
+#include "runtime/checkpoint.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #define TENSOR(name, shape, offsets) \
     "\"" name "\":{\"dtype\":\"F32\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
@@ -25,6 +27,25 @@ ampc_trainer *fuzz_trainer(const char *model) {
 
 bool fuzz_succeeded(ampc_status status, Error *error) {
     return status == AMPC_OK || FAIL(error, "%s", ampc_last_error());
+}
+
+static void seal(char *data, size_t size) {
+    static const char lead[] = "\"" CHECKSUM_KEY "\":\"";
+    char digits[] = "00000000";
+    char *at = memmem(data, size, lead, strlen(lead));
+    if (at && strlen(lead) + strlen(digits) <= size - (size_t)(at - data)) {
+        memcpy(at + strlen(lead), digits, sizeof digits - 1);
+        snprintf(digits, sizeof digits, "%08x", (unsigned)crc32_z(0, (Bytef *)data, size));
+        memcpy(at + strlen(lead), digits, sizeof digits - 1);
+    }
+}
+
+Path fuzz_write_checkpoint(const uint8_t *data, size_t size) {
+    char *checkpoint = fuzz_copy(data, size, false);
+    seal(checkpoint, size);
+    Path path = fuzz_write("checkpoint", checkpoint, size);
+    free(checkpoint);
+    return path;
 }
 
 static void write_zeros(const char *name, const char *header, size_t bytes) {

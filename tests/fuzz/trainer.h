@@ -8,6 +8,8 @@
 ampc_trainer *fuzz_trainer(const char *model);
 bool fuzz_succeeded(ampc_status status, Error *error);
 
+// Writes it into fuzz_folder(), with its checksum put right.
+Path fuzz_write_checkpoint(const uint8_t *data, size_t size);
 // These write the tensors of adapted.ir into fuzz_folder().
 void fuzz_write_base(const char *name);
 void fuzz_write_adapter(const char *name);

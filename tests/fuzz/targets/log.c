@@ -1,4 +1,5 @@
-// A run's log, which is read and drawn as `ampc plot` does.
+// A run's log, which is read and drawn as `ampc plot` does, and then cut back for resuming.
+#include "fit/train/log.h"
 #include "fit/plot/figure.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -8,7 +9,8 @@
 FUZZ_TARGET(log, 300) {
     Arena arena = {0};
     History history;
-    bool accepted = history_read(&arena, fuzz_write("log", data, size).text, &history, error);
+    Path path = fuzz_write("log", data, size);
+    bool accepted = history_read(&arena, path.text, &history, error);
     Text svg = {.arena = &arena};
     if (accepted) {
         draw_figure(&history, "log", &svg);
@@ -18,5 +20,10 @@ FUZZ_TARGET(log, 300) {
         abort();
     }
     arena_release(&arena);
+    Log log;
+    if (!log_resume(&log, path.text, 2, size % 2, (Voice){0}, &(Error){0})) {
+        abort();
+    }
+    log_close(&log);
     return accepted;
 }

@@ -15,7 +15,8 @@ enum {
     MOST_REPEATED_COST = 3, // Of a value that one user computes many times over, as in a broadcast.
     MOST_SCALAR_COST = 16,  // Of a scalar that users compute from variables, rather than wait for.
     LARGE_SUM_BYTES = 1 << 24,
-    WIDE_FILTER = 16, // Channels; see rereads_windows.
+    SMALL_BYTES = 1 << 12, // Of a value that costs less to read from a cache than an exponential.
+    WIDE_FILTER = 16,      // Channels; see rereads_windows.
     WINDOW_READS = 4,
     MOST_NODES = 200, // Of any one expression, which bounds the depth of recursion over it.
 };
@@ -298,8 +299,9 @@ static bool is_worth_storing(const Storage *storage, NodeId id, const Expression
     if (narrows_reduction(&storage->graph, node) || replaces_source(storage, id, expression)) {
         return true;
     }
-    return demand.count > 1 &&
-           (expression->cost > MOST_SHARED_COST || reads_more(storage, id, expression));
+    bool is_small = type_bytes(node->type) <= SMALL_BYTES;
+    return demand.count > 1 && (expression->cost > (is_small ? COST_SERIES : MOST_SHARED_COST) ||
+                                reads_more(storage, id, expression));
 }
 
 static void store_by_cost(Storage *storage) {

@@ -102,12 +102,21 @@ static Tasks find_tasks(Emitter *emitter, const ValueId *roots, int32_t count) {
 
 // ---- Values ----
 
+// As words, for LLVM would spread it as bytes and then widen those.
+static LLVMValueRef spread_condition(Unit *unit, LLVMValueRef condition, int lanes) {
+    LLVMValueRef word = convert(unit, LLVMSExt, condition, register_type(unit, DTYPE_I32, 1));
+    return whole_is(unit, emit_splat(unit, word, lanes), LLVMIntSLT, 0);
+}
+
 static LLVMValueRef emit_apply(Emitter *emitter, const Value *value) {
     LLVMValueRef operands[COUNT_OF(value->operands)];
     int lanes = 1;
     for (int32_t i = 0; i < value->operand_count; i++) {
         operands[i] = emitter_known(emitter, value->operands[i]);
         lanes = is_vector(operands[i]) ? emitter->point.lanes : lanes;
+    }
+    if (value->op == OP_WHERE && lanes > 1 && !is_vector(operands[0]) && !emitter->unit->is_gpu) {
+        operands[0] = spread_condition(emitter->unit, operands[0], lanes);
     }
     for (int32_t i = 0; i < value->operand_count; i++) {
         operands[i] = emit_splat(emitter->unit, operands[i], lanes);

@@ -29,8 +29,11 @@ LLVMValueRef left_at(const Multiplier *self, LLVMValueRef row, LLVMValueRef dept
     row = range_position(self->emitter, self->slab, row);
     depth = range_position(self->emitter, self->depth, depth);
     if (self->product->left.transposed) {
-        row = emit_quotient(self->emitter, row, self->tiling.tile_rows);
-        depth = emit_multiply_add(self->emitter, depth, self->tiling.tile_rows, NULL);
+        const Tiling *tiling = &self->tiling;
+        LLVMValueRef inside = tiling->panel_rows > tiling->tile_rows ? row : NULL;
+        row = inside ? emit_number(self->emitter, 0)
+                     : emit_quotient(self->emitter, row, tiling->panel_rows);
+        depth = emit_multiply_add(self->emitter, depth, tiling->panel_rows, inside);
     }
     return element_at(self, self->tiling.left, row, depth);
 }

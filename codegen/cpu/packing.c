@@ -78,10 +78,10 @@ static void deal_step(Multiplier *self, const Walk *walk, LLVMValueRef address) 
     }
     raw[count] = LLVMConstNull(register_type(self->unit, factor_type(self, left), PANEL_LANES));
     for (int row = 0; row < walk->count; row++) {
-        int64_t inside = row % tiling->tile_rows;
+        int64_t inside = row % tiling->panel_rows;
         if (inside % PANEL_LANES == 0) {
             LLVMValueRef part = shuffle_window(self->unit, raw, row, PANEL_LANES);
-            int64_t offset = row / tiling->tile_rows * tiling->left.stride + inside;
+            int64_t offset = row / tiling->panel_rows * tiling->left.stride + inside;
             singles_store(self, address, offset, widen(self, left, part));
         }
     }

@@ -200,8 +200,8 @@ static void outer_tile(Multiplier *self, const Walk *down, const Walk *across) {
     if (!is_rare) {
         look_ahead_of_leg(self, tile.row, tile.column, leg.begin);
     }
-    bool is_whole = tile.rows == tiling->tile_rows && tile.columns == tiling->tile_columns;
-    Walk depth = walk_over(leg, self->product->k, is_whole ? tiling->unrolled_steps : 1);
+    bool is_common = tile.rows == tiling->tile_rows && !is_rare;
+    Walk depth = walk_over(leg, self->product->k, is_common ? tiling->unrolled_steps : 1);
     depth.carried = carried_sums(&tile);
     while (walk_next(emitter, &depth)) {
         for (int i = 0; i < depth.count; i++) {

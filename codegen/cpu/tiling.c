@@ -27,6 +27,7 @@ enum {
     PANEL_VECTORS = 6,            // The same where it lies in panels.
     WIDEST_BLOCK = 384,
     DEEPEST_BLOCK = 768,        // So that a strip of the left side stays in the first-level cache.
+    NEAREST_ELEMENTS = 3072,    // A slab of so few stays there too, in whatever order it lies.
     WAITING_SUMS = 384 * 1024,  // In memory, for the next block of k.
     LINE_ELEMENTS = 16,         // Of f32 in a cache line.
     DISTANT_ELEMENTS = 2 << 20, // A matrix of so many is not likely to stay in any cache.
@@ -270,9 +271,11 @@ static ScratchMatrix reserve(Tiling *tiling, int64_t rows, int64_t columns) {
 static void lay_out_scratch(Tiling *tiling, const Product *product) {
     int64_t depth = tiling->block_depth;
     if (product->left.transposed && !tiling->reads_left_in_place) {
+        bool is_shallow = depth * tiling->slab_rows <= NEAREST_ELEMENTS;
+        tiling->panel_rows = is_shallow ? tiling->slab_rows : tiling->tile_rows;
         // Packing stores whole vectors, each over the excess of the one before.
-        tiling->left = reserve(tiling, tiling->slab_rows / tiling->tile_rows,
-                               depth * tiling->tile_rows + PANEL_LANES);
+        tiling->left = reserve(tiling, tiling->slab_rows / tiling->panel_rows,
+                               depth * tiling->panel_rows + PANEL_LANES);
     } else if (!tiling->reads_left_in_place) {
         int64_t excess = -tiling->left_step & (tiling->lanes - 1);
         tiling->left = reserve(tiling, tiling->slab_rows, depth + excess);

@@ -32,7 +32,8 @@ typedef struct {
     int64_t tile_rows, strip_rows, slab_rows, unit_rows, block_rows;
     int64_t map_lanes, tile_columns, unit_columns, block_columns;
     int64_t left_step, block_depth;   // The step is what packing reads at once of a row of [m, k].
-    int64_t unrolled_steps;           // Of a whole tile, along k.
+    int64_t unrolled_steps;           // Of a common tile, along k.
+    int64_t panel_rows;               // See `left`.
     int64_t units_down, units_across; // In one matrix of the batch.
     // Whether units are numbered down the result, rather than across it. Neighbours that one call
     // has are done together, and share what it packs of the other side.
@@ -44,7 +45,7 @@ typedef struct {
     bool is_write_bound;
 
     // A slab: [slab_rows, block_depth]. If the left side is transposed, each row is instead a panel
-    // [block_depth, tile_rows] that holds the rows of one tile.
+    // [block_depth, panel_rows] that holds the rows of one tile, or all of a shallow slab's.
     ScratchMatrix left;
     ScratchMatrix right; // A block. Each of its rows is a panel [block_depth, tile_columns].
     ScratchMatrix sums;  // [block_rows, block_columns]; only a strip's rows if k is one block.

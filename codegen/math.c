@@ -94,6 +94,13 @@ LLVMValueRef emit_exp(Unit *unit, LLVMValueRef x) {
                   multiply_out_far(unit, scaled_exp(unit, bounded, 2 * EXPONENT_BIAS)));
 }
 
+LLVMValueRef emit_one_plus_exp(Unit *unit, LLVMValueRef x) {
+    // Half of the power is finite wherever the result is, and doubling is exact.
+    LLVMValueRef bounded = at_least(unit, at_most(unit, x, 89), -64);
+    LLVMValueRef half = multiply_out(unit, scaled_exp(unit, bounded, EXPONENT_BIAS - 1));
+    return fused(unit, half, real_like(x, 2), real_like(x, 1));
+}
+
 LLVMValueRef emit_tanh(Unit *unit, LLVMValueRef x) {
     // (tanh(x) / x - 1) / x^2 in x^2, for |x| <= 0.625
     static const double terms[] = {-0.333332807, 0.133314058, -0.0537365153, 0.0206281673,

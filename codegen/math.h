@@ -6,6 +6,8 @@
 #include "codegen/llvm.h"
 
 LLVMValueRef emit_exp(Unit *unit, LLVMValueRef x);
+// The bits of 1 + emit_exp(x), in two thirds of the instructions.
+LLVMValueRef emit_one_plus_exp(Unit *unit, LLVMValueRef x);
 // For a score less its row's largest. It gives 0 below e^-64, which no sum with 1 would notice, and
 // is not defined above 88.
 LLVMValueRef emit_softmax_exp(Unit *unit, LLVMValueRef x);

@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "codegen/access.h"
 #include "codegen/instructions.h"
+#include "codegen/math.h"
 #include "codegen/nf4.h"
 #include "codegen/reduction.h"
 
@@ -108,7 +109,24 @@ static LLVMValueRef spread_condition(Unit *unit, LLVMValueRef condition, int lan
     return whole_is(unit, emit_splat(unit, word, lanes), LLVMIntSLT, 0);
 }
 
+// The x of 1 + exp(x), which every sigmoid has, if the value is that and x is at hand. Else NULL.
+static LLVMValueRef find_logistic(const Emitter *emitter, const Value *value) {
+    for (int i = 0; i < 2 && value->op == OP_ADD && value->dtype == DTYPE_F32; i++) {
+        const Value *one = value_at(emitter, value->operands[i]);
+        const Value *power = value_at(emitter, value->operands[!i]);
+        if (one->kind == VALUE_CONSTANT && one->constant.real == 1 && power->kind == VALUE_APPLY &&
+            power->op == OP_EXP) {
+            return emitter_known(emitter, power->operands[0]);
+        }
+    }
+    return NULL;
+}
+
 static LLVMValueRef emit_apply(Emitter *emitter, const Value *value) {
+    LLVMValueRef exponent = find_logistic(emitter, value);
+    if (exponent) {
+        return emit_one_plus_exp(emitter->unit, exponent);
+    }
     LLVMValueRef operands[COUNT_OF(value->operands)];
     int lanes = 1;
     for (int32_t i = 0; i < value->operand_count; i++) {

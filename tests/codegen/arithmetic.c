@@ -3,6 +3,7 @@
 
 #include "base/integer.h"
 #include "base/random.h"
+#include "codegen/math.h"
 #include "ir/evaluate.h"
 #include "tests/codegen/machine_code.h"
 
@@ -244,6 +245,32 @@ Test(arithmetic, ops_on_avx512_vectors) {
 Test(arithmetic, ops_on_part_of_a_vector) {
     check_all_ops("x86-64-v3", 3);
     check_all_ops("native", 13);
+}
+
+Test(arithmetic, the_shortcut_to_one_plus_exp_keeps_its_bits) {
+    MachineCode code;
+    machine_code_open(&code, "x86-64-v3");
+    Case test = {OP_EXP, DTYPE_F32, DTYPE_F32, 1};
+    add_function(&code, test);
+    machine_code_add(&code);
+    LLVMValueRef x = load_lanes(&code, 1, DTYPE_F32, 1);
+    return_lanes(&code, emit_one_plus_exp(&code.unit, x), DTYPE_F32, 1);
+    machine_code_load(&code);
+    Scalars values = edge_values(&code.arena, DTYPE_F32);
+    for (int i = -12000; i < 12000; i++) {
+        PUSH(&code.arena, values, scalar_from_double(i * 0.01, DTYPE_F32));
+    }
+    for (int i = 0; i < values.count; i++) {
+        Scalar results[2];
+        for (int j = 0; j < 2; j++) {
+            run(machine_code_kernel(&code, j), test, &(Scalar[3]){values.items[i]}, &results[j]);
+        }
+        double wanted = 1 + (float)results[0].real;
+        if (isnan(wanted) ? !isnan(results[1].real) : results[1].real != wanted) {
+            cr_assert_fail("%a gave %a for %a", values.items[i].real, results[1].real, wanted);
+        }
+    }
+    machine_code_close(&code);
 }
 
 Test(arithmetic, every_16_bit_real_survives_widening_and_narrowing_at_any_lane_count) {

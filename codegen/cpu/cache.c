@@ -7,6 +7,11 @@
 
 #include <string.h>
 
+enum {
+    // A result of this size would be out of the last cache before it is read.
+    UNCACHED_BYTES = 16 << 20,
+};
+
 // The arguments of llvm.prefetch.
 enum {
     PREFETCH_FOR_READING = 0,
@@ -74,4 +79,19 @@ void cache_bypass(Emitter *emitter, int32_t slot) {
     // Without the fence, another thread could see that the kernel is done before it sees the
     // stores.
     unit_intrinsic(emitter->unit, "llvm.x86.sse.sfence", NULL, 0, NULL, 0);
+}
+
+bool cache_is_large_write(const Kernel *kernel, const Write *write, int64_t rows) {
+    int64_t size = dtype_size(kernel->slots.items[write->slot].dtype);
+    return !write->per_row && rows * kernel->columns >= UNCACHED_BYTES / size &&
+           cache_can_bypass(kernel, write->slot);
+}
+
+void cache_bypass_large_writes(Emitter *emitter, int64_t rows) {
+    const Kernel *kernel = emitter->kernel;
+    for (int32_t i = 0; i < kernel->writes.count; i++) {
+        if (cache_is_large_write(kernel, &kernel->writes.items[i], rows)) {
+            cache_bypass(emitter, kernel->writes.items[i].slot);
+        }
+    }
 }

@@ -18,3 +18,6 @@ bool cache_can_bypass(const Kernel *kernel, int32_t slot);
 // Makes the stores to the slot that have been emitted go straight to memory, which saves reading
 // their lines first. It must come after the last of them has run.
 void cache_bypass(Emitter *emitter, int32_t slot);
+// Whether it can, and the write is too large to stay cached, in a kernel of so many rows.
+bool cache_is_large_write(const Kernel *kernel, const Write *write, int64_t rows);
+void cache_bypass_large_writes(Emitter *emitter, int64_t rows);

@@ -15,8 +15,6 @@ enum {
     BLOCK_COLUMNS = 4096,
     // Of a point that loops down its columns. They make several chains, and use whole cache lines.
     LOOPING_VECTORS = 4,
-    // A result of this size would be out of the last cache before it is read.
-    UNCACHED_BYTES = 16 << 20,
 };
 
 // How a kernel cuts its rows into units, and those into points.
@@ -51,18 +49,6 @@ static void emit_block_of_points(Emitter *emitter, Cut cut, Range block) {
     }
 }
 
-static void bypass_large_writes(Emitter *emitter, int64_t rows) {
-    const Kernel *kernel = emitter->kernel;
-    for (int32_t i = 0; i < kernel->writes.count; i++) {
-        const Write *write = &kernel->writes.items[i];
-        int64_t size = dtype_size(kernel->slots.items[write->slot].dtype);
-        if (!write->per_row && rows * kernel->columns >= UNCACHED_BYTES / size &&
-            cache_can_bypass(kernel, write->slot)) {
-            cache_bypass(emitter, write->slot);
-        }
-    }
-}
-
 void cpu_map_emit(Emitter *emitter, int64_t rows, LLVMValueRef begin, LLVMValueRef end,
                   LLVMValueRef scratch) {
     const Kernel *kernel = emitter->kernel;
@@ -82,7 +68,7 @@ void cpu_map_emit(Emitter *emitter, int64_t rows, LLVMValueRef begin, LLVMValueR
         emit_block_of_points(emitter, cut, block);
     }
     loop_end(emitter, &units);
-    bypass_large_writes(emitter, rows);
+    cache_bypass_large_writes(emitter, rows);
 }
 
 int64_t cpu_map_units(const Kernel *kernel, int64_t rows, const X86 *x86) {

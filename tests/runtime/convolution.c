@@ -207,6 +207,8 @@ Test(convolution, products_of_windows_are_exact_on_whole_numbers) {
 Test(convolution, direct_kernels_cover_segments_blocks_and_parts) {
     check_shape((Shape){2, 19, 1, 1, 2, {{5, 3, 2, 1, 1}, {531, 5, 2, 2, 1}}, "f16"}, 0);
     check_shape((Shape){3, 213, 1, 1, SQUARE(17, 7, 1, 3, 1), NULL}, direct_error);
+    check_shape((Shape){1, 77, 1, 1, 2, {{3, 9, 1, 4, 1}, {125, 11, 1, 5, 1}}, "f16"}, 0);
+    check_shape((Shape){1, 1, 1, 17, SQUARE(7, 3, 1, 0, 1), "f16"}, 0);
     check_shape((Shape){2, 5, 4, 4, SQUARE(23, 3, 1, 1, 1), NULL}, direct_error);
     check_shape((Shape){1, 2, 16, 16, SQUARE(9, 3, 2, 1, 1), "f16"}, 0);
     check_shape((Shape){2, 1, 3, 21, SQUARE(41, 7, 2, 3, 1), "bf16"}, 0);
@@ -225,6 +227,8 @@ Test(convolution, winograd_stays_within_its_error) {
 Test(convolution, agrees_with_the_tiles_of_avx512) {
     check_shape((Shape){2, 1, 51, 37, SQUARE(19, 3, 1, 1, 1), .cpu = wide_cpu()}, winograd_error);
     check_shape((Shape){2, 53, 1, 1, SQUARE(17, 7, 1, 3, 1), .cpu = wide_cpu()}, direct_error);
+    check_shape((Shape){1, 3, 8, 8, SQUARE(19, 3, 2, 1, 1), .cpu = wide_cpu()}, direct_error);
+    check_shape((Shape){1, 3, 16, 16, SQUARE(19, 3, 2, 1, 1), .cpu = wide_cpu()}, direct_error);
 }
 
 static int draw(uint64_t *state, int least, int most) {

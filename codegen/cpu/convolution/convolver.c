@@ -92,20 +92,25 @@ void convolver_write_taps(const Convolver *self, Run taps, LLVMValueRef address,
     }
 }
 
-static void prefetch_element(Emitter *emitter, int32_t slot, IndexId index) {
-    cache_prefetch_past(emitter, write_span(emitter, slot, index, 1).address, 0);
+static void prefetch_elements(Emitter *emitter, int32_t slot, IndexId index, int count) {
+    Span span = write_span(emitter, slot, index, 1);
+    for (int64_t at = 0; at < count * dtype_size(span.dtype); at += CACHE_LINE_BYTES) {
+        cache_prefetch_past(emitter, span.address, at);
+    }
 }
 
-void convolver_prefetch(const Convolver *self, ConvolutionPart part, LLVMValueRef row,
-                        LLVMValueRef column) {
+void convolver_prefetch(const Convolver *self, ConvolutionPart part, Run run) {
     Emitter *emitter = self->emitter;
     const Kernel *kernel = emitter->kernel;
-    seek(self, (Run){row, column, 1, 1});
+    seek(self, (Run){run.row, run.column, 1, 1});
     bool *is_used = NEW(emitter->arena, bool, kernel->values.count);
     is_used[self->values[part]] = true;
     for (int32_t i = 0; part == self->shape.made && i < kernel->writes.count; i++) {
-        prefetch_element(emitter, kernel->writes.items[i].slot, kernel->writes.items[i].index);
-        is_used[kernel->writes.items[i].value] = true;
+        const Write *write = &kernel->writes.items[i];
+        if (!cache_is_large_write(kernel, write, self->shape.places)) {
+            prefetch_elements(emitter, write->slot, write->index, run.count);
+        }
+        is_used[write->value] = true;
     }
     for (ValueId id = kernel->values.count - 1; id >= 0; id--) {
         const Value *value = &kernel->values.items[id];
@@ -114,7 +119,7 @@ void convolver_prefetch(const Convolver *self, ConvolutionPart part, LLVMValueRe
         }
         if (is_used[id] && value->kind == VALUE_LOAD && value->depends == (ON_ROW | ON_COLUMN) &&
             !emitter->notes[id].inputs.count) {
-            prefetch_element(emitter, value->slot, value->index);
+            prefetch_elements(emitter, value->slot, value->index, run.count);
         }
     }
 }

@@ -47,9 +47,9 @@ LLVMValueRef convolver_read(const Convolver *self, ConvolutionPart operand, Run 
 void convolver_write(const Convolver *self, Run run, LLVMValueRef address);
 // The same for some taps of one filter's gradient, which lie `stride` apart.
 void convolver_write_taps(const Convolver *self, Run taps, LLVMValueRef address, int64_t stride);
-// Asks for the lines that reading or writing would touch at that place, which need not exist.
-void convolver_prefetch(const Convolver *self, ConvolutionPart part, LLVMValueRef row,
-                        LLVMValueRef column);
+// Asks for the lines that reading or writing would touch, if they are adjacent. The run may go on
+// into further rows, and need not exist. Large writes are left out: see cache_is_large_write.
+void convolver_prefetch(const Convolver *self, ConvolutionPart part, Run run);
 
 // ---- Loops ----
 

@@ -2,34 +2,62 @@
 //
 //   for each line of places
 //     pack the lines of the source that it meets and the one before did not
-//     for each tile of its places, and each vector of channels
-//       sum over the taps in registers, and run the kernel's map
+//     for each tile of its places
+//       for each register of channels: sum over the taps
+//       run the kernel's map, place by place
 //
-// The weight's gradient packs the line of y too. Its tiles are of taps, and sum over the places.
+// Registers hold a tile's places and a *leg* of taps, and the source slides past them, so each of
+// its values is loaded once for all those taps. The weight's gradient packs a tile of y, and its
+// sums are the leg's.
 #include "codegen/cpu/convolution/direct.h"
 
 #include "base/integer.h"
+#include "codegen/cpu/cache.h"
 #include "codegen/cpu/convolution/lines.h"
 #include "codegen/instructions.h"
 
 enum {
-    MOST_TILE = 14,
-    TILES_AHEAD = 2, // At which results are prefetched.
+    MOST_TILE = 16,
+    MOST_LEG = 8,
+    SHORT_LEG = 4, // Whose sums would wait for each other, unless each is split in two.
+    TILE_COST = 2, // Of beginning one, in places.
     MOST_SHARED_TAPS = 256,
-    LONGEST_SEGMENT = 128, // Unless the window is long too.
-    WIDEST_BLOCK = 192,
-    RING_ELEMENTS = 56 * 1024,
+    LONGEST_SEGMENT = 128,     // Unless the window is long too.
+    WIDEST_BLOCK = 1280,       // Threads that share the pixels of a tensor disturb each other.
+    WIDEST_SUMMED_BLOCK = 192, // Of a weight's gradient that has...
+    FEW_PARTS = 4,             // ...so few parts for threads to share.
+    RING_ELEMENTS = 72 * 1024,
     MOST_RING_PIXELS = 1 << 18, // Which bounds scratch memory, however far apart the taps are.
     SHORTEST_PART = 384,        // In places. Writing a part takes as long as summing about 30.
 };
 
-static Slider cut_lines(const Sliding *shape, int64_t most_tile) {
+static int64_t count_chains(const Slider *self) {
+    return self->shape->made == CONVOLVED_WEIGHT && self->leg <= SHORT_LEG ? 2 : 1;
+}
+
+// Tiles and legs begin at multiples of the spread, so each has the same pairs that meet.
+static int64_t choose_tile(const Slider *self, int registers) {
+    const Axis *axis = &self->shape->width;
+    int64_t most = min_of(registers - 1 - self->leg * count_chains(self), MOST_TILE);
+    int64_t best = axis->spread;
+    for (int64_t tile = best; tile <= most; tile += axis->spread) {
+        if (ceil_divide(axis->places, tile) * (tile + TILE_COST) <
+            ceil_divide(axis->places, best) * (best + TILE_COST)) {
+            best = tile;
+        }
+    }
+    return best;
+}
+
+static Slider cut_lines(const Sliding *shape, int registers) {
     const Axis *axis = &shape->width;
-    Slider self = {.shape = shape, .shares = shape->groups == 1};
+    Slider self = {.shape = shape, .shares = shape->groups == 1 || shape->ins == LANES};
     self.channels = shape->groups * shape->outs;
-    self.tile = even_share(ceil_divide(axis->places, axis->spread), most_tile, 1);
-    self.segment = even_share(axis->places, max_of(LONGEST_SEGMENT, 4 * axis_span(axis)),
-                              self.tile * axis->spread);
+    self.leg = even_share(axis->taps, MOST_LEG / axis->spread * axis->spread, axis->spread);
+    self.leg = min_of(self.leg, axis->taps);
+    self.tile = choose_tile(&self, registers);
+    self.segment =
+        even_share(axis->places, max_of(LONGEST_SEGMENT, 4 * axis_span(axis)), self.tile);
     self.segments = ceil_divide(axis->places, self.segment);
     self.lines = shape->places / axis->places * self.segments;
     self.width =
@@ -38,35 +66,29 @@ static Slider cut_lines(const Sliding *shape, int64_t most_tile) {
     return self;
 }
 
-// A tile leaves a vector for the filter, and one register for a shared value.
-static int64_t count_tile_vectors(const Sliding *shape, const X86 *x86) {
-    return min_of((x86->registers - (shape->groups == 1)) * x86->lanes / LANES - 1, MOST_TILE);
-}
-
 static Slider lay_out(const Sliding *shape, const X86 *x86) {
-    Slider self = cut_lines(shape, count_tile_vectors(shape, x86));
+    Slider self = cut_lines(shape, x86->registers);
     int64_t pixels = shape->depth.taps * self.ring * self.width;
-    int64_t widest = self.shares ? WIDEST_BLOCK : min_of(RING_ELEMENTS / pixels, WIDEST_BLOCK);
+    bool is_summed = shape->made == CONVOLVED_WEIGHT && shape->parts <= FEW_PARTS;
+    int64_t widest = is_summed ? WIDEST_SUMMED_BLOCK : WIDEST_BLOCK;
+    widest = shape->groups == 1 ? widest : min_of(RING_ELEMENTS / pixels, widest);
     self.block = even_share(self.channels, max_of(widest, LANES), LANES);
     self.blocks = ceil_divide(self.channels, self.block);
-    self.pixel_stride = self.shares ? shape->ins : odd_lines(self.block);
-    self.filters = odd_lines(pixels * self.pixel_stride + LANES);
+    self.pixel_stride = shape->groups == 1 ? shape->ins : odd_lines(self.block);
+    self.filters = odd_lines(pixels * self.pixel_stride);
     self.places = self.filters + shape->taps * shape->ins * self.block;
-    self.scratch_elements =
-        self.places + (shape->made == CONVOLVED_WEIGHT ? self.segment * odd_lines(self.block)
-                                                       : self.tile * LANES);
+    self.scratch_elements = self.places + self.tile * odd_lines(self.block);
     return self;
 }
 
 static bool takes(const Sliding *shape) {
     bool is_grouped = shape->groups > 1 && shape->ins == shape->outs && LANES % shape->ins == 0;
     bool is_thin = shape->groups == 1 && shape->ins <= MOST_SHARED_INS && shape->outs >= LANES &&
-                   shape->taps * shape->ins <= MOST_SHARED_TAPS && shape->made != CONVOLVED_X &&
-                   shape->width.dilation == 1;
-    if (!is_grouped && !is_thin) {
+                   shape->taps * shape->ins <= MOST_SHARED_TAPS;
+    if ((!is_grouped && !is_thin) || shape->width.spread > MOST_LEG) {
         return false;
     }
-    Slider self = cut_lines(shape, MOST_TILE);
+    Slider self = cut_lines(shape, 2 * MOST_TILE);
     return (double)shape->depth.taps * (double)self.ring * (double)self.width <= MOST_RING_PIXELS &&
            shape->taps * shape->ins <= MOST_RING_PIXELS;
 }
@@ -86,9 +108,10 @@ static WholeNeeds needs(const Sliding *shape, const X86 *x86) {
 
 // ---- Filters ----
 
-static LLVMValueRef filters_of(const Slider *self, const Walk *vector) {
-    return scratch_step(self->io, scratch_at(self->io, self->filters),
-                        column_in_block(self, vector), self->shape->taps * self->shape->ins);
+static LLVMValueRef filters_of(const Slider *self, LLVMValueRef column) {
+    LLVMValueRef lane = take_digit(self->io, &column, LANES);
+    LLVMValueRef address = scratch_step(self->io, scratch_at(self->io, self->filters), lane, 1);
+    return scratch_step(self->io, address, column, self->shape->taps * self->shape->ins * LANES);
 }
 
 static void clear_filters(const Slider *self) {
@@ -162,124 +185,169 @@ static LLVMValueRef rotate(const Slider *self, LLVMValueRef vector) {
     Unit *unit = self->io->unit;
     int64_t turns = count_turns(self);
     LLVMValueRef picks[LANES];
-    for (int i = 0; i < LANES; i++) {
+    for (int i = 0; i < unit->x86.lanes; i++) {
         picks[i] = whole_of(register_type(unit, DTYPE_I32, 1), i - i % turns + (i + 1) % turns);
     }
-    return LLVMBuildShuffleVector(unit->builder, vector, vector, LLVMConstVector(picks, LANES), "");
+    LLVMValueRef mask = LLVMConstVector(picks, (unsigned)unit->x86.lanes);
+    return LLVMBuildShuffleVector(unit->builder, vector, vector, mask, "");
 }
 
 // ---- Tiles ----
 
-// A loop over the packed lines that the line of places meets.
+// A tile's places and a leg's taps, for one register of channels and one in.
 typedef struct {
-    Taps plane, row;
-    LLVMValueRef line;    // Its first pixel's part for the vector of channels.
-    LLVMValueRef filters; // Their taps for it.
-} Meeting;
+    LLVMValueRef *places;
+    LLVMValueRef source, filters; // Their addresses, at the first place and tap.
+    int taps;
+} Leg;
 
-static Meeting meeting_begin(const Slider *self, const Walk *vector, LLVMValueRef turn,
-                             Carried carried) {
-    const Sliding *shape = self->shape;
-    Meeting meeting = {.plane = taps_begin(self, &shape->depth, self->depth, carried)};
-    meeting.row = taps_begin(self, &shape->height, self->height, carried);
-    meeting.line = ring_line(self, meeting.plane.tap, meeting.row.element);
-    meeting.line =
-        scratch_step(self->io, meeting.line, column_in_block(self, vector), !self->shares);
-    LLVMValueRef row =
-        emit_multiply_add(self->emitter, meeting.plane.tap, shape->height.taps, meeting.row.tap);
-    meeting.filters = scratch_step(self->io, filters_of(self, vector), turn, LANES);
-    meeting.filters =
-        scratch_step(self->io, meeting.filters, row, shape->width.taps * shape->ins * LANES);
-    return meeting;
+// The pixel that they meet, counted from the leg's first, or NONE.
+static int64_t find_meeting(const Slider *self, int64_t place, int64_t tap) {
+    const Axis *axis = &self->shape->width;
+    int64_t reach = place * axis->step + tap * axis->dilation + axis->shift;
+    return reach % axis->spread ? NONE : reach / axis->spread;
 }
 
-static void meeting_end(const Slider *self, Meeting *meeting) {
-    taps_end(self, &meeting->row);
-    taps_end(self, &meeting->plane);
+// The least pixel after `pixel` that the leg meets, or NONE.
+static int64_t next_meeting(const Slider *self, const Leg *leg, int64_t pixel) {
+    int64_t next = NONE;
+    for (int64_t i = 0; i < self->tile * leg->taps; i++) {
+        int64_t met = find_meeting(self, i / leg->taps, i % leg->taps);
+        next = met > pixel && (next == NONE || met < next) ? met : next;
+    }
+    return next;
 }
 
-// Adds to each sum the vector at `factor`, times its own of the source's values from `source` on.
-static void multiply(const Slider *self, Carried sums, LLVMValueRef factor, LLVMValueRef source,
-                     int64_t stride) {
+static LLVMValueRef load_source(const Slider *self, const Leg *leg, int64_t pixel) {
+    int lanes = self->io->unit->x86.lanes;
+    LLVMValueRef value =
+        scratch_load(self->io, leg->source, pixel * self->pixel_stride, self->shares ? 1 : lanes);
+    return emit_splat(self->io->unit, value, lanes);
+}
+
+// Each value is loaded a turn early. Otherwise LLVM moves the sums into their registers, and
+// spills. `taps` holds their filters, or else each chain's sums, which begin as NULL.
+static void slide(const Slider *self, const Leg *leg, LLVMValueRef taps[][MOST_LEG]) {
+    Unit *unit = self->io->unit;
+    int64_t next = next_meeting(self, leg, NONE);
+    LLVMValueRef coming = next == NONE ? NULL : load_source(self, leg, next);
+    while (next != NONE) {
+        int64_t pixel = next;
+        LLVMValueRef value = coming;
+        next = next_meeting(self, leg, pixel);
+        coming = next == NONE ? NULL : load_source(self, leg, next);
+        for (int64_t i = 0; i < self->tile * leg->taps; i++) {
+            int64_t at = i / leg->taps;
+            LLVMValueRef *place = &leg->places[at];
+            LLVMValueRef *tap = &taps[at % count_chains(self)][i % leg->taps];
+            if (find_meeting(self, at, i % leg->taps) != pixel) {
+                continue;
+            }
+            if (self->shape->made != CONVOLVED_WEIGHT) {
+                *place = fused(unit, value, *tap, *place);
+            } else {
+                *tap =
+                    *tap ? fused(unit, value, *place, *tap) : binary(unit, LLVMFMul, value, *place);
+            }
+        }
+    }
+}
+
+static void multiply_leg(const Slider *self, const Leg *leg) {
     const Convolver *io = self->io;
-    factor = scratch_load(io, factor, 0, LANES);
-    for (int i = 0; i < sums.count; i++) {
-        LLVMValueRef value = scratch_load(io, source, i * stride, self->shares ? 1 : LANES);
-        sums.values[i] =
-            fused(io->unit, emit_splat(io->unit, value, LANES), factor, sums.values[i]);
+    int64_t stride = self->shape->ins * LANES;
+    bool is_weight = self->shape->made == CONVOLVED_WEIGHT;
+    LLVMValueRef taps[2][MOST_LEG] = {0};
+    for (int i = 0; !is_weight && i < leg->taps; i++) {
+        taps[0][i] = scratch_load(io, leg->filters, i * stride, io->unit->x86.lanes);
+    }
+    slide(self, leg, taps);
+    for (int i = 0; is_weight && i < leg->taps; i++) {
+        LLVMValueRef sum =
+            taps[1][i] ? binary(io->unit, LLVMFAdd, taps[0][i], taps[1][i]) : taps[0][i];
+        LLVMValueRef total = scratch_load(io, leg->filters, i * stride, io->unit->x86.lanes);
+        scratch_store(io, leg->filters, i * stride, binary(io->unit, LLVMFAdd, total, sum));
     }
 }
 
-// ---- The result, and the gradient of x ----
-
-// Its places are a spread apart, from `place` on, and so meet the source at the same taps.
-static void sum_tile(const Slider *self, const Walk *vector, LLVMValueRef place) {
-    const Convolver *io = self->io;
-    const Sliding *shape = self->shape;
-    LLVMValueRef values[MOST_TILE];
-    Carried sums = zero_sums(io, values, self->tile, LANES);
-    place = range_position(self->emitter, self->span, place);
-    int64_t stride = shape->width.step * self->pixel_stride;
-    CountedLoop turns = count_to(io, count_turns(self), sums);
-    for (int i = 0; i < sums.count; i++) {
-        values[i] = rotate(self, values[i]);
-    }
-    Meeting meeting = meeting_begin(self, vector, turns.counter, sums);
-    if (self->shares) {
-        CountedLoop loop = count_to(io, shape->width.taps * shape->ins, sums);
-        LLVMValueRef source = scratch_step(io, meeting.line, place, stride);
-        source = scratch_step(io, source, loop.counter, 1);
-        multiply(self, sums, scratch_step(io, meeting.filters, loop.counter, LANES), source,
-                 stride);
-        loop_end(self->emitter, &loop);
-    } else {
-        Taps taps = taps_begin(self, &shape->width, place, sums);
-        LLVMValueRef source = scratch_step(io, meeting.line, taps.element, self->pixel_stride);
-        multiply(self, sums, scratch_step(io, meeting.filters, taps.tap, shape->ins * LANES),
-                 source, stride);
-        taps_end(self, &taps);
-    }
-    meeting_end(self, &meeting);
-    loop_end(self->emitter, &turns);
-    for (int64_t i = 0; i < sums.count; i++) {
-        scratch_store(io, io->scratch, self->places + i * LANES, values[i]);
-    }
-}
-
-static void write_tile(const Slider *self, const Walk *vector, LLVMValueRef place) {
+// Along one packed line. `first` is at the first tap and in.
+static void multiply_line(const Slider *self, Leg first, Carried sums) {
     Emitter *emitter = self->emitter;
     const Convolver *io = self->io;
     const Axis *axis = &self->shape->width;
-    LLVMValueRef left = binary(io->unit, LLVMSub, self->span.end, place);
-    left = emit_quotient(emitter, emit_offset(emitter, left, axis->spread - 1), axis->spread);
-    Range range = range_of(emitter, self->tile);
-    range.end = emit_smaller(emitter, left, range.end);
-    LLVMValueRef first = emit_multiply_add(emitter, place, 1, first_place(self));
-    CountedLoop loop = range_each(emitter, range, NOTHING_CARRIED);
-    LLVMValueRef pixel = emit_multiply_add(emitter, loop.counter, axis->spread, first);
-    convolver_write(io, (Run){pixel, vector->at, vector->count, LANES},
-                    scratch_step(io, scratch_at(io, self->places), loop.counter, LANES));
-    convolver_prefetch(io, self->shape->made,
-                       emit_offset(emitter, pixel, TILES_AHEAD * self->tile * axis->spread),
-                       vector->at);
-    prefetch_source(self, vector, emit_multiply_add(emitter, loop.counter, axis->spread, place));
-    loop_end(emitter, &loop);
+    CountedLoop ins = count_to(io, self->shape->ins / count_turns(self), sums);
+    first.source = scratch_step(io, first.source, ins.counter, 1);
+    first.filters = scratch_step(io, first.filters, ins.counter, LANES);
+    Walk taps = walk_over(range_of(emitter, axis->taps), axis->taps, self->leg);
+    for (taps.carried = sums; walk_next(emitter, &taps);) {
+        LLVMValueRef pixel = emit_quotient(emitter, taps.at, axis->spread);
+        Leg leg = {first.places,
+                   scratch_step(io, first.source, pixel, axis->dilation * self->pixel_stride),
+                   scratch_step(io, first.filters, taps.at, self->shape->ins * LANES), taps.count};
+        multiply_leg(self, &leg);
+    }
+    loop_end(emitter, &ins);
 }
 
-static void convolve_line(const Slider *self) {
+// Where a packed line has what the register's first place reads.
+static LLVMValueRef find_source(const Slider *self, LLVMValueRef tile, LLVMValueRef column) {
     Emitter *emitter = self->emitter;
-    int64_t spread = self->shape->width.spread;
-    CountedLoop tiles = range_each_step(emitter, self->span, self->tile * spread);
-    Range phases = {tiles.counter, emit_offset(emitter, tiles.counter, spread)};
-    phases.end = emit_smaller(emitter, phases.end, self->span.end);
-    CountedLoop phase = range_each(emitter, phases, NOTHING_CARRIED);
-    for (Walk vector = walk_vectors(self); walk_next(emitter, &vector);) {
-        sum_tile(self, &vector, phase.counter);
-        write_tile(self, &vector, phase.counter);
-    }
-    loop_end(emitter, &phase);
-    loop_end(emitter, &tiles);
+    int64_t ins = self->shape->ins;
+    LLVMValueRef group =
+        self->shape->groups == 1 ? emit_number(emitter, 0) : emit_quotient(emitter, column, ins);
+    LLVMValueRef channel = self->shares ? emit_multiply_add(emitter, group, ins, NULL) : column;
+    LLVMValueRef pixel = first_element(self, range_position(emitter, self->span, tile));
+    return emit_multiply_add(emitter, pixel, self->pixel_stride, channel);
 }
+
+static void multiply_register(const Slider *self, LLVMValueRef tile, LLVMValueRef column,
+                              Carried places) {
+    Emitter *emitter = self->emitter;
+    const Convolver *io = self->io;
+    const Sliding *shape = self->shape;
+    Carried sums = shape->made == CONVOLVED_WEIGHT ? NOTHING_CARRIED : places;
+    LLVMValueRef source = find_source(self, tile, column);
+    CountedLoop turns = count_to(io, count_turns(self), places);
+    for (int i = 0; i < places.count; i++) {
+        places.values[i] = rotate(self, places.values[i]);
+    }
+    LLVMValueRef filters = scratch_step(io, filters_of(self, column), turns.counter, LANES);
+    Taps plane = taps_begin(self, &shape->depth, self->depth, sums);
+    Taps row = taps_begin(self, &shape->height, self->height, sums);
+    LLVMValueRef line = emit_multiply_add(emitter, plane.tap, shape->height.taps, row.tap);
+    Leg first = {
+        places.values, scratch_step(io, ring_line(self, plane.tap, row.element), source, 1),
+        .filters = scratch_step(io, filters, line, shape->width.taps * shape->ins * LANES)};
+    multiply_line(self, first, sums);
+    taps_end(self, &row);
+    taps_end(self, &plane);
+    loop_end(emitter, &turns);
+}
+
+// From the ring, it makes the tile in scratch memory, or adds that tile's part to the filters.
+static void multiply_tile(const Slider *self, LLVMValueRef tile) {
+    Emitter *emitter = self->emitter;
+    const Convolver *io = self->io;
+    int lanes = io->unit->x86.lanes;
+    bool is_weight = self->shape->made == CONVOLVED_WEIGHT;
+    Range columns = {emit_number(emitter, 0),
+                     range_position(emitter, self->columns, self->columns.end)};
+    CountedLoop column = range_each_step(emitter, columns, lanes);
+    prefetch_share(self, tile, column.counter);
+    LLVMValueRef address = tile_at(self, column.counter);
+    LLVMValueRef values[MOST_TILE];
+    Carried places = zero_sums(io, values, self->tile, lanes);
+    for (int i = 0; is_weight && i < places.count; i++) {
+        values[i] = scratch_load(io, address, i * odd_lines(self->block), lanes);
+    }
+    multiply_register(self, tile, column.counter, places);
+    for (int i = 0; !is_weight && i < places.count; i++) {
+        scratch_store(io, address, i * odd_lines(self->block), values[i]);
+    }
+    loop_end(emitter, &column);
+}
+
+// ---- The result, and the gradient of x ----
 
 // A unit is a line. Those of one call share their filters and the ring.
 static void convolve_lines(Slider *self, Range units) {
@@ -293,68 +361,15 @@ static void convolve_lines(Slider *self, Range units) {
     pack_filters(self);
     branch_end(emitter, &is_new);
     enter_line(self, units, loop.counter, line);
-    convolve_line(self);
+    CountedLoop tiles = range_each_step(emitter, self->span, self->tile);
+    multiply_tile(self, tiles.counter);
+    write_tile(self, tiles.counter);
+    loop_end(emitter, &tiles);
     loop_end(emitter, &loop);
+    cache_bypass_large_writes(emitter, self->shape->places);
 }
 
 // ---- The gradient of the weight ----
-
-static void add_to_taps(const Slider *self, const Walk *vector, const Meeting *meeting,
-                        const Walk *taps) {
-    Emitter *emitter = self->emitter;
-    const Convolver *io = self->io;
-    const Axis *axis = &self->shape->width;
-    int64_t stride = self->shares ? 1 : axis->dilation * self->pixel_stride;
-    LLVMValueRef values[MOST_TILE];
-    Carried sums = zero_sums(io, values, taps->count, LANES);
-    LLVMValueRef first = scratch_step(io, meeting->line, taps->at, stride);
-    LLVMValueRef next_line = emit_offset(emitter, first_place(self), axis->places);
-    CountedLoop places = range_each(emitter, self->span, sums);
-    LLVMValueRef source =
-        scratch_step(io, first, range_position(emitter, self->span, places.counter),
-                     axis->step * self->pixel_stride);
-    LLVMValueRef y = place_at(self, places.counter);
-    multiply(self, sums, scratch_step(io, y, column_in_block(self, vector), 1), source, stride);
-    convolver_prefetch(io, CONVOLVED_Y, emit_multiply_add(emitter, places.counter, 1, next_line),
-                       vector->at);
-    prefetch_source(self, vector, places.counter);
-    loop_end(emitter, &places);
-    LLVMValueRef totals = scratch_step(io, meeting->filters, taps->at, count_turns(self) * LANES);
-    for (int64_t i = 0; i < sums.count; i++) {
-        LLVMValueRef total = scratch_load(io, totals, i * count_turns(self) * LANES, LANES);
-        scratch_store(io, totals, i * count_turns(self) * LANES,
-                      binary(io->unit, LLVMFAdd, total, values[i]));
-    }
-}
-
-static void rotate_places(const Slider *self, const Walk *vector) {
-    const Convolver *io = self->io;
-    CountedLoop loop = range_each(self->emitter, self->span, NOTHING_CARRIED);
-    LLVMValueRef y =
-        scratch_step(io, place_at(self, loop.counter), column_in_block(self, vector), 1);
-    scratch_store(io, y, 0, rotate(self, scratch_load(io, y, 0, LANES)));
-    loop_end(self->emitter, &loop);
-}
-
-static void add_line(const Slider *self) {
-    Emitter *emitter = self->emitter;
-    int64_t count = self->shape->width.taps * self->shape->ins / count_turns(self);
-    int64_t tile = even_share(count, count_tile_vectors(self->shape, &self->io->unit->x86), 1);
-    pack_places(self);
-    for (Walk vector = walk_vectors(self); walk_next(emitter, &vector);) {
-        CountedLoop turns = count_to(self->io, count_turns(self), NOTHING_CARRIED);
-        if (count_turns(self) > 1) {
-            rotate_places(self, &vector);
-        }
-        Meeting meeting = meeting_begin(self, &vector, turns.counter, NOTHING_CARRIED);
-        Walk taps = walk_over(range_of(emitter, count), count, tile);
-        while (walk_next(emitter, &taps)) {
-            add_to_taps(self, &vector, &meeting, &taps);
-        }
-        meeting_end(self, &meeting);
-        loop_end(emitter, &turns);
-    }
-}
 
 // A unit is one part's block of channels.
 static void sum_parts(Slider *self, Range units) {
@@ -367,7 +382,10 @@ static void sum_parts(Slider *self, Range units) {
     Range range = share_of_part(self->io, part, self->lines);
     CountedLoop lines = range_each(emitter, range, NOTHING_CARRIED);
     enter_line(self, range, lines.counter, lines.counter);
-    add_line(self);
+    CountedLoop tiles = range_each_step(emitter, self->span, self->tile);
+    pack_tile(self, tiles.counter);
+    multiply_tile(self, tiles.counter);
+    loop_end(emitter, &tiles);
     loop_end(emitter, &lines);
     write_filters(self, part);
     loop_end(emitter, &loop);

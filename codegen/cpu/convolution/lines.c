@@ -3,6 +3,10 @@
 #include "base/integer.h"
 #include "codegen/instructions.h"
 
+enum {
+    TILES_AHEAD = 2 // At which places are prefetched.
+};
+
 // `padded` counts the lead too.
 static LLVMValueRef is_inside(const Slider *self, const Axis *axis, LLVMValueRef padded) {
     Emitter *emitter = self->emitter;
@@ -16,9 +20,7 @@ Taps taps_begin(const Slider *self, const Axis *axis, LLVMValueRef place, Carrie
     taps.element = axis_reach(self->io, axis, place, taps.tap);
     LLVMValueRef meets =
         emit_equals(self->emitter, take_digit(self->io, &taps.element, axis->spread), 0);
-    if (axis != &self->shape->width) {
-        meets = binary(self->io->unit, LLVMAnd, meets, is_inside(self, axis, taps.element));
-    }
+    meets = binary(self->io->unit, LLVMAnd, meets, is_inside(self, axis, taps.element));
     taps.meets = branch_begin(self->emitter, meets, carried);
     return taps;
 }
@@ -34,7 +36,8 @@ LLVMValueRef ring_line(const Slider *self, LLVMValueRef depth_tap, LLVMValueRef 
     return scratch_step(self->io, self->io->scratch, slot, self->width * self->pixel_stride);
 }
 
-LLVMValueRef first_place(const Slider *self) {
+// The number of the line's first place, if its whole row is counted.
+static LLVMValueRef first_place(const Slider *self) {
     const Sliding *shape = self->shape;
     LLVMValueRef row = emit_multiply_add(self->emitter, self->n, shape->depth.places, self->depth);
     row = emit_multiply_add(self->emitter, row, shape->height.places, self->height);
@@ -53,35 +56,36 @@ static LLVMValueRef first_pixel(const Slider *self, LLVMValueRef plane, LLVMValu
                              emit_number(emitter, -shape->width.lead));
 }
 
-LLVMValueRef column_in_block(const Slider *self, const Walk *vector) {
-    return range_position(self->emitter, self->columns, vector->at);
-}
-
-Walk walk_vectors(const Slider *self) {
+static Walk walk_vectors(const Slider *self) {
     return walk_over(self->columns, self->channels, LANES);
 }
 
 // ---- Packing ----
 
-// Zeros if `pixel` is NULL.
+// Zeros if `pixel` is NULL. It asks for the pixel of the source that the next line will pack.
 static void pack_pixel(const Slider *self, ConvolutionPart part, LLVMValueRef pixel,
                        LLVMValueRef address) {
     const Convolver *io = self->io;
-    bool is_shared = self->shares && part == self->shape->source;
+    bool is_shared = self->shape->groups == 1 && part == self->shape->source;
     int64_t ins = self->shape->ins;
     Walk walk = is_shared ? walk_over(range_of(self->emitter, ins), ins, MOST_SHARED_INS)
                           : walk_vectors(self);
     while (walk_next(self->emitter, &walk)) {
-        int lanes = (int)walk.step;
+        int lanes = is_shared ? walk.count : LANES;
         LLVMValueRef value =
-            pixel ? convolver_read(io, part, (Run){pixel, walk.at, walk.count, lanes}, lanes)
+            pixel ? convolver_read(io, part, (Run){pixel, walk.at, walk.count, walk.step}, lanes)
                   : LLVMConstNull(register_type(io->unit, DTYPE_F32, lanes));
+        if (pixel && !is_shared && part == self->shape->source) {
+            int64_t line = self->shape->width.size * self->shape->height.step;
+            convolver_prefetch(io, part,
+                               (Run){emit_offset(self->emitter, pixel, line), walk.at, lanes, 1});
+        }
         LLVMValueRef column = range_position(self->emitter, walk.range, walk.at);
         scratch_store(io, scratch_step(io, address, column, 1), 0, value);
     }
 }
 
-static LLVMValueRef first_element(const Slider *self, LLVMValueRef place) {
+LLVMValueRef first_element(const Slider *self, LLVMValueRef place) {
     const Axis *axis = &self->shape->width;
     place = emit_multiply_add(self->emitter, place, axis->step, NULL);
     return emit_quotient(self->emitter, place, axis->spread);
@@ -138,33 +142,69 @@ void enter_line(Slider *self, Range range, LLVMValueRef counter, LLVMValueRef li
     taps_end(self, &plane);
 }
 
-void prefetch_source(const Slider *self, const Walk *vector, LLVMValueRef place) {
+// ---- Tiles ----
+
+LLVMValueRef tile_at(const Slider *self, LLVMValueRef column) {
+    return scratch_step(self->io, scratch_at(self->io, self->places), column, 1);
+}
+
+static LLVMValueRef place_at(const Slider *self, LLVMValueRef place) {
+    return scratch_step(self->io, scratch_at(self->io, self->places), place,
+                        odd_lines(self->block));
+}
+
+// Counted from the tile's first.
+static Range places_inside(const Slider *self, LLVMValueRef tile) {
+    Range range = range_of(self->emitter, self->tile);
+    if (self->shape->width.places % self->tile) {
+        LLVMValueRef left = binary(self->io->unit, LLVMSub, self->span.end, tile);
+        range.end = emit_smaller(self->emitter, left, range.end);
+    }
+    return range;
+}
+
+void pack_tile(const Slider *self, LLVMValueRef tile) {
     Emitter *emitter = self->emitter;
-    const Sliding *shape = self->shape;
-    if (self->shares || shape->depth.size > 1) {
+    LLVMValueRef first = emit_multiply_add(emitter, tile, 1, first_place(self));
+    Range inside = places_inside(self, tile);
+    CountedLoop loop = range_each(emitter, inside, NOTHING_CARRIED);
+    LLVMValueRef pixel = emit_multiply_add(emitter, loop.counter, 1, first);
+    pack_pixel(self, CONVOLVED_Y, pixel, place_at(self, loop.counter));
+    loop_end(emitter, &loop);
+    if (self->shape->width.places % self->tile) {
+        Range rest = {inside.end, emit_number(emitter, self->tile)};
+        loop = range_each(emitter, rest, NOTHING_CARRIED);
+        pack_pixel(self, CONVOLVED_Y, NULL, place_at(self, loop.counter));
+        loop_end(emitter, &loop);
+    }
+}
+
+void write_tile(const Slider *self, LLVMValueRef tile) {
+    Emitter *emitter = self->emitter;
+    LLVMValueRef first = emit_multiply_add(emitter, tile, 1, first_place(self));
+    CountedLoop loop = range_each(emitter, places_inside(self, tile), NOTHING_CARRIED);
+    LLVMValueRef pixel = emit_multiply_add(emitter, loop.counter, 1, first);
+    for (Walk vector = walk_vectors(self); walk_next(emitter, &vector);) {
+        LLVMValueRef column = range_position(emitter, self->columns, vector.at);
+        convolver_write(self->io, (Run){pixel, vector.at, vector.count, LANES},
+                        scratch_step(self->io, place_at(self, loop.counter), column, 1));
+    }
+    loop_end(emitter, &loop);
+}
+
+void prefetch_share(const Slider *self, LLVMValueRef tile, LLVMValueRef column) {
+    Emitter *emitter = self->emitter;
+    int lanes = self->io->unit->x86.lanes;
+    ConvolutionPart part = self->shape->source == CONVOLVED_X ? CONVOLVED_Y : CONVOLVED_X;
+    LLVMValueRef first = emit_multiply_add(emitter, tile, 1, first_place(self));
+    first = emit_offset(emitter, first, TILES_AHEAD * self->tile);
+    if (self->blocks == 1) {
+        column = emit_multiply_add(emitter, column, self->tile, NULL);
+        convolver_prefetch(self->io, part, (Run){first, column, (int)self->tile * lanes, 1});
         return;
     }
-    int64_t rows = min_of(shape->height.step, 2);
-    int64_t pixels = min_of(shape->width.step, 2);
-    LLVMValueRef first = row_from(self, axis_span(&shape->height));
-    first = first_pixel(self, emit_number(emitter, shape->depth.lead), first);
-    first = emit_multiply_add(emitter, first_element(self, place), 1, first);
-    for (int64_t i = 0; i < rows * pixels; i++) {
-        int64_t distance = i / pixels * shape->width.size + i % pixels + shape->width.lead;
-        convolver_prefetch(self->io, shape->source, emit_offset(emitter, first, distance),
-                           vector->at);
+    column = emit_multiply_add(emitter, column, 1, self->columns.begin);
+    for (int64_t i = 0; i < self->tile; i++) {
+        convolver_prefetch(self->io, part, (Run){emit_offset(emitter, first, i), column, lanes, 1});
     }
-}
-
-LLVMValueRef place_at(const Slider *self, LLVMValueRef place) {
-    return scratch_step(self->io, scratch_at(self->io, self->places),
-                        range_position(self->emitter, self->span, place), odd_lines(self->block));
-}
-
-void pack_places(const Slider *self) {
-    LLVMValueRef first = first_place(self);
-    CountedLoop loop = range_each(self->emitter, self->span, NOTHING_CARRIED);
-    LLVMValueRef pixel = emit_multiply_add(self->emitter, loop.counter, 1, first);
-    pack_pixel(self, CONVOLVED_Y, pixel, place_at(self, loop.counter));
-    loop_end(self->emitter, &loop);
 }

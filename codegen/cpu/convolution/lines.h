@@ -6,7 +6,7 @@
 #include "codegen/cpu/convolution/convolver.h"
 
 enum {
-    LANES = LINE_SINGLES, // Of a vector, which is two registers under AVX2.
+    LANES = LINE_SINGLES, // That are packed or written at once: two registers under AVX2.
     MOST_SHARED_INS = 4,
 };
 
@@ -14,13 +14,15 @@ typedef struct {
     const Convolver *io;
     const Sliding *shape;
     Emitter *emitter;
-    bool shares; // Whether all filters read the same channels, which a line then holds as scalars.
+    // Whether all the filters of a vector read the same channels, which are then broadcast.
+    bool shares;
     int64_t channels, block, blocks;
-    int64_t tile, segment, segments, lines;
+    int64_t tile, leg; // The places, and the taps of the last axis, that registers hold.
+    int64_t segment, segments, lines;
     // A packed line has `width` pixels, and the ring so many lines for each tap of the first axis.
     int64_t width, pixel_stride, ring;
     // In scratch memory, after the ring. The filters are [vectors, taps, ins, LANES], and the
-    // places a line of y or a tile's sums.
+    // places a tile of the result or of y.
     int64_t filters, places, scratch_elements;
 
     // Where the loops around the code being emitted are.
@@ -28,7 +30,7 @@ typedef struct {
     Range span, columns; // The line's places and channels.
 } Slider;
 
-// A loop over the taps of an axis that meet an element.
+// A loop over those taps of one of the first two axes that meet an element.
 typedef struct {
     CountedLoop loop;
     Branch meets;
@@ -37,21 +39,22 @@ typedef struct {
 
 // Goes to one of the lines, in a loop over `range`, and brings the ring up to date.
 void enter_line(Slider *self, Range range, LLVMValueRef counter, LLVMValueRef line);
-// The number of the line's first place, if its whole row is counted.
-LLVMValueRef first_place(const Slider *self);
-// Over the block's channels.
-Walk walk_vectors(const Slider *self);
-LLVMValueRef column_in_block(const Slider *self, const Walk *vector);
 
-// Along the last axis it leaves no tap out for the padding, which a packed line holds.
 Taps taps_begin(const Slider *self, const Axis *axis, LLVMValueRef place, Carried carried);
 void taps_end(const Slider *self, Taps *taps);
 // The packed line at those taps.
 LLVMValueRef ring_line(const Slider *self, LLVMValueRef depth_tap, LLVMValueRef element);
-// Asks for what the next line will pack under this place, so that memory is busy while tiles
-// multiply.
-void prefetch_source(const Slider *self, const Walk *vector, LLVMValueRef place);
+// Of a packed line, counted from the first place of the line.
+LLVMValueRef first_element(const Slider *self, LLVMValueRef place);
 
-// Packs the line of y, for the weight's gradient.
-void pack_places(const Slider *self);
-LLVMValueRef place_at(const Slider *self, LLVMValueRef place);
+// A tile is given by its first place, and a column counts within the block.
+
+// The tile's first place in scratch memory. The next is odd_lines(block) further.
+LLVMValueRef tile_at(const Slider *self, LLVMValueRef column);
+// Packs y, for the weight's gradient. It has zeros past the end of the line.
+void pack_tile(const Slider *self, LLVMValueRef tile);
+// Runs the kernel's map over its sums.
+void write_tile(const Slider *self, LLVMValueRef tile);
+// Asks for one register's share of a later tile, so that memory is busy while this one multiplies.
+// Where they can, the shares follow each other in memory, which is then much faster.
+void prefetch_share(const Slider *self, LLVMValueRef tile, LLVMValueRef column);

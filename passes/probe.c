@@ -93,8 +93,10 @@ static void start_at_replay(Program *program, Replay replay) {
     for (VariableId id = 0; id < program->variables.count; id++) {
         Variable *variable = &program->variables.items[id];
         if (is_for_updates(variable->role)) {
-            variable->type =
-                type_scalar(variable->type.dtype); // Unused, so it need take no memory.
+            // Unused, so it need take no memory. Under its old name, the runtime would hold an
+            // average to its owner's shape.
+            variable->type = type_scalar(variable->type.dtype);
+            variable->name = arena_format(program->arena, "%s:unused", variable->name);
         } else if (variable->role == ROLE_REPORT) {
             set_first_value(&r.builder, id, 0);
         }

@@ -52,6 +52,14 @@ Test(diagnosis, names_the_first_op_or_the_row) {
     }
 }
 
+Test(diagnosis, works_with_moving_averages_and_optimizer_state) {
+    write_model("x * w", "  ema = 0.5\n");
+    run(0, "sed -i s/sgd/adam/ model.ir");
+    write_tensors("x.safetensors", "x F32 [8,1] 1 2 3 4 5 6 7 nan");
+    expect_words(run(0, "ampc train model.ir --data x.safetensors --no-shuffle").err,
+                 "the input `x` holds|row 7 of the data");
+}
+
 Test(diagnosis, names_the_op_that_spoiled_a_parameter) {
     write_text("model.ir", "const batch = 1\ninput x : f32[batch]\nparam w = ones([1])\n"
                            "forward {\n  loss = x * w\n}\n"

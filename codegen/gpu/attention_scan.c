@@ -21,6 +21,7 @@ enum {
     FRAGMENT_REGISTERS = 192,
     // What blocks that run side by side may scan, and still find it in a large GPU's L2.
     CACHED_BYTES = 16 << 20,
+    SHORT_SCAN = 256, // It ends in about the time that its launch takes.
 };
 
 // ---- Tiling ----
@@ -64,7 +65,17 @@ static bool fits_registers(const Attention *attention, int rows, int slice) {
 }
 
 // A warp that has two strips reads shared memory half as much for each product, which would else
-// take as long as the products do.
+// take as long as the products do. But half as many blocks may leave multiprocessors idle.
+static bool suits_two_strips(const Attention *attention, const AttentionTiling *tiling) {
+    int rows = MMA_WARPS * 2 * STRIP;
+    Side owned = tiling->owned;
+    int64_t blocks = attention->count * owned.heads * ceil_divide(owned.positions, rows);
+    // The owned rows come and go through the tiles.
+    return rows <= STAGES * tiling->tile_rows && owned.positions > rows / 2 &&
+           fits_registers(attention, 2 * STRIP, STRIP) &&
+           (blocks >= MULTIPROCESSORS || tiling->scanned.positions <= SHORT_SCAN);
+}
+
 AttentionTiling attention_tiling(const Attention *attention) {
     Side queries = {
         {&attention->q, &attention->output_gradient}, attention->heads, attention->time};
@@ -76,11 +87,7 @@ AttentionTiling attention_tiling(const Attention *attention) {
     if (shared_bytes(&tiling) > STATIC_SHARED_BYTES) {
         set_tile_rows(&tiling, attention, MOST_TILE_ROWS / 2);
     }
-    // The owned rows come and go through the tiles.
-    bool has_two = MMA_WARPS * 2 * STRIP <= STAGES * tiling.tile_rows &&
-                   tiling.owned.positions > (int64_t)MMA_WARPS * STRIP &&
-                   fits_registers(attention, 2 * STRIP, STRIP);
-    tiling.warp_rows = has_two ? 2 * STRIP : STRIP;
+    tiling.warp_rows = suits_two_strips(attention, &tiling) ? 2 * STRIP : STRIP;
     tiling.slice = tiling.tile_rows;
     while (tiling.slice > STRIP && (!fits_registers(attention, tiling.warp_rows, tiling.slice) ||
                                     tiling.slice / 2 >= tiling.scanned.positions)) {

@@ -119,6 +119,20 @@ Test(gpu_plan, of_gpt2_124m) {
     }
 }
 
+static int64_t count_scratch(const char *layers, const char *quantize) {
+    const char *defines[] = {layers, quantize, NULL};
+    const Plan *plan = plan_model("models/llama.ir", defines, 1).plans[0];
+    return plan->memory_bytes - plan->lazy_offset;
+}
+
+// The two that read one input are decoded side by side.
+Test(gpu_plan, nf4_weights_take_turns_in_one_scratch) {
+    const int64_t matrix = INT64_C(2) * 4096 * 11008;
+    int64_t added =
+        count_scratch("layers=4", "quantize=nf4") - count_scratch("layers=4", "quantize=none");
+    CHECK(added > 0 && added <= 2 * matrix);
+}
+
 static void check_resnet18(const Plan *plan) {
     Tally tally = tally_list(plan, LIST_FIRST);
     // The targets are 6.5 GB and 1.3 GiB.

@@ -113,10 +113,10 @@ static double train_once(ampc_trainer *trainer) {
     return report.loss;
 }
 
-Test(nf4, trains_as_its_decoded_values_do) {
-    ampc_trainer *packed = model_open(model, (Setup){"cpu", .defines = {"precision=bf16"}});
+TEST_ON_DEVICES(nf4, trains_as_its_decoded_values_do) {
+    ampc_trainer *packed = model_open(model, (Setup){device, .defines = {"precision=bf16"}});
     ampc_trainer *plain =
-        model_open(model, (Setup){"cpu", .defines = {"precision=bf16", "quantize=none"}});
+        model_open(model, (Setup){device, .defines = {"precision=bf16", "quantize=none"}});
     copy_quantized(packed, plain);
     CHECK_NEAR(train_once(packed), train_once(plain), 0);
     for (size_t i = 0; i < WIDTH; i++) {

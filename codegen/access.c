@@ -259,13 +259,27 @@ static LLVMValueRef checked_address(Unit *unit, Span span) {
                          "");
 }
 
+// LLVM would give a GPU two accesses for a vector of 8 bytes, each using half of its sectors.
+static bool moves_as_word(const Unit *unit, Span span) {
+    return unit->is_gpu && dtype_size(span.dtype) == 1 && span.lanes == 8 && span.alignment >= 8;
+}
+
+// Keeps LLVM from folding a cast of the word back into the access.
+static LLVMValueRef opaque_word(Unit *unit, LLVMValueRef word) {
+    return unit_assembly(unit, "mov.b64 $0, $1;", "=l,l", word);
+}
+
 LLVMValueRef span_load(Emitter *emitter, Span span) {
     Unit *unit = emitter->unit;
     LLVMTypeRef type = memory_type(emitter, span.dtype, span.lanes);
-    LLVMValueRef load = LLVMBuildLoad2(unit->builder, type, checked_address(unit, span), "");
+    LLVMTypeRef moved = moves_as_word(unit, span) ? register_type(unit, DTYPE_I64, 1) : type;
+    LLVMValueRef load = LLVMBuildLoad2(unit->builder, moved, checked_address(unit, span), "");
     LLVMSetAlignment(load, (unsigned)span.alignment);
     if (span.is_constant) {
         mark_constant(emitter->unit, load);
+    }
+    if (moved != type) {
+        load = LLVMBuildBitCast(unit->builder, opaque_word(unit, load), type, "");
     }
     return from_memory(emitter, span.dtype, load);
 }
@@ -275,6 +289,10 @@ void span_store(Emitter *emitter, Span span, LLVMValueRef value) {
     value = emit_splat(emitter->unit, value, span.lanes);
     if (span.dtype == DTYPE_BOOL) {
         value = LLVMBuildZExt(builder, value, memory_type(emitter, span.dtype, span.lanes), "");
+    }
+    if (moves_as_word(emitter->unit, span)) {
+        LLVMTypeRef word = register_type(emitter->unit, DTYPE_I64, 1);
+        value = opaque_word(emitter->unit, LLVMBuildBitCast(builder, value, word, ""));
     }
     LLVMValueRef store = LLVMBuildStore(builder, value, checked_address(emitter->unit, span));
     LLVMSetAlignment(store, (unsigned)span.alignment);

@@ -191,6 +191,22 @@ LLVMValueRef unit_masked_load(Unit *unit, LLVMTypeRef type, LLVMValueRef address
                           4);
 }
 
+LLVMValueRef unit_assembly(Unit *unit, const char *text, const char *constraints, LLVMValueRef x) {
+    LLVMTypeRef own = LLVMTypeOf(x);
+    LLVMTypeRef type = LLVMFunctionType(own, &own, 1, false);
+    LLVMValueRef code = LLVMGetInlineAsm(type, text, strlen(text), constraints, strlen(constraints),
+                                         false, false, LLVMInlineAsmDialectATT, false);
+    LLVMValueRef call = LLVMBuildCall2(unit->builder, type, code, &x, 1, "");
+    // These say that it has no effects, so that LLVM drops a result which nothing uses.
+    static const char *const promises[] = {"memory", "nounwind", "willreturn"};
+    for (int i = 0; i < COUNT_OF(promises); i++) {
+        unsigned kind = LLVMGetEnumAttributeKindForName(promises[i], strlen(promises[i]));
+        LLVMAddCallSiteAttribute(call, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
+                                 LLVMCreateEnumAttribute(unit->context, kind, 0));
+    }
+    return call;
+}
+
 void unit_barrier(Unit *unit) {
     const char *older = "llvm.nvvm.barrier0";
     if (intrinsic_id(older)) {

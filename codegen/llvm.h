@@ -37,6 +37,8 @@ void unit_skip_optimising(const Unit *unit, LLVMValueRef function);
 // Calls an intrinsic, such as "llvm.fma", that is overloaded on `types`.
 LLVMValueRef unit_intrinsic(Unit *unit, const char *name, LLVMTypeRef *types, unsigned type_count,
                             LLVMValueRef *arguments, unsigned count);
+// Inline assembly without effects, from `x` to a value of its type.
+LLVMValueRef unit_assembly(Unit *unit, const char *text, const char *constraints, LLVMValueRef x);
 // Reads the lanes of a vector where `mask` holds, and gives 0 in the others.
 LLVMValueRef unit_masked_load(Unit *unit, LLVMTypeRef type, LLVMValueRef address,
                               LLVMValueRef mask);

@@ -8,7 +8,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 static const Value *operand_of(const Kernel *kernel, const Value *value, int position) {
     return &kernel->values.items[value->operands[position]];
@@ -67,20 +66,7 @@ Softmax softmax_find(const Kernel *kernel, int32_t sweep) {
 // Without subnormal results it is one instruction of the machine. No sum with 1 would notice them.
 static LLVMValueRef power_of_two(Unit *unit, LLVMValueRef x, bool flushes) {
     const char *text = flushes ? "ex2.approx.ftz.f32 $0, $1;" : "ex2.approx.f32 $0, $1;";
-    const char *constraints = "=f,f";
-    LLVMTypeRef single = LLVMTypeOf(x);
-    LLVMTypeRef type = LLVMFunctionType(single, &single, 1, false);
-    LLVMValueRef code = LLVMGetInlineAsm(type, text, strlen(text), constraints, strlen(constraints),
-                                         false, false, LLVMInlineAsmDialectATT, false);
-    LLVMValueRef call = LLVMBuildCall2(unit->builder, type, code, &x, 1, "");
-    // These say that it has no effects, so that LLVM drops a power which nothing uses.
-    static const char *const promises[] = {"memory", "nounwind", "willreturn"};
-    for (int i = 0; i < COUNT_OF(promises); i++) {
-        unsigned kind = LLVMGetEnumAttributeKindForName(promises[i], strlen(promises[i]));
-        LLVMAddCallSiteAttribute(call, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
-                                 LLVMCreateEnumAttribute(unit->context, kind, 0));
-    }
-    return call;
+    return unit_assembly(unit, text, "=f,f", x);
 }
 
 static LLVMValueRef hardware_exp(Unit *unit, LLVMValueRef x, bool flushes) {

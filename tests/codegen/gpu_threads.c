@@ -120,6 +120,29 @@ Test(gpu_threads, two_rows_to_a_thread) {
     compare(forms, COUNT_OF(forms));
 }
 
+Test(gpu_threads, eight_bytes_move_as_a_word) {
+    require_simulator();
+    enum {
+        ROWS = 20,
+        COLUMNS = 24
+    };
+    const char *model = "input x : u8[20, 24]\n"
+                        "forward {\n  output y = cast(sum(cast(x, i32), 0), u8)\n}\n";
+    ampc_trainer *trainer = model_open(model, (Setup){"cuda", .threads = 1});
+    double x[ROWS * COLUMNS];
+    double sums[COLUMNS] = {0};
+    for (int at = 0; at < COUNT_OF(x); at++) {
+        x[at] = at < COLUMNS ? 7 * at : (double)(mix64((uint64_t)at) % 4);
+        sums[at % COLUMNS] += x[at];
+    }
+    feed(trainer, "x", x, COUNT_OF(x));
+    CHECK_OK(ampc_eval(trainer, 1, AMPC_EVAL_OUTPUTS));
+    for (size_t at = 0; at < COLUMNS; at++) {
+        CHECK_NEAR(read_output(trainer, "y", at), sums[at], 0);
+    }
+    ampc_close(trainer);
+}
+
 // The gradient of `take` is a scatter. A third of the tokens are 5.
 Test(gpu_threads, a_scatter_groups_its_indices) {
     require_simulator();

@@ -48,7 +48,8 @@ static int count_both(const Line *a, const Line *b) {
 }
 
 // Lines are the rows, or the columns, of every head and window. Each statistic is in standard
-// deviations, so it has the mean 0 and the variance 1.
+// deviations, so it has the mean 0 and the variance 1. The squares of the overlaps sum over all
+// rectangles of 2 x 2 decisions.
 static void check_lines(const Line *lines, double share) {
     double sum = 0;
     double squares = 0;

@@ -122,6 +122,10 @@ Test(gpu_attention, causal_over_several_blocks) {
     EXPECT_WHOLE(F16, "time=150", "width=64", "causal=true");
 }
 
+Test(gpu_attention, a_long_scan_in_few_blocks) {
+    EXPECT_WHOLE(F16, "time=70", "keys=260", "rate=0.25");
+}
+
 Test(gpu_attention, whole_tiles) {
     EXPECT_WHOLE(BF16, "time=128", "width=32", "precision=bf16");
 }

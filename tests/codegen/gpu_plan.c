@@ -100,7 +100,7 @@ Test(gpu_plan, of_gpt2_124m) {
     CHECK(micro.launches <= 280 && tally_list(plan, LIST_FIRST).launches <= 280);
     CHECK_INTEGER(update.launches, 6);
     CHECK_NEAR((double)update.bytes / (double)count_parameters(plan->program), 34, 0.05);
-    CHECK(plan->memory_bytes <= INT64_C(5600) << 20);
+    CHECK(plan->memory_bytes <= INT64_C(5600) << 20 && micro.bytes <= INT64_C(25400) * 1000 * 1000);
 
     // Four linear layers in each block, and the tied embedding.
     CHECK_INTEGER(micro.products, 3 * (4 * 12 + 1));

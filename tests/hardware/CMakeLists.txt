@@ -26,3 +26,9 @@ add_test(NAME ptxas_attention COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
   --build ${PROJECT_BINARY_DIR} --chips 90 --precisions f16 ${CMAKE_CURRENT_SOURCE_DIR}/attention.ir)
 set_tests_properties(ptxas_check ptxas_attention PROPERTIES
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CUDAToolkit_BIN_DIR})
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME gpu_counters COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/counters.py
+    --build ${PROJECT_BINARY_DIR} --quick)
+endif()

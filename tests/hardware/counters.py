@@ -2,7 +2,8 @@
 """Holds the GPU code of ResNet-18, GPT-2 and Swin to limits that need no GPU to check.
 
 The counts come from the plans for sm_80, and from a sample of each launch on the simulator, with
-the registers that ptxas gives for an H100. Nothing is timed.
+the registers that ptxas gives for an H100. Nothing is timed. With --quick it checks only sectors
+and blocks, in windows of one micro-batch.
 """
 
 import argparse
@@ -33,15 +34,16 @@ class Checker:
             sys.exit(f"counters.py: {program} said: {done.stderr}")
         return done.stdout
 
-    def compile(self, model: str, *defines: str) -> dict[str, Any]:
-        """Returns what `ampc inspect` says of the step's target."""
+    def compile(self, model: str, *defines: str) -> None:
         source = ROOT / "models" / f"{model}.ir"
         flags = [f"-D{define}" for define in defines]
         self.run("ampc", source, *flags, "--target", "sm_80", "-o", self.step)
+
+    def inspect(self) -> dict[str, Any]:
         return dict(json.loads(self.run("ampc", "inspect", self.step, "--json"))["targets"]["cuda"])
 
-    def profile(self, ptxas: str = "chip") -> list[Kernel]:
-        simulator = ["--chip", "sm_90", "--sample", "16", "--ptxas", ptxas]
+    def profile(self, ptxas: str = "chip", sample: int = 16) -> list[Kernel]:
+        simulator = ["--chip", "sm_90", "--sample", str(sample), "--ptxas", ptxas]
         bench = ["bench", str(self.step), "--device", "cuda", "--profile", "--json"]
         printed = self.run("gpusim", *simulator, self.build / "ampc", *bench)
         return list(json.loads(printed)["kernels"])
@@ -71,6 +73,11 @@ class Checker:
                 if rank == 0 or figure(kernel) < least:
                     place = f"{kernel['name']}, {kernel['shape']}, {kernel['location']}"
                     self.hold(f"{model}: {what} ({place})", figure(kernel), least=least)
+
+    def hold_step(self, model: str) -> None:
+        kernels = self.profile()
+        self.hold_kernels(model, kernels)
+        own = [kernel for kernel in kernels if kernel["counters"]]
         spills = {kernel["name"] for kernel in own if kernel["counters"]["spilled_bytes"]}
         self.hold(" ".join([f"{model}: kernels that spill", *sorted(spills)]), len(spills), most=0)
 
@@ -82,18 +89,20 @@ def count_instructions(kernels: list[Kernel], word: str, field: str) -> float:
 
 
 def check_resnet(checker: Checker) -> None:
-    plan = checker.compile("resnet18")
+    checker.compile("resnet18")
+    plan = checker.inspect()
     checker.hold("resnet18: GB in a micro-batch", plan["bytes_moved"]["micro"] / GB, most=6.5)
     checker.hold("resnet18: GiB of memory", plan["memory_bytes"] / GIB, most=1.3)
-    checker.hold_kernels("resnet18", checker.profile())
+    checker.hold_step("resnet18")
 
 
 def check_gpt2(checker: Checker) -> None:
-    plan = checker.compile("gpt2")
+    checker.compile("gpt2")
+    plan = checker.inspect()
     checker.hold("gpt2: GB in a micro-batch", plan["bytes_moved"]["micro"] / GB, most=4.5)
     checker.hold("gpt2: GiB of memory", plan["memory_bytes"] / GIB, most=2.51)
     checker.hold("gpt2: launches in a micro-batch", plan["launches"]["micro"], most=272)
-    checker.hold_kernels("gpt2", checker.profile())
+    checker.hold_step("gpt2")
 
     profiles = []
     for drop in (0.1, 0):
@@ -109,19 +118,28 @@ def check_gpt2(checker: Checker) -> None:
 
 def check_swin(checker: Checker) -> None:
     checker.compile("swin_simmim")
-    checker.hold_kernels("swin", checker.profile())
+    checker.hold_step("swin_simmim")
+
+
+def check_quickly(checker: Checker, model: str) -> None:
+    checker.compile(model, "accumulate=1")
+    checker.hold_kernels(model, checker.profile(ptxas="off", sample=4))
 
 
 def main() -> int:
-    checks = {"resnet18": check_resnet, "gpt2": check_gpt2, "swin": check_swin}
+    checks = {"resnet18": check_resnet, "gpt2": check_gpt2, "swin_simmim": check_swin}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="FOLDER")
     parser.add_argument("--only", choices=checks)
+    parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         checker = Checker(options.build, Path(work))
         for name in [options.only] if options.only else checks:
-            checks[name](checker)
+            if options.quick:
+                check_quickly(checker, name)
+            else:
+                checks[name](checker)
     return checker.failed
 
 

@@ -13,7 +13,8 @@ typedef struct {
     Table known;       // From what a node computes to the node.
     int32_t *versions; // Of each variable: the effects on it so far.
     Text key;
-    bool sole_user; // Whether the node being rewritten was a product's only user, past reshapes.
+    bool sole_user;  // Whether the node being rewritten was a product's only user, past reshapes.
+    bool is_rounded; // Whether a user of that node rounds it to 16 bits, past views.
 } Simplifier;
 
 static NodeId add(Simplifier *simplifier, Node node);
@@ -286,7 +287,7 @@ static NodeId find_simpler(Simplifier *simplifier, Node node) {
     if (node.op == OP_CAST) {
         return simplify_cast(simplifier, node);
     }
-    if (node.op == OP_WHERE) {
+    if (node.op == OP_WHERE && simplifier->is_rounded) {
         return narrow_choice(simplifier, node);
     }
     return node.op == OP_PERMUTE ? simplify_permute(simplifier, node) : NONE;
@@ -307,8 +308,21 @@ static bool is_sole_user(const Graph *graph, const int32_t *uses, const Node *no
     return false;
 }
 
+static const bool *find_rounded(Arena *arena, const Graph *graph) {
+    bool *is_rounded = NEW(arena, bool, graph->count);
+    for (NodeId id = graph->count - 1; id >= 0; id--) {
+        const Node *node = &graph->items[id];
+        if (node->op == OP_CAST ? dtype_is_narrow(node->type.dtype)
+                                : op_is_view(node->op) && is_rounded[id]) {
+            is_rounded[node->operands[0]] = true;
+        }
+    }
+    return is_rounded;
+}
+
 void simplify_graph(Program *program, Graph *graph) {
     const int32_t *uses = graph_count_uses(program->scratch, graph);
+    const bool *is_rounded = find_rounded(program->scratch, graph);
     Rewrite r = rewrite_begin(program, graph);
     Simplifier simplifier = {
         .builder = &r.builder,
@@ -320,6 +334,7 @@ void simplify_graph(Program *program, Graph *graph) {
             simplifier.versions[r.node.variable]++;
         } else if (op_info(r.node.op)->form != FORM_PROTOCOL && !r.node.is_pinned) {
             simplifier.sole_user = is_sole_user(&r.old, uses, &r.old.items[r.at]);
+            simplifier.is_rounded = is_rounded[r.at];
             rewrite_replace(&r, add(&simplifier, r.node));
         }
     }

@@ -69,6 +69,15 @@ static NodeId sum_taps(Builder *builder, NodeId windows, NodeId filters) {
     return build_reduce(builder, OP_SUM, products, SHAPE(from.sizes[0], 1, from.sizes[1]));
 }
 
+// From [places, groups, ins, taps]. With its channels last, a patch is a few contiguous runs of x.
+static NodeId build_patches(Builder *builder, NodeId windows) {
+    Type from = type_of(builder, windows);
+    int64_t length = from.sizes[2] * from.sizes[3];
+    return build_reshape(builder, build_permute(builder, windows, (int64_t[]){1, 0, 3, 2}),
+                         from.sizes[1] == 1 ? SHAPE(from.sizes[0], length)
+                                            : SHAPE(from.sizes[1], from.sizes[0], length));
+}
+
 static NodeId convolve(Builder *builder, const Convolution *c, NodeId x, NodeId weight,
                        DType result) {
     int64_t groups = convolution_groups(c);
@@ -83,11 +92,7 @@ static NodeId convolve(Builder *builder, const Convolution *c, NodeId x, NodeId 
             sum_taps(builder, windows, build_reshape(builder, weight, SHAPE(1, groups, 1, taps)));
         return build_reshape(builder, build_cast(builder, sums, result), c->y);
     }
-    // With its channels last, a patch is a few contiguous runs of x.
-    NodeId patches = build_permute(builder, windows, (int64_t[]){1, 0, 3, 2});
-    patches =
-        build_reshape(builder, patches,
-                      groups == 1 ? SHAPE(places, taps * ins) : SHAPE(groups, places, taps * ins));
+    NodeId patches = build_patches(builder, windows);
     NodeId filters = build_reshape(builder, weight, SHAPE(groups, outs, ins, taps));
     filters = build_permute(builder, filters, (int64_t[]){0, 3, 2, 1});
     filters = build_reshape(
@@ -95,6 +100,24 @@ static NodeId convolve(Builder *builder, const Convolution *c, NodeId x, NodeId 
     NodeId y = build_matmul(builder, patches, filters, result);
     return build_reshape(builder, groups == 1 ? y : build_permute(builder, y, (int64_t[]){1, 0, 2}),
                          c->y);
+}
+
+// The weight's gradient. Its product has a row for each out, as the weight has, so that only the
+// taps within a filter have to move.
+static NodeId sum_filters(Builder *builder, const Convolution *c, const Node *node) {
+    int64_t groups = convolution_groups(c);
+    int64_t places = type_span(c->y, 0, 1 + c->rank);
+    int64_t outs = c->weight.sizes[0] / groups;
+    int64_t ins = c->weight.sizes[1];
+    int64_t taps = type_span(c->weight, 2, c->weight.rank);
+    NodeId windows = build_windows(builder, c, node->operands[0]);
+    windows = build_reshape(builder, windows, SHAPE(places, groups, ins, taps));
+    NodeId y = build_reshape(builder, node->operands[1], SHAPE(places, groups * outs));
+    y = build_reshape(builder, build_transpose(builder, y),
+                      groups == 1 ? SHAPE(outs, places) : SHAPE(groups, outs, places));
+    NodeId sums = build_matmul(builder, y, build_patches(builder, windows), node->type.dtype);
+    sums = build_reshape(builder, sums, SHAPE(groups * outs, taps, ins));
+    return build_reshape(builder, build_transpose(builder, sums), node->type);
 }
 
 // The most windows that meet at one place of an axis.
@@ -307,6 +330,9 @@ static NodeId lower(Builder *builder, const Node *node) {
     Convolution c = convolution_of(builder->graph, node);
     if (node->op == OP_CONVOLUTION) {
         return convolve(builder, &c, node->operands[0], node->operands[1], node->type.dtype);
+    }
+    if (node->op == OP_CONVOLUTION_WEIGHT && c.weight.sizes[1] >= THIN) {
+        return sum_filters(builder, &c, node);
     }
     // The patches of one channel are cheap to fold, and a product over them would be thin.
     bool folds = count_overlap(&c) <= (c.weight.sizes[1] == 1 ? MOST_FOLDED : 1);

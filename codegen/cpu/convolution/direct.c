@@ -36,9 +36,10 @@ static int64_t count_chains(const Slider *self) {
 }
 
 // Tiles and legs begin at multiples of the spread, so each has the same pairs that meet.
-static int64_t choose_tile(const Slider *self, int registers) {
+static int64_t choose_tile(const Slider *self, const X86 *x86) {
     const Axis *axis = &self->shape->width;
-    int64_t most = min_of(registers - 1 - self->leg * count_chains(self), MOST_TILE);
+    int64_t vectors = (x86->registers - 1) * x86->lanes / self->lanes;
+    int64_t most = min_of(vectors - self->leg * count_chains(self), MOST_TILE);
     int64_t best = axis->spread;
     for (int64_t tile = best; tile <= most; tile += axis->spread) {
         if (ceil_divide(axis->places, tile) * (tile + TILE_COST) <
@@ -49,13 +50,20 @@ static int64_t choose_tile(const Slider *self, int registers) {
     return best;
 }
 
-static Slider cut_lines(const Sliding *shape, int registers) {
+static Slider cut_lines(const Sliding *shape, const X86 *x86) {
     const Axis *axis = &shape->width;
     Slider self = {.shape = shape, .shares = shape->groups == 1 || shape->ins == LANES};
     self.channels = shape->groups * shape->outs;
     self.leg = even_share(axis->taps, MOST_LEG / axis->spread * axis->spread, axis->spread);
     self.leg = min_of(self.leg, axis->taps);
-    self.tile = choose_tile(&self, registers);
+    self.lanes = x86->lanes;
+    // Where registers are few, a value that is broadcast does better to serve two of them at one
+    // tap.
+    if (self.shares && shape->made != CONVOLVED_WEIGHT && axis->spread == 1 && x86->lanes < LANES) {
+        self.leg = 1;
+        self.lanes = LANES;
+    }
+    self.tile = choose_tile(&self, x86);
     self.segment =
         even_share(axis->places, max_of(LONGEST_SEGMENT, 4 * axis_span(axis)), self.tile);
     self.segments = ceil_divide(axis->places, self.segment);
@@ -67,7 +75,7 @@ static Slider cut_lines(const Sliding *shape, int registers) {
 }
 
 static Slider lay_out(const Sliding *shape, const X86 *x86) {
-    Slider self = cut_lines(shape, x86->registers);
+    Slider self = cut_lines(shape, x86);
     int64_t pixels = shape->depth.taps * self.ring * self.width;
     bool is_summed = shape->made == CONVOLVED_WEIGHT && shape->parts <= FEW_PARTS;
     int64_t widest = is_summed ? WIDEST_SUMMED_BLOCK : WIDEST_BLOCK;
@@ -88,7 +96,7 @@ static bool takes(const Sliding *shape) {
     if ((!is_grouped && !is_thin) || shape->width.spread > MOST_LEG) {
         return false;
     }
-    Slider self = cut_lines(shape, 2 * MOST_TILE);
+    Slider self = cut_lines(shape, &(X86){.lanes = LANES, .registers = 2 * MOST_TILE});
     return (double)shape->depth.taps * (double)self.ring * (double)self.width <= MOST_RING_PIXELS &&
            shape->taps * shape->ins <= MOST_RING_PIXELS;
 }
@@ -185,10 +193,10 @@ static LLVMValueRef rotate(const Slider *self, LLVMValueRef vector) {
     Unit *unit = self->io->unit;
     int64_t turns = count_turns(self);
     LLVMValueRef picks[LANES];
-    for (int i = 0; i < unit->x86.lanes; i++) {
+    for (int i = 0; i < self->lanes; i++) {
         picks[i] = whole_of(register_type(unit, DTYPE_I32, 1), i - i % turns + (i + 1) % turns);
     }
-    LLVMValueRef mask = LLVMConstVector(picks, (unsigned)unit->x86.lanes);
+    LLVMValueRef mask = LLVMConstVector(picks, (unsigned)self->lanes);
     return LLVMBuildShuffleVector(unit->builder, vector, vector, mask, "");
 }
 
@@ -219,7 +227,7 @@ static int64_t next_meeting(const Slider *self, const Leg *leg, int64_t pixel) {
 }
 
 static LLVMValueRef load_source(const Slider *self, const Leg *leg, int64_t pixel) {
-    int lanes = self->io->unit->x86.lanes;
+    int lanes = self->lanes;
     LLVMValueRef value =
         scratch_load(self->io, leg->source, pixel * self->pixel_stride, self->shares ? 1 : lanes);
     return emit_splat(self->io->unit, value, lanes);
@@ -259,13 +267,13 @@ static void multiply_leg(const Slider *self, const Leg *leg) {
     bool is_weight = self->shape->made == CONVOLVED_WEIGHT;
     LLVMValueRef taps[2][MOST_LEG] = {0};
     for (int i = 0; !is_weight && i < leg->taps; i++) {
-        taps[0][i] = scratch_load(io, leg->filters, i * stride, io->unit->x86.lanes);
+        taps[0][i] = scratch_load(io, leg->filters, i * stride, self->lanes);
     }
     slide(self, leg, taps);
     for (int i = 0; is_weight && i < leg->taps; i++) {
         LLVMValueRef sum =
             taps[1][i] ? binary(io->unit, LLVMFAdd, taps[0][i], taps[1][i]) : taps[0][i];
-        LLVMValueRef total = scratch_load(io, leg->filters, i * stride, io->unit->x86.lanes);
+        LLVMValueRef total = scratch_load(io, leg->filters, i * stride, self->lanes);
         scratch_store(io, leg->filters, i * stride, binary(io->unit, LLVMFAdd, total, sum));
     }
 }
@@ -328,7 +336,7 @@ static void multiply_register(const Slider *self, LLVMValueRef tile, LLVMValueRe
 static void multiply_tile(const Slider *self, LLVMValueRef tile) {
     Emitter *emitter = self->emitter;
     const Convolver *io = self->io;
-    int lanes = io->unit->x86.lanes;
+    int lanes = self->lanes;
     bool is_weight = self->shape->made == CONVOLVED_WEIGHT;
     Range columns = {emit_number(emitter, 0),
                      range_position(emitter, self->columns, self->columns.end)};

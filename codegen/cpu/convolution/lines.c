@@ -194,7 +194,7 @@ void write_tile(const Slider *self, LLVMValueRef tile) {
 
 void prefetch_share(const Slider *self, LLVMValueRef tile, LLVMValueRef column) {
     Emitter *emitter = self->emitter;
-    int lanes = self->io->unit->x86.lanes;
+    int lanes = self->lanes;
     ConvolutionPart part = self->shape->source == CONVOLVED_X ? CONVOLVED_Y : CONVOLVED_X;
     LLVMValueRef first = emit_multiply_add(emitter, tile, 1, first_place(self));
     first = emit_offset(emitter, first, TILES_AHEAD * self->tile);

@@ -18,6 +18,7 @@ typedef struct {
     bool shares;
     int64_t channels, block, blocks;
     int64_t tile, leg; // The places, and the taps of the last axis, that registers hold.
+    int lanes;         // Of each of those: a register's, or LANES.
     int64_t segment, segments, lines;
     // A packed line has `width` pixels, and the ring so many lines for each tap of the first axis.
     int64_t width, pixel_stride, ring;

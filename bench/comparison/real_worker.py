@@ -70,8 +70,8 @@ class Native(TorchStepper):
         windows = [[{n: place(x, job.device) for n, x in batch.items()}] for batch in batches]
 
         def forward(batch: dict[str, Any]) -> Any:
-            mixed = torch.autocast(job.device, TYPES[job.precision])
-            with nullcontext() if job.precision == "f32" else mixed:
+            is_mixed = job.precision != "f32"
+            with torch.autocast(job.device, TYPES[job.precision]) if is_mixed else nullcontext():
                 return case.loss(model, batch), None
 
         super().__init__(name, job.device, job.precision, trained(model), LR, forward, windows)

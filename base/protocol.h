@@ -73,6 +73,8 @@ typedef enum {
 #undef X
 } ListKind;
 
+#define TRAINING_LISTS (1U << LIST_FIRST | 1U << LIST_NEXT | 1U << LIST_CLOSE)
+
 enum {
     LIST_COUNT = LIST_GATHER + 1
 };

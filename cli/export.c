@@ -1,4 +1,4 @@
-// ampc export: weights, their averages or an adapter from a checkpoint.
+// ampc export: weights, their averages, an adapter or a merged model from a checkpoint.
 #include "cli/commands.h"
 
 static ampc_status compile_model(Session *session, ampc_exports *exports) {
@@ -15,6 +15,12 @@ ampc_status run_export(Session *session) {
     const char *output = options->output ? options->output : options->export;
     ampc_exports exports = AMPC_EXPORTS_INIT;
     exports.checkpoint = options->path;
+    exports.base = options->weights.count ? options->weights.items[0] : NULL;
+    exports.accept_changes = options->accept_changes;
+    if (options->merge) {
+        exports.merged = output;
+        output = NULL;
+    }
     exports.weights = options->ema ? NULL : output;
     exports.averages = options->ema && output ? output : options->export_ema;
     exports.adapter = options->export_adapter;

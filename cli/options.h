@@ -41,5 +41,5 @@ typedef struct {
     const char *save, *save_best, *resume;
     uint64_t save_every, keep, val_every, patience;
     Strings val;
-    bool ema, json, profile, accept_changes;
+    bool ema, merge, json, profile, accept_changes;
 } Options;

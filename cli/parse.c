@@ -188,6 +188,10 @@ static bool parse_command(Parser *parser) {
     if (!word) {
         return true;
     }
+    if (strcmp(word, "tokenize") == 0 && access(word, F_OK) != 0) {
+        return FAIL(parser->error,
+                    "tokenize is part of the Python package: python -m ampc tokenize");
+    }
     Spelling spelling = {.wanted = word};
     for (int command = COMMAND_COMPILE + 1; command < COMMAND_COUNT; command++) {
         if (strcmp(word, command_table[command].word) == 0) {
@@ -215,13 +219,21 @@ static bool take_operand(Parser *parser) {
         bool takes_data = options->command == COMMAND_TRAIN || options->command == COMMAND_EVAL;
         return FAIL(parser->error, "'%s' takes one %s, but got '%s' and '%s'%s", command->title,
                     command->operand, options->path, parser->operands.items[1],
-                    takes_data ? "; repeat --data for each file of data, or quote a glob" : "");
+                    takes_data       ? "; repeat --data for each file of data, or quote a glob"
+                    : options->merge ? "; write --merge -o DIR"
+                                     : "");
     }
     return true;
 }
 
 static bool check_export(const Options *options, Error *error) {
     bool has_output = options->output || options->export;
+    if (options->merge && (!has_output || options->export_ema || options->export_adapter)) {
+        return FAIL(error, "--merge takes -o DIR, and no other output");
+    }
+    if (options->weights.count > 1) {
+        return FAIL(error, "'ampc export' takes one --weights");
+    }
     if (!has_output && !options->export_ema && !options->export_adapter) {
         return FAIL(error, "say what to make of %s: -o FILE, or --adapter DIR", options->path);
     }

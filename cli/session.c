@@ -16,7 +16,8 @@ ampc_status session_check_outputs(Session *session) {
     const Options *options = session->options;
     session->outputs.arena = session->arena;
     for (const Option *option = option_table; option->name && !is_silent(); option++) {
-        if (option->kind == VALUE_OUTPUT) {
+        // What --merge writes is a folder.
+        if (option->kind == VALUE_OUTPUT && !options->merge) {
             const void *field = (const char *)options + option->offset;
             outputs_add(&session->outputs, option->name, *(const char *const *)field);
         }
@@ -65,6 +66,8 @@ ampc_compile_options session_compile_options(Session *session) {
     compile.config_count = (size_t)options->configs.count;
     compile.weights = session_weights(session);
     compile.classes = session->classes;
+    compile.time = ampc_data_time(session->data);
+    compile.packed = ampc_data_is_packed(session->data);
     compile.target = options->target;
     compile.cpu = options->cpu;
     compile.no_fuse = options->no_fuse;

@@ -98,7 +98,7 @@ static void drop_lazy_outputs(Program *program) {
 Program *recipe_read(Arena *arena, Recipe *recipe, Error *error) {
     recipe->sources.configs = recipe->configs;
     recipe->sources.weights = recipe->weights;
-    recipe->sources.classes = recipe->classes;
+    recipe->sources.implied = recipe->implied;
     Program *program = pipeline_read(arena, &recipe->sources, &recipe->defines, error);
     if (program && recipe->no_lazy_outputs && program_trains(program)) {
         drop_lazy_outputs(program);

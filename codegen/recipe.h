@@ -10,7 +10,7 @@ typedef struct {
     // Paths of config.json and adapter_config.json files, and of all weights, which may come with
     // them. The last of each kind counts, and `configs` come last. A step.bin ignores `weights`.
     Strings configs, weights;
-    int64_t classes; // How many the data has, or 0. It sets the const `classes`, unless -D does.
+    Strings implied; // By the data. As `defines`, but only for consts that exist and have no -D.
     bool for_cpu, for_cuda;
     const char *cpu; // LLVM's name for it, or "native"; with NULL, there is code for each level.
     bool no_fuse;

@@ -82,9 +82,9 @@ static void add_source(Writer *writer, const Recipe *recipe) {
             add_entry(&section, SOURCE_FILE, source->name, source->text, source->size);
         }
     }
-    const char *implied = recipe->sources.implied_define;
-    if (implied) {
-        add_entry(&section, SOURCE_DEFINE, "", implied, strlen(implied));
+    for (int32_t i = 0; i < recipe->sources.implied_defines.count; i++) {
+        const char *define = recipe->sources.implied_defines.items[i];
+        add_entry(&section, SOURCE_DEFINE, "", define, strlen(define));
     }
     for (int32_t i = 0; i < recipe->defines.count; i++) {
         const char *define = recipe->defines.items[i];

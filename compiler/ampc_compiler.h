@@ -29,11 +29,12 @@ typedef struct ampc_compile_options {
     ampc_listener *on_message;
     /* For a trainer that will never read them: what is compiled gives them no memory or value. */
     int64_t no_lazy_outputs;
+    int64_t time, packed; /* As `classes`, from ampc_data_time and ampc_data_is_packed. */
 } ampc_compile_options;
 
 /* clang-format off */
 #define AMPC_COMPILE_OPTIONS_INIT \
-    {sizeof(ampc_compile_options), NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0, NULL, NULL, 0}
+    {sizeof(ampc_compile_options), NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0, NULL, NULL, 0, 0, 0}
 /* clang-format on */
 
 /* A model, lowered text or a step.bin, with its options. It owns whatever it hands out. */

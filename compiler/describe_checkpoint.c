@@ -1,6 +1,7 @@
 #include "compiler/describe_checkpoint.h"
 
 #include "base/json.h"
+#include "base/json_text.h"
 #include "runtime/checkpoint.h"
 
 #include <inttypes.h>
@@ -24,6 +25,17 @@ static bool has_averages(const Safetensors *file) {
         found |= strncmp(file->tensors[i].name, EMA_PREFIX, strlen(EMA_PREFIX)) == 0;
     }
     return found;
+}
+
+// Where the first of the weights that it only names came from; or NULL.
+static json_t *describe_frozen(const Safetensors *file) {
+    const char *text = safetensors_text(file, KEY_FROZEN);
+    Error ignored;
+    json_t *record = text ? json_text_parse(text, strlen(text), &ignored) : NULL;
+    json_t *path = json_object_get(json_object_iter_value(json_object_iter(record)), "path");
+    path = json_is_string(path) ? json_incref(path) : NULL;
+    json_decref(record);
+    return path;
 }
 
 bool describe_checkpoint(const Safetensors *file, const char *path, json_t **description,
@@ -56,6 +68,7 @@ bool describe_checkpoint(const Safetensors *file, const char *path, json_t **des
         {"accumulate", json_integer(checkpoint_count(file, KEY_ACCUMULATE))},
         {"ranks", json_integer(checkpoint_count(file, KEY_RANKS))},
         {"ema", json_boolean(has_averages(file))},
+        {"frozen_weights", describe_frozen(file)},
         {"notes", collect_notes(file)},
     };
     *description = json_object();

@@ -115,6 +115,18 @@ bool options_change_program(const ampc_compile_options *options) {
            options->no_fuse || options->fit;
 }
 
+static void add_implied(Arena *arena, Strings *implied, const ampc_compile_options *options) {
+    if (options->classes) {
+        PUSH(arena, *implied, arena_format(arena, "classes=%" PRId64, options->classes));
+    }
+    if (options->time) {
+        PUSH(arena, *implied, arena_format(arena, "time=%" PRId64, options->time));
+    }
+    if (options->packed) {
+        PUSH(arena, *implied, "packed=true");
+    }
+}
+
 // A step.bin has its sizes already, so weights and data only have to agree with them.
 static bool apply_options(ampc_program *program, const ampc_compile_options *options,
                           Failure *failure) {
@@ -131,7 +143,9 @@ static bool apply_options(ampc_program *program, const ampc_compile_options *opt
     recipe->no_lazy_outputs = options->no_lazy_outputs != 0;
     program->is_changed = options_change_program(options);
     const ampc_weights *weights = recipe->sources.sealed ? NULL : options->weights;
-    recipe->classes = recipe->sources.sealed ? 0 : options->classes;
+    if (!recipe->sources.sealed) {
+        add_implied(arena, &recipe->implied, options);
+    }
     return add_all(arena, &recipe->defines, options->defines, options->define_count, failure) &&
            add_all(arena, &recipe->configs, options->configs, options->config_count, failure) &&
            (!weights ||

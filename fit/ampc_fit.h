@@ -70,6 +70,10 @@ AMPC_API ampc_status ampc_data_open_loader(const ampc_loader *loader, ampc_data 
 AMPC_API int64_t ampc_data_classes(const ampc_data *data);
 /* How many are named in the last of these weights that was trained on such a folder, or 0. */
 AMPC_API int64_t ampc_saved_classes(const ampc_weights *weights);
+/* The length of the rows that `python -m ampc tokenize` wrote, or 0 for other data. */
+AMPC_API int64_t ampc_data_time(const ampc_data *data);
+/* 1 if it has `segments`, which tell the examples of a row apart. */
+AMPC_API int ampc_data_is_packed(const ampc_data *data);
 
 /* Training */
 

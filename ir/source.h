@@ -23,9 +23,8 @@ typedef struct {
     ARRAY(const Source *) files;
     bool sealed; // The files came out of a step.bin, and the disk is not to be read.
     // What else sets consts, as in a Recipe.
-    Strings configs, weights;
-    int64_t classes;
-    const char *implied_define; // Set by expanding: the -D that `classes` amounted to, or NULL.
+    Strings configs, weights, implied;
+    Strings implied_defines; // Set by expanding: those of `implied` that took effect.
 } SourceSet;
 
 // Where a node or a message comes from. Nodes share origins, which never change.

@@ -335,7 +335,8 @@ AMPC_API ampc_status ampc_check_adapter(ampc_trainer *trainer);
 
 /* Checkpoints, which may be taken inside a window too. Saving and resuming are collective. */
 
-/* Writes all that the run needs to go on with the same bits. It fails with AMPC_DIVERGED only
+/* Writes all that the run needs to go on with the same bits, but only names the frozen weights that
+ * are still in the files that they were loaded from. It fails with AMPC_DIVERGED only
  * if an update has spoiled the weights, and with AMPC_BAD_INDEX only if no call has since the last
  * ampc_train began; then call it again. A failure leaves an older file whole. */
 AMPC_API ampc_status ampc_save(ampc_trainer *trainer, const char *path);
@@ -353,10 +354,17 @@ typedef struct ampc_exports {
     /* NULL, or the model's step.bin. Only the adapter of an old checkpoint needs it. */
     const void *step;
     size_t step_bytes;
+    /* NULL, or where the frozen weights are, if not where the checkpoint says. */
+    const char *base;
+    int64_t accept_changes; /* If not 0, they may differ from those that it was trained on. */
+    /* NULL, or a folder for transformers: the base's, with the trained weights in it and the
+     * adapter added to them. It takes no other path, and `checkpoint` may be an adapter's folder.
+     * `adapter_of_averages` holds for it too. */
+    const char *merged;
 } ampc_exports;
 
 /* clang-format off */
-#define AMPC_EXPORTS_INIT {sizeof(ampc_exports), NULL, NULL, NULL, NULL, 0, NULL, 0}
+#define AMPC_EXPORTS_INIT {sizeof(ampc_exports), NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, 0, NULL}
 /* clang-format on */
 
 /* Writes what those calls would have written when the checkpoint was saved. It needs no trainer

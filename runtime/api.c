@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "runtime/boundary.h"
 #include "runtime/export.h"
+#include "runtime/merge.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -406,8 +407,8 @@ ampc_status ampc_export_checkpoint(const ampc_exports *exports) {
     ampc_exports own = AMPC_EXPORTS_INIT;
     copy_members(&own, exports);
     FloatMode mode = float_mode_reset();
-    bool written =
-        is_given(own.checkpoint, __func__, "exports->checkpoint") && checkpoint_export(&own, &last);
+    bool written = is_given(own.checkpoint, __func__, "exports->checkpoint") &&
+                   (own.merged ? merge_export(&own, &last) : checkpoint_export(&own, &last));
     float_mode_restore(mode);
     return status_of(written);
 }

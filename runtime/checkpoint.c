@@ -117,13 +117,14 @@ RankName checkpoint_name_for(int rank, const char *name) {
     return own;
 }
 
-// As JSON with sorted keys, so that equal inputs give equal text.
+// Those that training reads, as JSON with sorted keys, so that equal inputs give equal text.
 static json_t *describe_inputs(const StepFile *step) {
     json_t *inputs = json_object();
     bool described = inputs;
     for (size_t i = 0; described && i < step->variables.count; i++) {
         const StepVariable *variable = &step->variables.items[i];
         if ((variable->role == ROLE_BATCH || variable->role == ROLE_INPUT) &&
+            (variable->readers & TRAINING_LISTS) &&
             !step_name_after(step, variable, RESERVED_PREFIX)) {
             described = json_object_set_new(inputs, step_string(step, variable->name),
                                             json_string(type_name(variable->type).text)) == 0;

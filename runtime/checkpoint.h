@@ -8,8 +8,10 @@
 #include "runtime/step_file.h"
 
 enum {
-    CHECKPOINT_FORMAT = 1, // The value of CHECKPOINT_KEY.
-    MAX_RANK_NAME = 1024,  // Twice the longest name that a model may have.
+    // The values of CHECKPOINT_KEY: for a file that holds all weights, and one that names some.
+    WHOLE_FORMAT = 1,
+    CHECKPOINT_FORMAT = 2,
+    MAX_RANK_NAME = 1024, // Twice the longest name that a model may have.
 };
 
 // Keys of the metadata.
@@ -20,6 +22,7 @@ enum {
 #define KEY_RANKS "ampc.ranks"
 #define KEY_INPUTS "ampc.inputs"
 #define KEY_PENDING "ampc.pending" // The micro-batches of the open window.
+#define KEY_FROZEN "ampc.frozen"   // The record of files/frozen.h.
 #define NOTE_PREFIX "ampc.note."
 // The check that the open window has failed, if any. Its number would belong to the plan.
 #define KEY_FAULT_INPUT "ampc.fault.input"

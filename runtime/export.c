@@ -4,98 +4,17 @@
 #include "base/json_text.h"
 #include "runtime/files/adapter_plan.h"
 #include "runtime/files/names.h"
-#include "runtime/transfer.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-// A tensor to write: a variable of the trainer, or else a stored tensor.
-typedef struct {
-    NamedType named;
-    const StepVariable *variable;
-    const StoredTensor *stored;
-} Item;
-
-// The weights of a trainer or of a checkpoint, or their averages.
-typedef struct {
-    ampc_trainer *trainer;
-    json_t *notes;
-    Item *items; // Sorted by name.
-    size_t count;
-} Holdings;
-
 static Type exported_type(Type type) {
     return dtype_is_real(type.dtype) ? type_with(type, DTYPE_F32) : type;
 }
 
-bool export_copy_notes(json_t *to, json_t *from) {
-    const char *key;
-    json_t *text;
-    json_object_foreach(from, key, text) {
-        if (name_begins_with(key, EXPORTED_NOTE_PREFIX) && json_is_string(text) &&
-            json_object_set(to, key, text) != 0) {
-            return false;
-        }
-    }
-    return to;
-}
-
-// Files
-
-static bool write_stored(const Item *item, SafetensorsWriter *writer, Piece *piece, Error *error) {
-    DType dtype = item->named.type.dtype;
-    for (int64_t first = 0; first < item->stored->elements; first += PIECE_ELEMENTS) {
-        int64_t count = min_of(item->stored->elements - first, PIECE_ELEMENTS);
-        if (!stored_tensor_convert(item->stored, first, count, dtype, piece->in_file, error) ||
-            !safetensors_write(writer, piece->in_file, (size_t)(count * dtype_size(dtype)),
-                               error)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static int by_name(const void *a, const void *b) {
-    return strcmp(((const Item *)a)->named.name, ((const Item *)b)->named.name);
-}
-
-// That leaves every tensor aligned.
-static int wider_first(const void *a, const void *b) {
-    int64_t first = dtype_size(((const Item *)a)->named.type.dtype);
-    int64_t second = dtype_size(((const Item *)b)->named.type.dtype);
-    return first == second ? by_name(a, b) : (int)(second - first);
-}
-
-// Reorders the items.
-static bool write_tensors(Holdings *holdings, const char *path, Failure *failure) {
-    Error *error = &failure->error;
-    qsort(holdings->items, holdings->count, sizeof(Item), wider_first);
-    NamedType *types = calloc(holdings->count + 1, sizeof *types);
-    Piece *piece = malloc(sizeof *piece);
-    json_t *notes = json_object();
-    bool written =
-        (types && piece && export_copy_notes(notes, holdings->notes)) || OUT_OF_MEMORY(failure);
-    for (size_t i = 0; written && i < holdings->count; i++) {
-        types[i] = holdings->items[i].named;
-    }
-    SafetensorsWriter writer = {0};
-    written = written && FILE_CALL(failure, safetensors_begin_noted(&writer, path, types,
-                                                                    holdings->count, notes, error));
-    for (const Item *item = holdings->items; written && item < holdings->items + holdings->count;
-         item++) {
-        written = item->stored ? FILE_CALL(failure, write_stored(item, &writer, piece, error))
-                               : transfer_out(holdings->trainer, item->variable, 0,
-                                              item->named.type.dtype, &writer, piece, failure);
-    }
-    written = written && FILE_CALL(failure, safetensors_commit(&writer, error));
-    safetensors_discard(&writer);
-    json_decref(notes);
-    free(piece);
-    free(types);
-    return written;
-}
+// Adapters
 
 // The caller frees the adapter's items, after a failure too.
 static bool select_items(const Holdings *all, json_t *plan, Holdings *adapter, Failure *failure) {
@@ -111,8 +30,7 @@ static bool select_items(const Holdings *all, json_t *plan, Holdings *adapter, F
     json_t *weight;
     json_object_foreach(tensors, name, weight) {
         Item item = {{json_string_value(weight), type_scalar(DTYPE_I64)}, .stored = &counter};
-        const Item *found =
-            item.named.name ? bsearch(&item, all->items, all->count, sizeof item, by_name) : &item;
+        const Item *found = item.named.name ? holdings_find(all, item.named.name) : &item;
         if (!found) {
             return FAIL_AS(failure, AMPC_BAD_FILE,
                            "the adapter needs `%s`, which the checkpoint lacks", item.named.name);
@@ -135,7 +53,7 @@ static bool write_pair(Holdings *adapter, json_t *plan, const char *folder, Fail
         FILE_CALL(failure, output_open(&config, config_path.text, error)) &&
         FILE_CALL(failure, (fprintf(config.stream, "%s\n", text) >= 0 && !fflush(config.stream)) ||
                                FAIL(error, "cannot write %s: %s", config.path, strerror(errno))) &&
-        write_tensors(adapter, path_in(folder, ADAPTER_TENSORS).text, failure) &&
+        holdings_write(adapter, path_in(folder, ADAPTER_TENSORS).text, failure) &&
         FILE_CALL(failure, output_commit(&config, error));
     output_discard(&config);
     free(text);
@@ -160,7 +78,7 @@ static bool write_adapter(const Holdings *all, json_t *plan, const char *folder,
 static bool write_holdings(Holdings holdings, json_t *plan, const char *path, Failure *failure) {
     bool written = (holdings.items || OUT_OF_MEMORY(failure)) &&
                    (plan ? write_adapter(&holdings, plan, path, failure)
-                         : write_tensors(&holdings, path, failure));
+                         : holdings_write(&holdings, path, failure));
     free(holdings.items);
     return written;
 }
@@ -195,27 +113,47 @@ bool trainer_export_adapter(ampc_trainer *trainer, const char *folder, Failure *
 
 // From a checkpoint
 
-// A weight that training never changed has no average.
-static Holdings checkpoint_holdings(const Safetensors *file, bool averages) {
-    Holdings holdings = {.notes = file->metadata, .items = calloc(file->count + 1, sizeof(Item))};
-    for (size_t i = 0; holdings.items && i < file->count; i++) {
-        const StoredTensor *weight = &file->tensors[i];
-        if (name_begins_with(weight->name, RESERVED_PREFIX)) {
-            continue;
-        }
+static Item exported_item(const char *name, const StoredTensor *stored, bool is_transposed) {
+    Item item = item_of(name, stored, is_transposed);
+    item.named.type = exported_type(item.named.type);
+    return item;
+}
+
+Holdings checkpoint_holdings(const Safetensors *file, const Frozen *frozen, bool averages) {
+    Holdings holdings = {.notes = file->metadata,
+                         .items = calloc(file->count + frozen->count + 1, sizeof(Item))};
+    if (!holdings.items) {
+        return holdings;
+    }
+    for (const StoredTensor *weight = file->tensors; weight < file->tensors + file->count;
+         weight++) {
         OfferedName name;
         snprintf(name.text, sizeof name.text, EMA_PREFIX "%s", weight->name);
+        // A weight that training never changed has no average.
         const StoredTensor *average = averages ? safetensors_find(file, name.text) : NULL;
-        const StoredTensor *stored = average ? average : weight;
-        Type type = {.dtype = (DType)weight->type, .rank = stored->rank};
-        memcpy(type.sizes, stored->sizes, sizeof type.sizes);
-        holdings.items[holdings.count++] =
-            (Item){{weight->name, exported_type(type)}, .stored = stored};
+        if (!name_begins_with(weight->name, RESERVED_PREFIX)) {
+            holdings.items[holdings.count++] =
+                exported_item(weight->name, average ? average : weight, false);
+        }
     }
+    for (size_t i = 0; i < frozen->count; i++) {
+        const StoredTensor *weight = &frozen->tensors[i];
+        WeightForm form = frozen_form(frozen, weight->name);
+        Item *item = &holdings.items[holdings.count++];
+        *item = exported_item(weight->name, weight,
+                              weight->type == STORED_NF4 && form.packing == PACKED_NF4_TRANSPOSED);
+        item->named.type.dtype = exported_type(type_scalar(form.dtype)).dtype;
+        item->rounding = dtype_is_real(form.dtype) ? form.dtype : item->named.type.dtype;
+    }
+    qsort(holdings.items, holdings.count, sizeof(Item), item_compare);
     return holdings;
 }
 
-static bool check_contents(const Safetensors *file, bool needs_averages, Error *error) {
+bool checkpoint_check_contents(const Safetensors *file, bool needs_averages, Error *error) {
+    Summary summary;
+    if (!checkpoint_summarise(file, &summary, error)) {
+        return false;
+    }
     bool has_averages = false;
     for (size_t i = 0; i < file->count; i++) {
         has_averages |= name_begins_with(file->tensors[i].name, EMA_PREFIX);
@@ -268,7 +206,7 @@ static json_t *plan_from_step(const ampc_exports *exports, const Safetensors *fi
     return plan;
 }
 
-static json_t *find_plan(const ampc_exports *exports, const Safetensors *file, Failure *failure) {
+json_t *checkpoint_plan(const ampc_exports *exports, const Safetensors *file, Failure *failure) {
     const char *text = safetensors_text(file, KEY_ADAPTER);
     if (!text && exports->step) {
         return plan_from_step(exports, file, failure);
@@ -294,7 +232,7 @@ static json_t *find_plan(const ampc_exports *exports, const Safetensors *file, F
     return plan;
 }
 
-static bool is_same_file(const char *first, const char *second) {
+static bool are_one_file(const char *first, const char *second) {
     struct stat a;
     struct stat b;
     return stat(first, &a) == 0 && stat(second, &b) == 0
@@ -310,7 +248,7 @@ static bool check_paths(const ampc_exports *exports, Failure *failure) {
                            exports->adapter ? config.text : NULL};
     for (int i = 1; i < COUNT_OF(paths); i++) {
         for (int j = 0; paths[i] && j < i; j++) {
-            if (paths[j] && is_same_file(paths[i], paths[j])) {
+            if (paths[j] && are_one_file(paths[i], paths[j])) {
                 return REFUSE(failure, "%s would overwrite the %s %s; choose another name",
                               paths[i], j ? "other output" : "input", paths[j]);
             }
@@ -320,6 +258,27 @@ static bool check_paths(const ampc_exports *exports, Failure *failure) {
            REFUSE(failure, "ampc_exports names nothing to write");
 }
 
+// An adapter seldom holds a frozen weight, and can then do without their files.
+static bool needs_frozen(const ampc_exports *exports, const Safetensors *file, json_t *plan) {
+    bool needs = exports->weights || exports->averages;
+    const char *name;
+    json_t *weight;
+    json_object_foreach(json_object_get(plan, "tensors"), name, weight) {
+        needs |= json_is_string(weight) && !safetensors_find(file, json_string_value(weight));
+    }
+    return needs;
+}
+
+static bool spare_frozen(const Frozen *frozen, const char *path, Failure *failure) {
+    for (size_t i = 0; path && i < frozen->count; i++) {
+        if (are_one_file(path, frozen->tensors[i].file->path)) {
+            return REFUSE(failure, "%s would overwrite its frozen weights; choose another name",
+                          path);
+        }
+    }
+    return true;
+}
+
 bool checkpoint_export(const ampc_exports *exports, Failure *failure) {
     Error *error = &failure->error;
     Safetensors file;
@@ -327,13 +286,17 @@ bool checkpoint_export(const ampc_exports *exports, Failure *failure) {
         !FILE_CALL(failure, safetensors_open(&file, exports->checkpoint, error))) {
         return false;
     }
-    Summary summary;
     json_t *plan = NULL;
+    Frozen frozen = {0};
     bool of_averages = exports->adapter && exports->adapter_of_averages;
     bool written =
-        FILE_CALL(failure, checkpoint_summarise(&file, &summary, error) &&
-                               check_contents(&file, exports->averages || of_averages, error)) &&
-        (!exports->adapter || (plan = find_plan(exports, &file, failure)));
+        FILE_CALL(failure,
+                  checkpoint_check_contents(&file, exports->averages || of_averages, error)) &&
+        (!exports->adapter || (plan = checkpoint_plan(exports, &file, failure))) &&
+        (!needs_frozen(exports, &file, plan) ||
+         FILE_CALL(failure, frozen_open(&frozen, &file, exports_substitutes(exports), error))) &&
+        spare_frozen(&frozen, exports->weights, failure) &&
+        spare_frozen(&frozen, exports->averages, failure);
     if (!written) {
         error_context(error, "%s", exports->checkpoint);
     }
@@ -345,11 +308,12 @@ bool checkpoint_export(const ampc_exports *exports, Failure *failure) {
                    {exports->averages, true, NULL},
                    {exports->adapter, of_averages, plan}};
     for (int i = 0; written && i < COUNT_OF(outputs); i++) {
-        written =
-            !outputs[i].path || write_holdings(checkpoint_holdings(&file, outputs[i].averages),
-                                               outputs[i].plan, outputs[i].path, failure);
+        written = !outputs[i].path ||
+                  write_holdings(checkpoint_holdings(&file, &frozen, outputs[i].averages),
+                                 outputs[i].plan, outputs[i].path, failure);
     }
     json_decref(plan);
+    frozen_close(&frozen);
     safetensors_close(&file);
     return written;
 }

@@ -15,6 +15,7 @@ typedef struct {
     const StepFile *step;
     Safetensors file;
     Summary summary;
+    Frozen frozen;
     const StoredTensor **sources; // For each variable; NULL where it gets its first value.
     bool *is_used;                // For each tensor of the file.
     int64_t fault_site;           // Of the open window, as this step numbers them; or 0.
@@ -52,7 +53,11 @@ static bool takes_scale(const Resumption *resumption) {
 }
 
 // Reals of any width fit each other, so that `precision` may change.
-static bool fits(const StoredTensor *stored, Type type) {
+static bool fits(const StoredTensor *stored, const StepVariable *variable) {
+    Type type = variable->type;
+    if (stored->type == STORED_NF4) {
+        return variable->packing && has_shape_of(stored, variable);
+    }
     return stored_tensor_has_shape(stored, type) &&
            ((int)stored->type == (int)type.dtype ||
             (stored_type_is_real(stored->type) && dtype_is_real(type.dtype)));
@@ -76,13 +81,14 @@ static void match_variable(Resumption *resumption, size_t index, Differences *di
         stored = safetensors_find(&resumption->file,
                                   checkpoint_name_for(keeper_of(resumption), name).text);
     }
+    stored = stored ? stored : frozen_find(&resumption->frozen, name);
     if (!stored) {
         if (belongs_to_model(name) && listing_begin_item(&differences->missing)) {
             error_append(&differences->missing.text, "%s", name);
         }
         return;
     }
-    if (!fits(stored, variable->type) && listing_begin_item(&differences->unlike)) {
+    if (!fits(stored, variable) && listing_begin_item(&differences->unlike)) {
         error_append(&differences->unlike.text, "%s (%s in the model, %s in the checkpoint)", name,
                      type_name(variable->type).text, stored_tensor_type_name(stored).text);
     }
@@ -107,6 +113,13 @@ static bool match_tensors(Resumption *resumption, Failure *failure) {
             error_append(&differences.unknown.text, "%s", name);
         }
     }
+    for (size_t i = 0; i < resumption->frozen.count; i++) {
+        const char *name = resumption->frozen.tensors[i].name;
+        if (!layout_find_weight(&resumption->trainer->layout, name, "") &&
+            listing_begin_item(&differences.unknown)) {
+            error_append(&differences.unknown.text, "%s", name);
+        }
+    }
     if (!differences.missing.count && !differences.unknown.count && !differences.unlike.count) {
         return true;
     }
@@ -119,6 +132,19 @@ static bool match_tensors(Resumption *resumption, Failure *failure) {
     return false;
 }
 
+// The saved inputs may be more than training reads. Each is written as "NAME":"TYPE".
+static bool agrees(const char *key, const char *saved, const char *now) {
+    if (strcmp(key, KEY_INPUTS) != 0) {
+        return strcmp(saved, now) == 0;
+    }
+    bool is_same = true;
+    for (const char *input = strchr(now, '"'), *end; input; input = strchr(end + 1, '"')) {
+        end = strchr(strstr(input, "\":\"") + 3, '"');
+        is_same &= memmem(saved, strlen(saved), input, (size_t)(end + 1 - input)) != NULL;
+    }
+    return is_same;
+}
+
 // The accumulators hold gradients that are scaled by the loss scale and by the window's size.
 static bool match_window(Resumption *resumption, Failure *failure) {
     const Summary *summary = &resumption->summary;
@@ -127,7 +153,7 @@ static bool match_window(Resumption *resumption, Failure *failure) {
     json_t *value;
     json_object_foreach(resumption->settings, key, value) {
         const char *saved = safetensors_text(&resumption->file, key);
-        if ((!saved || strcmp(saved, json_string_value(value)) != 0) &&
+        if ((!saved || !agrees(key, saved, json_string_value(value))) &&
             listing_begin_item(&changes)) {
             error_append(&changes.text, "%s was %s and is %s", key + strlen(RESERVED_PREFIX),
                          saved ? saved : "unknown", json_string_value(value));
@@ -192,6 +218,51 @@ static bool copy_notes(Resumption *resumption) {
     return true;
 }
 
+// Weights that the caller has loaded may have moved since, but must be the same.
+static bool open_frozen(Resumption *resumption, Failure *failure) {
+    const ampc_trainer *trainer = resumption->trainer;
+    size_t count = json_array_size(trainer->provenance.paths);
+    const char **paths = (const char **)calloc(count + 1, sizeof *paths);
+    for (size_t i = 0; paths && i < count; i++) {
+        paths[i] = json_string_value(json_array_get(trainer->provenance.paths, i));
+    }
+    Substitutes loaded = {paths, count, trainer->accepts_changes};
+    bool is_open = (paths || OUT_OF_MEMORY(failure)) &&
+                   FILE_CALL(failure, frozen_open(&resumption->frozen, &resumption->file, loaded,
+                                                  &failure->error));
+    free((void *)paths);
+    return is_open;
+}
+
+// Under another `precision` a frozen weight is kept in another type, and so needs a new entry.
+static bool match_frozen(Resumption *resumption, Failure *failure) {
+    Frozen *frozen = &resumption->frozen;
+    for (size_t i = 0; i < frozen->count; i++) {
+        const char *name = frozen->tensors[i].name;
+        const StepVariable *variable =
+            layout_find_weight(&resumption->trainer->layout, name, "")->variable;
+        WeightForm form = frozen_form(frozen, name);
+        if (form.packing != variable->packing && !resumption->trainer->accepts_changes) {
+            return FAIL_AS(failure, AMPC_BAD_FILE,
+                           "its run %s `%s`; give the same -D quantize, or go on with "
+                           "--accept-changes",
+                           form.packing ? "quantized" : "did not quantize", name);
+        }
+        const WeightSource *source = NULL;
+        const StoredTensor *stored = &frozen->tensors[i];
+        frozen_trace(frozen, &source, &stored);
+        if (variable->trained) {
+            json_object_del(frozen->record, name);
+        } else if (source &&
+                   (form.packing != variable->packing || form.dtype != variable->type.dtype) &&
+                   !FILE_CALL(failure, frozen_note(frozen->record, name, variable, source, stored,
+                                                   &failure->error))) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool prepare(Resumption *resumption, Failure *failure) {
     if (!FILE_CALL(failure, checkpoint_summarise(&resumption->file, &resumption->summary,
                                                  &failure->error))) {
@@ -206,7 +277,8 @@ static bool prepare(Resumption *resumption, Failure *failure) {
         !resumption->settings || !resumption->piece || !copy_notes(resumption)) {
         return OUT_OF_MEMORY(failure);
     }
-    return match_tensors(resumption, failure) &&
+    return open_frozen(resumption, failure) && match_tensors(resumption, failure) &&
+           match_frozen(resumption, failure) &&
            (resumption->trainer->accepts_changes ||
             constants_check_checkpoint(resumption->step, &resumption->file, NULL, failure)) &&
            (!resumption->summary.pending ||
@@ -253,6 +325,8 @@ static bool restore(Resumption *resumption, Failure *failure) {
                          .metrics = windows->metrics};
     witness_dismiss(trainer);
     adapter_base_resume(&trainer->adapter_base, &resumption->file);
+    json_decref(trainer->provenance.frozen);
+    trainer->provenance.frozen = json_incref(resumption->frozen.record);
     json_decref(trainer->notes);
     trainer->notes = json_incref(resumption->notes);
     return true;
@@ -280,6 +354,7 @@ bool trainer_resume(ampc_trainer *trainer, const char *path, Failure *failure) {
     free(resumption.piece);
     json_decref(resumption.notes);
     json_decref(resumption.settings);
+    frozen_close(&resumption.frozen);
     safetensors_close(&resumption.file);
     return resumed;
 }

@@ -122,9 +122,21 @@ static bool add_notes(json_t *metadata, const json_t *notes) {
     return json_object_update_new(metadata, sorted) == 0;
 }
 
-static bool complete_metadata(ampc_trainer *trainer, json_t *metadata, Failure *failure) {
+static bool add_format(json_t *metadata, const json_t *frozen) {
+    if (!json_object_size(frozen)) {
+        return frozen && metadata_set_count(metadata, CHECKPOINT_KEY, WHOLE_FORMAT);
+    }
+    char *text = json_text_print(frozen, JSON_COMPACT | JSON_SORT_KEYS);
+    bool is_added = metadata_set_count(metadata, CHECKPOINT_KEY, CHECKPOINT_FORMAT) &&
+                    json_object_set_new(metadata, KEY_FROZEN, json_string(text)) == 0;
+    free(text);
+    return is_added;
+}
+
+static bool complete_metadata(ampc_trainer *trainer, json_t *metadata, const json_t *frozen,
+                              Failure *failure) {
     bool is_complete =
-        metadata_set_count(metadata, CHECKPOINT_KEY, CHECKPOINT_FORMAT) &&
+        add_format(metadata, frozen) &&
         json_object_set_new(metadata, KEY_RELEASE, json_string(AMPC_RELEASE)) == 0 &&
         json_object_set_new(metadata, KEY_CONSTANTS, constants_describe(&trainer->file)) == 0 &&
         metadata_set_count(metadata, KEY_PENDING, trainer->windows.micro_batches) &&
@@ -166,7 +178,8 @@ static bool add_entries(const ampc_trainer *trainer, const StepVariable *variabl
 }
 
 // Wider elements come first, which leaves every tensor aligned.
-static bool list_contents(const ampc_trainer *trainer, Contents *contents, Failure *failure) {
+static bool list_contents(const ampc_trainer *trainer, const json_t *frozen, Contents *contents,
+                          Failure *failure) {
     const StepFile *step = &trainer->file;
     size_t most = step->variables.count * (size_t)count_keepers(trainer);
     contents->entries = calloc(most, sizeof *contents->entries);
@@ -176,6 +189,7 @@ static bool list_contents(const ampc_trainer *trainer, Contents *contents, Failu
         for (size_t i = 0; listed && i < step->variables.count; i++) {
             const StepVariable *variable = &step->variables.items[i];
             if (dtype_size(variable->type.dtype) == size &&
+                !json_object_get(frozen, step_string(step, variable->name)) &&
                 checkpoint_holds(step, variable, trainer->windows.micro_batches > 0)) {
                 listed = add_entries(trainer, variable, contents, failure);
             }
@@ -186,13 +200,14 @@ static bool list_contents(const ampc_trainer *trainer, Contents *contents, Failu
 
 // Every rank goes through the tensors, to hand rank 0 what only it has.
 static bool write_checkpoint(ampc_trainer *trainer, const char *path, json_t *metadata,
-                             Failure *failure) {
+                             const json_t *frozen, Failure *failure) {
     Error *error = &failure->error;
     Contents contents = {0};
     Piece *piece = malloc(sizeof *piece);
     SafetensorsWriter writer = {0};
     bool writes = trainer->ranks.rank == 0;
-    bool written = (piece || OUT_OF_MEMORY(failure)) && list_contents(trainer, &contents, failure);
+    bool written =
+        (piece || OUT_OF_MEMORY(failure)) && list_contents(trainer, frozen, &contents, failure);
     written =
         written &&
         (!writes || FILE_CALL(failure, safetensors_begin_sealed(&writer, path, contents.types,
@@ -221,10 +236,13 @@ bool trainer_save(ampc_trainer *trainer, const char *path, Failure *failure) {
         return false;
     }
     json_t *metadata = checkpoint_settings(&trainer->file, trainer->ranks.count);
-    bool saved = complete_metadata(trainer, metadata, failure) &&
+    // Ranks need not agree on them, since none hands rank 0 a frozen weight.
+    json_t *frozen = frozen_select(trainer->provenance.frozen, path);
+    bool saved = complete_metadata(trainer, metadata, frozen, failure) &&
                  adapter_plan_record(&trainer->file, &trainer->layout, &trainer->adapter_base,
                                      metadata, failure) &&
-                 write_checkpoint(trainer, path, metadata, failure);
+                 write_checkpoint(trainer, path, metadata, frozen, failure);
+    json_decref(frozen);
     json_decref(metadata);
     return saved;
 }

@@ -7,6 +7,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <string.h>
 
 #define X(id, name, size) static_assert((int)DTYPE_##id == (int)AMPC_##id, "orders differ");
@@ -127,6 +128,9 @@ bool trainer_write_tensor(ampc_trainer *trainer, const char *name, const CallerM
                    copy_whole(trainer, variable, memory, true, failure) &&
                    trainer_run(trainer, (ListRun){.list = LIST_REFRESH}, failure) &&
                    (memory->on_device || DEVICE_CALL(trainer, wait, failure));
+    if (written) {
+        json_object_del(trainer->provenance.frozen, name);
+    }
     trainer->adapter_base.is_given |=
         written && variable->role == ROLE_PARAMETER && !variable->trained;
     return written;

@@ -386,6 +386,7 @@ void trainer_close(ampc_trainer *trainer, const char *reason) {
     ranks_close(&trainer->salvage.ranks);
     layout_destroy(&trainer->layout);
     adapter_base_destroy(&trainer->adapter_base);
+    provenance_destroy(&trainer->provenance);
     json_decref(trainer->notes);
     free(trainer->rows_set);
     free(trainer->set_on_device);

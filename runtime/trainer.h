@@ -11,7 +11,6 @@
 
 enum {
     KEPT_REPORTS = 1024,
-    TRAINING_LISTS = 1 << LIST_FIRST | 1 << LIST_NEXT | 1 << LIST_CLOSE,
 };
 
 // Windows are numbered from 0 here, and each count tells how many have come that far.
@@ -59,6 +58,12 @@ typedef struct {
     int64_t micro_batches;     // ...and so reads as this.
 } Salvage;
 
+// Where the weights were loaded from. Both may be NULL.
+typedef struct {
+    struct json_t *frozen; // As files/frozen.h defines it.
+    struct json_t *paths;  // Of the last ampc_load_weights, made absolute.
+} Provenance;
+
 struct ampc_team {
     Ranks *ranks;
     const void *communicator; // Where the team has started MPI.
@@ -83,6 +88,7 @@ struct ampc_trainer {
     ListKind last_list; // That was run.
     Error warning;      // Of the last loading of weights.
     AdapterBase adapter_base;
+    Provenance provenance;
     struct json_t *notes;     // By their keys in a checkpoint; or NULL.
     LaunchTime *launch_times; // For each launch; NULL before the first profile.
     FloatMode callers_mode;
@@ -224,3 +230,4 @@ bool trainer_describe_launch(const ampc_trainer *trainer, size_t index, ampc_lau
 // weights.c
 
 bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure);
+void provenance_destroy(Provenance *provenance);

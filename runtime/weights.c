@@ -2,9 +2,9 @@
 #include "runtime/trainer.h"
 
 #include "runtime/constants.h"
-#include "runtime/export.h"
 #include "runtime/files/head_start.h"
 #include "runtime/files/leftovers.h"
+#include "runtime/holdings.h"
 #include "runtime/transfer.h"
 
 #include <jansson.h>
@@ -105,8 +105,57 @@ static bool gather_notes(const ampc_trainer *trainer, const Matching *matching, 
     return gathered || OUT_OF_MEMORY(failure);
 }
 
+static bool note_source(const Matching *matching, const Tensor *weight, json_t *record,
+                        Error *error) {
+    const Match *match = matching_of(matching, weight);
+    if (!match->stored) {
+        // It keeps its values, unless they are derived anew.
+        if (match->loaded && !match->is_fresh) {
+            json_object_del(record, weight->name);
+        }
+        return true;
+    }
+    const WeightSource *source = &matching->files[match->file];
+    const StoredTensor *stored = match->stored;
+    frozen_trace(&matching->frozen[match->file], &source, &stored);
+    return frozen_note(record, weight->name, weight->variable, source, stored, error);
+}
+
+// The trainer's record of its frozen weights, as it will be; and the paths that are being loaded.
+static bool note_sources(const ampc_trainer *trainer, const Matching *matching, Provenance *noted,
+                         Failure *failure) {
+    *noted = (Provenance){json_object(), json_array()};
+    json_t *before = trainer->provenance.frozen;
+    bool is_noted = (noted->frozen && noted->paths &&
+                     (!before || !json_object_update(noted->frozen, before))) ||
+                    OUT_OF_MEMORY(failure);
+    for (size_t i = 0; is_noted && i < trainer->layout.weight_count; i++) {
+        const Tensor *weight = trainer->layout.weights[i];
+        if (trainer->file.program->trains && weight->kind == AMPC_PARAM &&
+            !weight->variable->trained) {
+            is_noted =
+                FILE_CALL(failure, note_source(matching, weight, noted->frozen, &failure->error));
+        }
+    }
+    for (size_t i = 0; is_noted && i < matching->request->path_count; i++) {
+        Path path;
+        is_noted = !realpath(matching->request->paths[i], path.text) ||
+                   !json_array_append_new(noted->paths, json_string_nocheck(path.text)) ||
+                   OUT_OF_MEMORY(failure);
+    }
+    return is_noted;
+}
+
+void provenance_destroy(Provenance *provenance) {
+    json_decref(provenance->frozen);
+    json_decref(provenance->paths);
+    *provenance = (Provenance){0};
+}
+
 bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure *failure) {
-    Matching matching = {.step = &trainer->file, .layout = &trainer->layout, .request = weights};
+    Matching matching = {&trainer->file, &trainer->layout, weights,
+                         .accepts_changes = trainer->accepts_changes};
+    Provenance provenance = {0};
     AdapterBase base = {0};
     HeadStart start = {0};
     json_t *notes = json_object();
@@ -118,11 +167,14 @@ bool trainer_load_weights(ampc_trainer *trainer, ampc_weights *weights, Failure 
         adapter_base_create(&base, &matching, failure) &&
         (trainer->accepts_changes || check_checkpoints(&matching, failure)) &&
         gather_notes(trainer, &matching, notes, failure) &&
+        note_sources(trainer, &matching, &provenance, failure) &&
         compare_matches(trainer, matching.matches, failure) &&
         load_updates(trainer, &start, failure) && load_matches(trainer, matching.matches, failure);
     adapter_base_destroy(loaded ? &trainer->adapter_base : &base);
     json_decref(loaded ? trainer->notes : notes);
+    provenance_destroy(loaded ? &trainer->provenance : &provenance);
     if (loaded) {
+        trainer->provenance = provenance;
         trainer->adapter_base = base;
         trainer->notes = notes;
         head_start_warn(&start, &trainer->warning);

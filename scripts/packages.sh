@@ -39,7 +39,7 @@ torch_python() {
 
 has_torch() {
     "$(torch_python)" -c 'import importlib.util as util, sys
-sys.exit(not all(map(util.find_spec, ["torch", "numpy", "safetensors", "tqdm"])))'
+sys.exit(not all(map(util.find_spec, ["torch", "transformers", "peft"])))'
 }
 
 can_install() {

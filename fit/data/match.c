@@ -7,6 +7,7 @@
 #include "base/words.h"
 #include "fit/data/classes.h"
 #include "fit/data/picture_form.h"
+#include "fit/data/text.h"
 
 #include <sys/stat.h>
 
@@ -214,6 +215,9 @@ bool match_data(Match *match, Job *job, const ampc_data *data, Strings classes, 
         if (tensor.kind == AMPC_INPUT) {
             PUSH(&job->arena, match->columns, (Column){.input = tensor});
         }
+    }
+    if (!text_check_packing(data, job, error)) {
+        return false;
     }
     Matcher matcher = {match, job, .error = error};
     for (int i = 0; data && i < data->parts.count; i++) {

@@ -244,15 +244,17 @@ static void apply_define(Expander *expander, const char *text) {
             advise_on(expander, HABIT_SETTING, &spelling, "to use -D, declare it with 'const'"));
 }
 
-static void apply_classes(Expander *expander) {
+static void apply_implied(Expander *expander) {
     SourceSet *sources = expander->sources;
-    const Global *global = find_global(&expander->model, "classes");
-    sources->implied_define = NULL;
-    if (sources->classes && global && global->statement->kind == STATEMENT_CONST &&
-        !global->define) {
-        sources->implied_define =
-            arena_format(expander->arena, "classes=%" PRId64, sources->classes);
-        apply_define(expander, sources->implied_define);
+    sources->implied_defines = (Strings){0};
+    for (int32_t i = 0; i < sources->implied.count; i++) {
+        const char *define = sources->implied.items[i];
+        const Global *global = find_global(
+            &expander->model, arena_string(expander->arena, define, strcspn(define, "=")));
+        if (global && global->statement->kind == STATEMENT_CONST && !global->define) {
+            PUSH(expander->arena, sources->implied_defines, define);
+            apply_define(expander, define);
+        }
     }
 }
 
@@ -275,5 +277,5 @@ void load_model(Expander *expander, const Strings *defines) {
     for (int32_t i = 0; defines && i < defines->count; i++) {
         apply_define(expander, defines->items[i]);
     }
-    apply_classes(expander);
+    apply_implied(expander);
 }

@@ -1,6 +1,7 @@
 // Keeps what a step tells of the model's consts: their values, what they shape, and the keys that
 // they are bound to. StepConstant in runtime/step_format.h describes the result.
 #include "base/integer.h"
+#include "base/spelling.h"
 #include "base/text.h"
 #include "ir/language/expander.h"
 
@@ -46,14 +47,14 @@ typedef struct {
     Causes *variables;            // Those of each declaration, and all that they come from.
 } Recorder;
 
-// A run may go on with another batch, sequence length or precision.
+// A run may go on with another batch, sequence length, packing or precision.
 static bool is_free(const Global *global) {
     const char *name = global->statement->name.text;
     bool is_setting = false;
     for (int setting = 0; setting < SETTING_COUNT; setting++) {
         is_setting |= strcmp(name, setting_name((Setting)setting)) == 0;
     }
-    return is_setting || strcmp(name, "batch") == 0 || global->sizes_input ||
+    return is_setting || is_one_of(name, "batch|packed") || global->sizes_input ||
            global->binding.value.kind == VALUE_TYPE;
 }
 

@@ -158,7 +158,7 @@ class CompileOptions(Sized):
         (c_int64, "no_fuse fit"),
         (c_void_p, "context"),
         (Listener, "on_message"),
-        (c_int64, "no_lazy_outputs"),
+        (c_int64, "no_lazy_outputs time packed"),
     )
 
 

@@ -97,7 +97,10 @@ static json_t *describe_origin(const Matching *matching, const WeightSource *mod
     if (!folder && errno == ENOMEM) {
         return NULL;
     }
-    json_t *origin = json_pack("{so? so}", "folder", folder, "names", list_other_names(matching));
+    Path whole;
+    json_t *path = folder && realpath(model->path, whole.text) ? json_string(whole.text) : NULL;
+    json_t *origin = json_pack("{so? so? so}", "folder", folder, "path", path, "names",
+                               list_other_names(matching));
     char *text = json_text_print(origin, JSON_COMPACT);
     json_t *string = json_string(text);
     free(text);
@@ -118,8 +121,14 @@ bool adapter_base_create(AdapterBase *base, const Matching *matching, Failure *f
             model = &matching->files[match->file];
         }
     }
-    return !matching->step->loras.count || (base->origin = describe_origin(matching, model)) ||
-           OUT_OF_MEMORY(failure);
+    for (size_t i = 0; !matching->step->loras.count && i < matching->file_count; i++) {
+        const WeightSource *source = &matching->files[i];
+        if (source->is_folder || safetensors_text(source->files, KEY_ORIGIN)) {
+            model = source;
+        }
+    }
+    return !(matching->step->loras.count || model) ||
+           (base->origin = describe_origin(matching, model)) || OUT_OF_MEMORY(failure);
 }
 
 void adapter_base_resume(AdapterBase *base, const Safetensors *checkpoint) {

@@ -21,8 +21,8 @@ double lora_plain_alpha(double alpha, int64_t rank, bool rslora);
 
 // Where the weights came from. Starts as {0}.
 typedef struct {
-    // NULL, or a string of JSON: the model's `folder`, and in `names` what its files call the
-    // weights that peft does not know by the program's names.
+    // NULL, or a string of JSON: the model's `folder` as it was given, its absolute `path`, and in
+    // `names` what its files call the weights that peft does not know by the program's names.
     struct json_t *origin;
     bool is_given; // Whether the caller has provided the frozen weights, or need not.
 } AdapterBase;

@@ -383,6 +383,9 @@ json_t *adapter_plan(const StepFile *step, const Layout *layout, const AdapterBa
 
 bool adapter_plan_record(const StepFile *step, const Layout *layout, const AdapterBase *base,
                          json_t *metadata, Failure *failure) {
+    if (base->origin && json_object_set(metadata, KEY_ORIGIN, base->origin) != 0) {
+        return OUT_OF_MEMORY(failure);
+    }
     if (!step->loras.count) {
         return true;
     }
@@ -396,8 +399,7 @@ bool adapter_plan_record(const StepFile *step, const Layout *layout, const Adapt
         plan = json_pack("{ss}", "refusal", refusal.error.message);
     }
     char *text = json_text_print(plan, JSON_COMPACT);
-    bool recorded = json_object_set_new(metadata, KEY_ADAPTER, json_string(text)) == 0 &&
-                    (!base->origin || json_object_set(metadata, KEY_ORIGIN, base->origin) == 0);
+    bool recorded = json_object_set_new(metadata, KEY_ADAPTER, json_string(text)) == 0;
     free(text);
     json_decref(plan);
     return recorded || OUT_OF_MEMORY(failure);

@@ -14,6 +14,6 @@
 // Refuses a program whose training an adapter would not hold whole. Returns NULL on failure.
 struct json_t *adapter_plan(const StepFile *step, const Layout *layout, const AdapterBase *base,
                             Failure *failure);
-// Adds the plan and the origin to a checkpoint's metadata, where the program calls `lora`.
+// Adds the origin to a checkpoint's metadata, and the plan where the program calls `lora`.
 bool adapter_plan_record(const StepFile *step, const Layout *layout, const AdapterBase *base,
                          struct json_t *metadata, Failure *failure);

@@ -140,11 +140,26 @@ static bool match_file(Matching *matching, size_t file, Failure *failure) {
     return true;
 }
 
-static bool match_files(Matching *matching, Failure *failure) {
+// The paths before a checkpoint may hold the frozen weights that it names.
+static bool open_path(Matching *matching, size_t number, Error *error) {
     const ampc_weights *request = matching->request;
-    for (size_t i = 0; i < request->path_count; i++) {
-        if (!FILE_CALL(failure, weight_sources_open(matching->files, &matching->file_count,
-                                                    request->paths[i], &failure->error))) {
+    WeightSource *source = &matching->files[matching->file_count];
+    Frozen *frozen = &matching->frozen[matching->file_count];
+    if (!weight_sources_open(matching->files, &matching->file_count, request->paths[number],
+                             error)) {
+        return false;
+    }
+    Substitutes earlier = {request->paths, number, matching->accepts_changes};
+    if (!frozen_open(frozen, source->files, earlier, error)) {
+        error_context(error, "%s", source->path);
+        return false;
+    }
+    return weight_source_extend(source, frozen->tensors, frozen->count, error);
+}
+
+static bool match_files(Matching *matching, Failure *failure) {
+    for (size_t i = 0; i < matching->request->path_count; i++) {
+        if (!FILE_CALL(failure, open_path(matching, i, &failure->error))) {
             return false;
         }
     }
@@ -257,8 +272,7 @@ static void list_unused(const Matching *matching, Error *message) {
     listing_print(&unused, "\n  in the files, but not in the model: ", message);
 }
 
-// Codes are [out, in], whichever way the parameter lies.
-static bool has_shape_of(const StoredTensor *stored, const StepVariable *variable) {
+bool has_shape_of(const StoredTensor *stored, const StepVariable *variable) {
     Type type = variable->type;
     if (stored->type == STORED_NF4 && variable->packing == PACKED_NF4_TRANSPOSED) {
         type = TYPE(type.dtype, type.sizes[1], type.sizes[0]);
@@ -332,7 +346,8 @@ static bool check_packings(const Matching *matching, Failure *failure) {
         const Match *match = &matching->matches[i];
         const WeightSource *source = &matching->files[match->file];
         bool is_packed = matching->layout->tensors[i].variable->packing;
-        if (match->stored && source->scales && is_packed != (match->stored->type == STORED_NF4)) {
+        bool is_nf4 = match->stored && match->stored->type == STORED_NF4;
+        if (match->stored && (source->scales || is_nf4) && is_packed != is_nf4) {
             return FAIL_AS(failure, AMPC_BAD_FILE, "%s: `%s` is %s, but %s", source->path,
                            match->stored->name, stored_tensor_type_name(match->stored).text,
                            is_packed
@@ -396,9 +411,11 @@ bool matching_create(Matching *matching, Failure *failure) {
     if (!check_request(request, failure)) {
         return false;
     }
-    matching->files = calloc(SOURCES_OF_A_PATH * request->path_count + 1, sizeof *matching->files);
+    size_t most = SOURCES_OF_A_PATH * request->path_count + 1;
+    matching->files = calloc(most, sizeof *matching->files);
+    matching->frozen = calloc(most, sizeof *matching->frozen);
     matching->matches = calloc(layout->tensor_count + 1, sizeof *matching->matches);
-    if (!matching->files || !matching->matches) {
+    if (!matching->files || !matching->frozen || !matching->matches) {
         return OUT_OF_MEMORY(failure);
     }
     for (size_t i = 0; i < matching->step->variables.count; i++) {
@@ -428,7 +445,9 @@ bool matching_complete(Matching *matching, Failure *failure) {
 void matching_destroy(Matching *matching) {
     for (size_t i = 0; i < matching->file_count; i++) {
         weight_source_close(&matching->files[i]);
+        frozen_close(&matching->frozen[i]);
     }
+    free(matching->frozen);
     free(matching->files);
     free(matching->matches);
     free(matching->offers);

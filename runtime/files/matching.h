@@ -1,7 +1,7 @@
 // Decides which tensor of which file each parameter and state is loaded from.
 #pragma once
 
-#include "runtime/files/weight_source.h"
+#include "runtime/files/frozen.h"
 #include "runtime/layout.h"
 
 typedef struct {
@@ -25,19 +25,23 @@ typedef struct {
     const StepFile *step;
     const Layout *layout;
     const ampc_weights *request;
-    WeightSource *files; // In the order of the paths.
+    bool accepts_changes;
+    WeightSource *files; // In the order of the paths. A checkpoint's has its frozen weights too.
+    Frozen *frozen;      // For each of them.
     size_t file_count;
     Match *matches; // One for each of the layout's tensors.
     Offer *offers;  // In the order of the files, and of their tensors.
     size_t offer_count;
 } Matching;
 
-// The first three members are set. Call matching_destroy after a failure too.
+// The first four members are set. Call matching_destroy after a failure too.
 bool matching_create(Matching *matching, Failure *failure);
 // After success every weight is matched, fresh or derived, and every stored tensor that is matched
 // converts without an error.
 bool matching_complete(Matching *matching, Failure *failure);
 void matching_destroy(Matching *matching);
+// Codes are [out, in], whichever way the parameter lies.
+bool has_shape_of(const StoredTensor *stored, const StepVariable *variable);
 // Returns NULL for NULL.
 Match *matching_of(const Matching *matching, const Tensor *tensor);
 

@@ -282,6 +282,22 @@ bool weight_sources_open(WeightSource *sources, size_t *count, const char *path,
     return opened;
 }
 
+bool weight_source_extend(WeightSource *source, const StoredTensor *tensors, size_t count,
+                          Error *error) {
+    if (!count) {
+        return true;
+    }
+    StoredTensor *all = reallocarray(source->tensors, source->count + count, sizeof *all);
+    if (!all) {
+        return FAIL(error, "out of memory");
+    }
+    memcpy(all + source->count, tensors, count * sizeof *all);
+    source->tensors = all;
+    source->count += count;
+    qsort(all, source->count, sizeof *all, stored_tensor_compare);
+    return true;
+}
+
 const StoredTensor *weight_source_find(const WeightSource *source, const char *name) {
     StoredTensor key = {.name = name};
     return bsearch(&key, source->tensors, source->count, sizeof key, stored_tensor_compare);

@@ -31,6 +31,9 @@ typedef struct {
 // Appends up to SOURCES_OF_A_PATH sources, an adapter last. They keep `path`, and each must be
 // closed after a failure too.
 bool weight_sources_open(WeightSource *sources, size_t *count, const char *path, Error *error);
+// Adds tensors that belong to another source, which must outlive it.
+bool weight_source_extend(WeightSource *source, const StoredTensor *tensors, size_t count,
+                          Error *error);
 void weight_source_close(WeightSource *source);
 // Returns NULL where it has no such tensor.
 const StoredTensor *weight_source_find(const WeightSource *source, const char *name);

@@ -240,16 +240,19 @@ class Examples(unittest.TestCase):
         for file in ["README.md", ".ci/run"]:
             self.assertRegex((ROOT / file).read_text(), r"(?m)^scripts/test\b")
 
+    @needs_torch
     def test_language_model(self):
-        for name in ["train.bin", "val.bin"]:
-            (self.folder / name).write_bytes(bytes([1, 0, 2, 0, 3, 0, 5, 0]) * 160)
+        (self.folder / "val.bin").write_bytes(bytes([1, 0, 2, 0, 3, 0, 5, 0]) * 16)
         sizes = ["vocab_size", "hidden_size", "intermediate_size"]
-        config = dict.fromkeys(sizes, 8) | {"num_hidden_layers": 1, "num_attention_heads": 2}
+        config = dict.fromkeys(sizes, 64) | {"num_hidden_layers": 1, "num_attention_heads": 2}
         options = "-D lora=false -D time=4 --data val.bin:u16"
-        before = self.stand_in("llama.ir", "smol", config, options) + "python() { :; }\n"
+        before = self.stand_in("llama.ir", "smol", config | {"model_type": "llama"}, options)
+        before += WITH_PACKAGE + (
+            f"python {shlex.quote(str(ROOT / 'tests/python/small_tokenizer.py'))} smol\n"
+        )
         # Whether any window overflows depends on the weights.
         self.follow("docs/guides/language-model.md", before, rf"\d+ applied.*|{ANY_NUMBER}")
-        self.assertTrue((self.folder / "adapter/adapter_model.safetensors").exists())
+        self.assertTrue((self.folder / "tuned/tokenizer.json").exists())
 
     def test_embedding(self):
         self.assertGreater(self.result("accuracy", self.follow("docs/guides/embedding.md")), 0.95)

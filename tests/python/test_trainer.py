@@ -71,6 +71,24 @@ class Case(unittest.TestCase):
 
 
 class Opening(Case):
+    def test_a_checkpoint_holds_frozen_weights_that_are_no_longer_their_files(self):
+        frozen = {"defines": {"trainable": ["*.bias"]}}
+        file = self.folder / "weights.safetensors"
+        for change, is_named in (
+            (lambda trainer: None, True),
+            (lambda trainer: file.unlink(), False),
+            (lambda trainer: STEP.save(self.folder), False),
+            (lambda trainer: trainer.write("fc.weight", np.ones((2, 3), "f4")), False),
+        ):
+            STEP.save(self.folder)
+            trainer, other = start(self.folder, **frozen), start(**frozen)
+            change(trainer)
+            trainer.save(self.save)
+            self.assertEqual(b"ampc.frozen" in self.save.read_bytes(), is_named)
+            other.write("fc.weight", np.zeros((2, 3), "f4"))
+            other.resume(self.save)
+            self.assertEqual(other.read("fc.weight").tolist(), trainer.read("fc.weight").tolist())
+
     def test_every_form_of_a_step_trains_alike(self):
         STEP.save(self.folder)
         weights = self.folder / "weights.safetensors"

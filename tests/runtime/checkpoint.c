@@ -360,13 +360,13 @@ TEST_ON_DEVICES(checkpoint, format_1_opens) {
 }
 
 Test(checkpoint, a_later_format_is_refused_by_number) {
-    json_t *metadata = json_pack("{ss}", CHECKPOINT_KEY, "2");
+    json_t *metadata = json_pack("{ss}", CHECKPOINT_KEY, "3");
     SafetensorsWriter writer;
     Error error;
     CHECK(safetensors_begin_sealed(&writer, "run", NULL, 0, metadata, &error) &&
           safetensors_commit(&writer, &error));
     json_decref(metadata);
     ampc_trainer *trainer = open_sum(NULL);
-    CHECK_FAILS(ampc_resume(trainer, "run"), AMPC_BAD_FILE, "has format 2");
+    CHECK_FAILS(ampc_resume(trainer, "run"), AMPC_BAD_FILE, "has format 3");
     ampc_close(trainer);
 }

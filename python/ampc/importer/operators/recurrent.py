@@ -54,8 +54,8 @@ def _layers(
 
 def _lstm(x: Expression, states: list[Expression], own: Sequence[Tensor], bias: bool) -> Expression:
     biases = own[2:4] if bias else []
-    projection = own[2 + len(biases) :] or [None]
-    return call("lstm_steps", _projected(x, own[0], *biases), *states, own[1], *projection)
+    projection = next(iter(own[2 + len(biases) :]), None)
+    return call("lstm_steps", _projected(x, own[0], *biases), *states, own[1], projection)
 
 
 def _gru(x: Expression, states: list[Expression], own: Sequence[Tensor], bias: bool) -> Expression:

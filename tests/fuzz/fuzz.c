@@ -1,8 +1,8 @@
 #include "tests/fuzz/fuzz.h"
 
+#include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static Path folder;
 
@@ -40,16 +40,17 @@ Path fuzz_write(const char *name, const void *data, size_t size) {
     return path;
 }
 
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
 static void remove_folder(void) {
-    DIR *entries = folder.text[0] ? opendir(folder.text) : NULL;
-    if (!entries) {
-        return;
+    if (folder.text[0]) {
+        nftw(folder.text, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
     }
-    for (const struct dirent *entry; (entry = readdir(entries));) {
-        unlink(path_in(folder.text, entry->d_name).text);
-    }
-    closedir(entries);
-    rmdir(folder.text);
     folder.text[0] = '\0';
 }
 

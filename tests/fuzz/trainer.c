@@ -67,6 +67,15 @@ void fuzz_write_adapter(const char *name) {
     write_zeros(name, header, 12);
 }
 
+bool fuzz_merge(const char *checkpoint, Error *error) {
+    fuzz_write_base("model.safetensors");
+    fuzz_write("config.json", "{}", 2);
+    Path merged = path_in(fuzz_folder(), "merged");
+    ampc_exports exports = {sizeof exports, checkpoint, .base = fuzz_folder(),
+                            .merged = merged.text};
+    return fuzz_succeeded(ampc_export_checkpoint(&exports), error);
+}
+
 bool fuzz_load_folder(Error *error) {
     const char *folder = fuzz_folder();
     // What the folder lacks keeps its first values.

@@ -14,7 +14,9 @@ FUZZ_TARGET(export, 100) {
     bool is_described = describe_checkpoint(&file, path.text, &description, error);
     json_decref(description);
     safetensors_close(&file);
+    Path adapter = path_in(fuzz_folder(), "adapter");
     ampc_exports exports = {sizeof exports, path.text, .averages = "/dev/null",
-                            .adapter = fuzz_folder()};
-    return fuzz_succeeded(ampc_export_checkpoint(&exports), error) && is_described;
+                            .adapter = adapter.text};
+    bool is_exported = fuzz_succeeded(ampc_export_checkpoint(&exports), error);
+    return fuzz_merge(path.text, error) && is_exported && is_described;
 }

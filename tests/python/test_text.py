@@ -150,14 +150,17 @@ class Tokenize(Case):
             b'{"messages": [{"role": "user", "content": 1}]}': "`content` must be",
             b'{"text": "\xff"}': "not UTF-8",
             b'{"text": "\\ud800"}': "surrogate",
+            json.dumps(chat(*["w1"] * 2001)).encode(): "limit of 2000 messages",
+            b'{"messages": [{"role": "assistant", "tool_calls": [1]}]}': "out the tool_calls",
             b"[" * 100000: "nested too deeply",
             b" " * (17 << 20) + b"{}": "limit of 16 MiB",
         }.items():
             self.assertRegex(self.tokenize(good + line, status=1), f"in.jsonl, line 3: .*{words}")
         self.assertIn("none of the 1 examples", self.tokenize([chat("w1")], status=1))
+        self.assertIn("is a table", self.tokenize("prompt,completion", name="in.CSV", status=1))
         self.assertEqual(Path("rows").read_bytes(), before)
         self.assertCountEqual(
-            [p.name for p in self.folder.iterdir()], ["model", "in.jsonl", "rows"]
+            [p.name for p in self.folder.iterdir()], ["model", "in.jsonl", "in.CSV", "rows"]
         )
 
 

@@ -42,6 +42,10 @@ def check_paths(files: list[Path], output: Path) -> None:
         raise BadInput(f"cannot write {output}: there is no folder {output.parent}")
     for file in files:
         file.stat()
+        if file.suffix.lower() in (".csv", ".tsv"):
+            raise BadInput(
+                f"{file} is a table; save it as JSONL, or name it .txt to learn it as text"
+            )
         if output.exists() and file.samefile(output):
             raise BadInput(f"-o would overwrite the input {file}; choose another name")
 

@@ -78,6 +78,10 @@ class Encoder:
         head, found, tail = other.partition(PLACEHOLDER)
         if not found:
             raise BadInput(f"the chat template leaves out the words of message {turn + 1}")
+        if chat.messages[turn].get("tool_calls"):
+            silent = {"role": "assistant", "content": chat.messages[turn]["content"]}
+            if self.render(chat, [*before, silent, *after]) == whole:
+                raise BadInput(f"the chat template leaves out the tool_calls of message {turn + 1}")
         begin = len(commonprefix([head, whole]))
         end = len(whole) - len(commonprefix([tail[::-1], whole[begin:][::-1]]))
         prompt = self.render(chat, before, prompts=True) if before else head

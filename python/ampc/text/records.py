@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from . import BadInput
 
 MOST_LINE_BYTES = 16 << 20
+MOST_MESSAGES = 2000  # The template runs over all of them for each turn.
 BLOCK_CHARACTERS = 1 << 18
 ROLES = ("system", "developer", "user", "assistant", "tool", "ipython", "function")
 FORMS = "`messages`, `prompt` and `completion`, or `text`"
@@ -77,6 +78,8 @@ def read_message(value: Any) -> Message:
 def read_messages(value: Any, key: str) -> list[Message]:
     if not isinstance(value, list) or not value:
         raise BadInput(f"`{key}` must be a list of one or more messages")
+    if len(value) > MOST_MESSAGES:
+        raise BadInput(f"`{key}` has more than the limit of {MOST_MESSAGES} messages")
     return [read_message(item) for item in value]
 
 

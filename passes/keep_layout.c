@@ -3,6 +3,7 @@
 // follow, until it meets its inverse at the next product or an op that cannot take it. So a network
 // of convolutions runs channels-last throughout, and, since this comes before autodiff, so does its
 // backward pass. Models, files and the API still see the shapes that they asked for.
+#include "base/integer.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -104,31 +105,85 @@ static NodeId sink_past_unfold(Sinker *sinker, Node node, Axes axes) {
     return present(sinker, windows, axes);
 }
 
-// Returns NONE unless the reshape only adds and drops axes of size 1.
+// The layout in which axes lie by their keys. Of equal keys, the earlier axis is the outer one.
+static Axes sort_axes(const int64_t *keys, int rank) {
+    Axes axes = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        for (int other = 0; other < rank; other++) {
+            axes.of[axis] +=
+                keys[other] < keys[axis] || (keys[other] == keys[axis] && other < axis);
+        }
+    }
+    return axes;
+}
+
+// A reshape turns each *run* of axes into another with as many elements. For both shapes, this sets
+// the keys of a run to where its outermost axis lies now. Axes of size 1 get NONE.
+static void find_runs(Type from, Type to, Axes axes, int64_t keys[2][MAX_RANK]) {
+    const Type types[] = {from, to};
+    int begins[2] = {0};
+    int ends[2] = {0};
+    int64_t spans[] = {1, 1};
+    int64_t key = MAX_RANK;
+    while (ends[0] < from.rank || ends[1] < to.rank) {
+        int side = ends[0] == from.rank || (spans[1] < spans[0] && ends[1] < to.rank);
+        int axis = ends[side]++;
+        spans[side] *= types[side].sizes[axis];
+        key = !side && from.sizes[axis] > 1 ? min_of(key, axes.of[axis]) : key;
+        for (int i = 0; i < 2 && spans[0] == spans[1]; i++) {
+            for (; begins[i] < ends[i]; begins[i]++) {
+                keys[i][begins[i]] = types[i].sizes[begins[i]] > 1 ? key : NONE;
+            }
+        }
+        key = spans[0] == spans[1] ? MAX_RANK : key;
+    }
+}
+
+// An axis of size 1 follows the one before, in case it is expanded and merged with that. But it
+// never comes after the contiguous axis.
+static void place_single_axes(int64_t *keys, int rank) {
+    int64_t innermost = NONE;
+    for (int axis = 0; axis < rank; axis++) {
+        innermost = max_of(innermost, keys[axis]);
+    }
+    for (int axis = 1; axis < rank; axis++) {
+        if (keys[axis] == NONE && keys[axis - 1] != innermost) {
+            keys[axis] = keys[axis - 1];
+        }
+    }
+}
+
+// Returns NONE if the contiguous axis is merged with those after it, as in a flatten.
 static NodeId sink_past_reshape(Sinker *sinker, const Node *node, Axes axes) {
     Type from = type_of(sinker->builder, node->operands[0]);
-    int64_t order[MAX_RANK]; // Of the result's axes in memory: those of size 1 first.
-    for (int axis = 0, source = 0; axis < node->type.rank; axis++) {
-        order[axis] = axis - MAX_RANK;
-        if (node->type.sizes[axis] > 1) {
-            while (from.sizes[source] == 1) {
-                source++;
-            }
-            if (from.sizes[source] != node->type.sizes[axis]) {
-                return NONE;
-            }
-            order[axis] = axes.of[source++];
-        }
+    int64_t keys[2][MAX_RANK] = {0};
+    find_runs(from, node->type, axes, keys);
+    place_single_axes(keys[1], node->type.rank);
+    Axes result = sort_axes(keys[1], node->type.rank);
+    if (!moves_last_axis(node->type, result)) {
+        return NONE;
     }
-    Axes result = {0};
-    for (int axis = 0; axis < node->type.rank; axis++) {
-        for (int other = 0; other < node->type.rank; other++) {
-            result.of[axis] += order[other] < order[axis];
-        }
-    }
-    NodeId held = hold(sinker->builder, node->operands[0], axes);
+    NodeId held = hold(sinker->builder, node->operands[0], sort_axes(keys[0], from.rank));
     return present(sinker, build_reshape(sinker->builder, held, held_type(node->type, result)),
                    result);
+}
+
+// Returns NONE unless it takes whole lines along the contiguous axis, by one list of indices.
+static NodeId sink_past_gather(Sinker *sinker, Node node) {
+    if (!is_sinking(sinker, node.operands[0]) ||
+        type_of(sinker->builder, node.operands[1]).rank > 1) {
+        return NONE;
+    }
+    Axes axes = axes_of(sinker, node.operands[0]);
+    int64_t axis = axes.of[node.attributes[ATTRIBUTE_AXIS]];
+    if (axis == node.type.rank - 1) {
+        return NONE;
+    }
+    NodeId operands[] = {hold(sinker->builder, node.operands[0], axes), node.operands[1]};
+    node.attributes[ATTRIBUTE_AXIS] = axis;
+    node.operands = operands;
+    node.type = held_type(node.type, axes);
+    return present(sinker, build_node(sinker->builder, node), axes);
 }
 
 // A hand-written gradient arrives, and leaves, in the layouts of the value and of the arguments.
@@ -180,6 +235,9 @@ static NodeId sink(Sinker *sinker, Node node) {
     }
     if (node.op == OP_INCOMING || node.op == OP_CUSTOM) {
         return node.op == OP_CUSTOM ? sink_past_custom(sinker, node) : sink_incoming(sinker, node);
+    }
+    if (node.op == OP_GATHER) {
+        return sink_past_gather(sinker, node);
     }
     int first = 0;
     while (first < node.operand_count && !is_sinking(sinker, node.operands[first])) {

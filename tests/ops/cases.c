@@ -266,6 +266,10 @@ static const Case blocks[] = {
      "x = silu(conv2d@a(p@x([2, 2, 5, 6]), 3, 2))\n"
      "x = concat([x[:, 1:, ::2], avg_pool2d(x, 3, 1, 1)[:, :, 1:3] * p@y([2, 3, 2, 5])], 1)\n"
      "conv2d@b(x - mean(x, [0, 3], keep=true), 2, 1) + sum(x, 1)[:, none]"},
+    {"regrouped",
+     "x = standardize_groups(conv2d@a(p@x([2, 1, 3, 2]), 6, 1), 3)\n"
+     "x = reshape(transpose(reshape(x, [2, 2, 3, 3, 2]), 1, 2), [2, 6, 1, 6])\n"
+     "interpolate(upsample(x, [2, 1]), [3, 4], mode=\"bilinear\") * p@y([2, 6, 3, 4])"},
     {"enlarge", "x = p@x([1, 2, 3, 2])\n"
                 "group_norm@a(upsample(x, 2), 2) + conv_transpose2d@b(x, 2, 3, 2, 1, 1)"},
     {"recurrent", "lstm@b(gru@a(p@x([2, 2, 3]), 3)[0], 2)[0]"},

@@ -147,6 +147,9 @@ Test(plan, large_maps_load_whole_vectors) {
     static const char *const losses[] = {
         // A layer that works channels-last between two convolutions.
         "conv2d@c(permute(linear@l(permute(p, [0, 2, 3, 1]), 16), [0, 3, 1, 2]) + p, 1, 1)",
+        // What a U-Net has between them.
+        "conv2d@c(upsample(group_norm(p, 2), 2), 1, 1)",
+        "conv2d@c(interpolate(p, [20, 24], mode=\"bilinear\"), 1, 1)",
         // Rotary angles, which come out of a product transposed.
         "matmul(h * cos(transpose(matmul(t[:, :1], t[:1]), 0, 1)), h)",
         // Scores of attention, with a bias from a table and the gradient of transposed keys.

@@ -47,8 +47,7 @@ def rms_norm(x: Tensor, shape: Shape, weight: Tensor | None, eps: float | None) 
 def group_norm(
     x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Expression:
-    value = call("standardize", call("reshape", x, [x.shape[0], groups, -1]), -1, eps)
-    return affine(call("reshape", value, list(x.shape)), weight, bias, rank(x) - 2)
+    return affine(call("standardize_groups", x, groups, eps), weight, bias, rank(x) - 2)
 
 
 @translates("native_group_norm")

@@ -25,9 +25,9 @@ static Path write_checkpoint(const json_t *record) {
     json_t *header = json_pack("{s{ss}}", "__metadata__", KEY_FROZEN, text);
     char *whole = json_text_print(header, JSON_COMPACT);
     uint64_t size = strlen(whole);
-    char *file = malloc(sizeof size + size);
+    char *file = malloc(sizeof size + size + 1);
     memcpy(file, &size, sizeof size);
-    memcpy(file + sizeof size, whole, size);
+    memcpy(file + sizeof size, whole, size + 1);
     Path path = fuzz_write("checkpoint", file, sizeof size + size);
     free(file);
     free(whole);

@@ -228,3 +228,12 @@ Test(traffic, a_sampled_profile_counts_a_large_step_and_says_so) {
     }
     cr_expect_geq(large, 4);
 }
+
+// The update reads its tensors' flags as vectors, and a sample writes only some of them.
+Test(traffic, a_sample_of_many_tensors_skips_no_window) {
+    need_simulator();
+    Printed printed = run(0, "env -u CUDA_VISIBLE_DEVICES gpusim --sample 8 ampc bench " SOURCE_DIR
+                             "/models/gpt2.ir -D layers=1 -D batch=2 -D accumulate=1 --profile "
+                             "--device cuda");
+    cr_expect_null(strstr(printed.err, "skipped"), "%s", printed.err);
+}

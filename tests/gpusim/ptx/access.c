@@ -205,7 +205,7 @@ static void load(Warp *warp, const Instruction *instruction, Mask mask) {
     require_written(warp, instruction->sources[0], mask, "the address");
     EACH_IN(lane, mask) {
         Place place = warp_locate(warp, lane, modifiers, address_of(warp, 0, lane), size);
-        data[lane] = simulator.options.sample ? sample_read(warp, mask, place)
+        data[lane] = simulator.options.sample ? sample_read(warp, mask, place, size)
                                               : place.region->data + place.offset;
         if (warp_note_read(warp, lane, place, size, flags)) {
             for (uint64_t byte = 0; byte < size; byte++) {

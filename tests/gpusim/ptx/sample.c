@@ -27,16 +27,19 @@ bool sample_keeps(Warp *warp, Mask mask, Place place, uint64_t size) {
     return is_scalar || !place.global;
 }
 
-// A tensor may have the place of an earlier scalar, whose bytes it must not find there.
-const uint8_t *sample_read(const Warp *warp, Mask mask, Place place) {
+// A tensor may have the place of an earlier scalar, whose bytes it must not find there. And a
+// vector may hold scalars from blocks that did not run.
+const uint8_t *sample_read(const Warp *warp, Mask mask, Place place, uint64_t size) {
     static const uint64_t ones[MAX_RESULTS] = {ONES, ONES, ONES, ONES, ONES, ONES, ONES, ONES};
     const uint64_t *addresses = source_of(warp, 0);
     bool is_scalar =
         addresses[__builtin_ctz(mask)] == addresses[WARP_SIZE - 1 - __builtin_clz(mask)];
     Stamp writer = place.global ? place.region->writers[place.offset] : STAMP_OLD;
-    return writer == STAMP_OLD || (writer == STAMP_SCALAR && is_scalar)
-               ? place.region->data + place.offset
-               : (const uint8_t *)ones;
+    bool is_stored = writer == STAMP_OLD || (writer == STAMP_SCALAR && is_scalar);
+    for (uint64_t byte = 1; is_stored && place.global && byte < size; byte++) {
+        is_stored = place.region->writers[place.offset + byte] == writer;
+    }
+    return is_stored ? place.region->data + place.offset : (const uint8_t *)ones;
 }
 
 // Returns whether the block was one that steers.

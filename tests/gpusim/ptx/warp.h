@@ -233,7 +233,7 @@ void warp_note_write(Warp *warp, uint32_t lane, Place place, uint64_t size, Stam
 // Under --sample: whether a lane's part in a store of these lanes takes effect, and what its part
 // in a load finds.
 bool sample_keeps(Warp *warp, Mask mask, Place place, uint64_t size);
-const uint8_t *sample_read(const Warp *warp, Mask mask, Place place);
+const uint8_t *sample_read(const Warp *warp, Mask mask, Place place, uint64_t size);
 // Where traffic is counted: a lane's access in the present instruction, and the instruction's end.
 void request_add(Block *block, uint32_t lane, Place place, uint64_t size, bool writes);
 void requests_serve(Block *block);

@@ -284,11 +284,25 @@ LLVMValueRef span_load(Emitter *emitter, Span span) {
     return from_memory(emitter, span.dtype, load);
 }
 
+// AVX2 would narrow a vector in four steps. One takes its bits to the integer units instead, which
+// have less to do, and a product spreads them over the bytes of a word, from the last to the first.
+static LLVMValueRef bytes_of_flags(Emitter *emitter, LLVMValueRef flags, int lanes) {
+    Unit *unit = emitter->unit;
+    if (lanes != 8 || unit->x86.lanes != 8) {
+        return convert(unit, LLVMZExt, flags, memory_type(emitter, DTYPE_BOOL, lanes));
+    }
+    LLVMValueRef bits = convert(unit, LLVMBitCast, flags, register_type(unit, DTYPE_U8, 1));
+    bits = convert(unit, LLVMZExt, bits, register_type(unit, DTYPE_I64, 1));
+    bits = with_whole(unit, LLVMMul, bits, (int64_t)0x8040201008040201);
+    bits = with_whole(unit, LLVMAnd, with_whole(unit, LLVMLShr, bits, 7), 0x0101010101010101);
+    return overloaded(unit, "llvm.bswap", &bits, 1);
+}
+
 void span_store(Emitter *emitter, Span span, LLVMValueRef value) {
     LLVMBuilderRef builder = emitter->unit->builder;
     value = emit_splat(emitter->unit, value, span.lanes);
     if (span.dtype == DTYPE_BOOL) {
-        value = LLVMBuildZExt(builder, value, memory_type(emitter, span.dtype, span.lanes), "");
+        value = bytes_of_flags(emitter, value, span.lanes);
     }
     if (moves_as_word(emitter->unit, span)) {
         LLVMTypeRef word = register_type(emitter->unit, DTYPE_I64, 1);

@@ -15,7 +15,8 @@ static ListCost list_cost(const TargetView *target, ListKind kind) {
     ListCost cost = {.bytes_moved = list.bytes_moved};
     for (uint32_t i = 0; i < list.count; i++) {
         const StepLaunch *launch = &target->launches.items[list.first + i];
-        cost.launches += launch->kind != LAUNCH_COLLECTIVE && !launch->with_previous;
+        bool is_shared = target->header->kind == TARGET_CPU && launch->with_previous;
+        cost.launches += launch->kind != LAUNCH_COLLECTIVE && !is_shared;
     }
     return cost;
 }

@@ -65,10 +65,11 @@ AMPC_API ampc_status ampc_fail(ampc_status status, const char *message);
 
 typedef struct ampc_trainer ampc_trainer;
 
-/* The bits of ampc_options.avoid. Both make a GPU slower, and help to find the cause of a fault. */
+/* The bits of ampc_options.avoid. They help to find the cause of a fault on a GPU. */
 enum {
-    AMPC_AVOID_GRAPHS = 1, /* Launches the same kernels one by one. */
-    AMPC_AVOID_CUBLAS = 2  /* Leaves every matmul to the step's own kernels. */
+    AMPC_AVOID_GRAPHS = 1,  /* Launches the same kernels one by one. */
+    AMPC_AVOID_CUBLAS = 2,  /* Leaves every matmul to the step's own kernels. */
+    AMPC_AVOID_BRANCHES = 4 /* Keeps a graph's launches in one line. */
 };
 
 typedef struct ampc_options {

@@ -26,7 +26,7 @@ static LaunchGroup take_group(RunWalk *walk, ListKind list) {
         .are_buckets = is_bucket(walk->target, launches),
     };
     while (++walk->done < range->count && launches[group.count].with_previous &&
-           launches[group.count].kind == launches->kind &&
+           (launches[group.count].kind == LAUNCH_COLLECTIVE) == group.are_collectives &&
            is_bucket(walk->target, &launches[group.count]) == group.are_buckets) {
         group.count++;
     }

@@ -10,8 +10,8 @@ typedef struct {
     bool idle;   // This rank has no rows for `list`, and only takes part in its collectives.
 } ListRun;
 
-// Launches that may run at the same time: one on its own, CPU kernels, or collectives. The
-// collectives of a group are all buckets, or none is.
+// Launches that may run at the same time: those of a wave, or collectives. The collectives of a
+// group are all buckets, or none is.
 typedef struct {
     ListKind list;
     uint32_t first, count; // Among the target's launches.

@@ -13,7 +13,7 @@
 #define STEP_MAGIC "ampcstep"
 
 enum {
-    STEP_VERSION = 13
+    STEP_VERSION = 14
 };
 
 typedef struct {
@@ -201,7 +201,7 @@ typedef struct {
     uint32_t first_argument, argument_count;
     uint32_t threads; // CUDA: in a block.
     // It may run at the same time as the launches before it, back to and including the last one
-    // without this mark. They are all CPU kernels, or all collectives.
+    // without this mark. They are all collectives, or none is.
     uint32_t with_previous;
     int64_t units; // CUDA: blocks. CPU: pieces of work.
     int64_t work;  // CPU: a rough count of the scalar operations in all its units.

@@ -144,7 +144,8 @@ static bool check_options(const ampc_options *options, Failure *failure) {
         return REFUSE(failure, "threads must be from 0 to %d, not %" PRId64, MAX_THREADS,
                       options->threads);
     }
-    return !(options->avoid & ~(uint64_t)(AMPC_AVOID_GRAPHS | AMPC_AVOID_CUBLAS)) ||
+    uint64_t avoidable = AMPC_AVOID_GRAPHS | AMPC_AVOID_CUBLAS | AMPC_AVOID_BRANCHES;
+    return !(options->avoid & ~avoidable) ||
            REFUSE(failure, "avoid is %" PRIu64 ", which has a bit that is no AMPC_AVOID_*",
                   options->avoid);
 }

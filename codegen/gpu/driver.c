@@ -1,4 +1,5 @@
-// The GPU's driver: turns each wave into one launch, beside those of its whole ops.
+// The GPU's driver: turns each wave into one launch, beside those of its whole ops. All of them may
+// run at once.
 //
 // A wave of one call passes its slots as parameters. Any other has a table in constant data, in
 // which a block looks up its call, and then it switches to that call's kernel. So the launches of
@@ -305,9 +306,9 @@ static Wave smallest_first(const Target *target, const Wave *wave) {
         sized[i] = (SizedCall){count_points(target->plan, call), call};
     }
     qsort(sized, (size_t)count, sizeof *sized, compare_sizes);
-    Wave sorted = {0};
+    Wave sorted = {.calls = {.items = NEW(target->arena, Call, count), .count = count}};
     for (int32_t i = 0; i < count; i++) {
-        PUSH(target->arena, sorted.calls, *sized[i].call);
+        sorted.calls.items[i] = *sized[i].call;
     }
     return sorted;
 }
@@ -342,8 +343,12 @@ bool gpu_lower(Target *target, Unit *unit, const Plan *plan, int capability, Err
     for (int32_t list = 0; list < plan->list_count; list++) {
         for (int32_t i = 0; i < plan->lists[list].count; i++) {
             const Wave *wave = &plan->lists[list].items[i];
+            int32_t first = target->launches.count;
             if (!add_wave(&driver, wave, error)) {
                 return false;
+            }
+            for (int32_t later = first + 1; later < target->launches.count; later++) {
+                target->launches.items[later].with_previous = true;
             }
             target_add_collectives(target, wave);
         }

@@ -131,22 +131,23 @@ static cublasStatus_t multiply(const GemmPlan *plan, const GemmTools *tools, con
     return gpu->cuda.cublasLtMatmul(
         tools->handle, plan->product, &alpha, gpu->block + gemm->right.offset, plan->a,
         gpu->block + gemm->left.offset, plan->b, &beta, result, plan->d, result, plan->d,
-        &plan->algorithm, tools->workspace, tools->workspace_bytes, gpu->stream);
+        &plan->algorithm, tools->workspace, tools->workspace_bytes, tools->stream);
 }
 
-static bool fill_with_bias(const Gpu *gpu, const GemmPlan *plan, StepGemm gemm, Failure *failure) {
+static bool fill_with_bias(const GemmTools *tools, const GemmPlan *plan, StepGemm gemm,
+                           Failure *failure) {
     gemm.k = 0;
-    return own_gemm_launch(gpu, plan->kernel, &gemm, failure);
+    return own_gemm_launch(tools->gpu, tools->stream, plan->kernel, &gemm, failure);
 }
 
 bool gemm_plan_launch(const GemmPlan *plan, const GemmTools *tools, const StepGemm *gemm,
                       Failure *failure) {
     const Gpu *gpu = tools->gpu;
     if (!plan->has_algorithm) {
-        return own_gemm_launch(gpu, plan->kernel, gemm, failure);
+        return own_gemm_launch(gpu, tools->stream, plan->kernel, gemm, failure);
     }
     return (!plan->adds_bias || point_to_bias(gpu, plan, gemm, failure)) &&
-           (!lacks_bias(plan) || fill_with_bias(gpu, plan, *gemm, failure)) &&
+           (!lacks_bias(plan) || fill_with_bias(tools, plan, *gemm, failure)) &&
            cublas_check(&gpu->cuda, multiply(plan, tools, gemm), "cublasLtMatmul", failure);
 }
 

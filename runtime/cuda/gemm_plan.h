@@ -9,6 +9,7 @@ typedef struct {
     const Gpu *gpu;
     const cudaKernel_t *kernels; // The target's.
     cublasLtHandle_t handle;     // NULL where the library is avoided.
+    cudaStream_t stream;
     void *workspace;
     size_t workspace_bytes;
 } GemmTools;

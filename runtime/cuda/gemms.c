@@ -22,13 +22,18 @@ static StepGemm piece_from(StepGemm gemm, int64_t first) {
     return gemm;
 }
 
-bool gemms_launch(const Gemms *gemms, size_t index, Failure *failure) {
+bool gemms_launch(const Gemms *gemms, size_t index, int branch, Failure *failure) {
+    GemmTools tools = gemms->tools;
+    tools.stream = gemms->branches->streams[branch];
+    if (tools.workspace) {
+        tools.workspace = (char *)tools.workspace + (size_t)branch * tools.workspace_bytes;
+    }
     const StepGemm *gemm = &gemms->tools.gpu->target->gemms.items[index];
     PiecePlans plans = gemms->plans_of[index];
     for (int64_t first = 0; first < gemm->batch; first += PIECE_BATCH) {
         StepGemm piece = piece_from(*gemm, first);
         const GemmPlan *plan = first + PIECE_BATCH < gemm->batch ? plans.first : plans.last;
-        if (!gemm_plan_launch(plan, &gemms->tools, &piece, failure)) {
+        if (!gemm_plan_launch(plan, &tools, &piece, failure)) {
             return false;
         }
     }
@@ -52,16 +57,19 @@ static bool find_plan(Gemms *gemms, StepGemm gemm, const GemmPlan **found, Failu
     return true;
 }
 
-static bool start_library(GemmTools *tools, Gpu *gpu, Failure *failure) {
-    // The sizes that NVIDIA advises.
+static bool start_library(GemmTools *tools, Gpu *gpu, int branches, Failure *failure) {
+    // The sizes that NVIDIA advises. Matmuls that run at once may share a handle, but not this.
     tools->workspace_bytes = (size_t)(gpu->capability >= 90 ? 32 : 4) << 20;
     return cuda_load_cublas(&gpu->cuda, failure) &&
            CUBLAS_CALL(&gpu->cuda, failure, cublasLtCreate, &tools->handle) &&
-           CUDA_CALL(&gpu->cuda, failure, cudaMalloc, &tools->workspace, tools->workspace_bytes);
+           CUDA_CALL(&gpu->cuda, failure, cudaMalloc, &tools->workspace,
+                     (size_t)branches * tools->workspace_bytes);
 }
 
-bool gemms_create(Gemms *gemms, Gpu *gpu, const cudaKernel_t *kernels, Failure *failure) {
-    *gemms = (Gemms){.tools = {.gpu = gpu, .kernels = kernels}};
+bool gemms_create(Gemms *gemms, Gpu *gpu, const Branches *branches, const cudaKernel_t *kernels,
+                  Failure *failure) {
+    *gemms = (Gemms){.tools = {.gpu = gpu, .kernels = kernels, .stream = gpu->stream},
+                     .branches = branches};
     size_t count = gpu->target->gemms.count;
     if (count == 0) {
         return true;
@@ -71,7 +79,8 @@ bool gemms_create(Gemms *gemms, Gpu *gpu, const cudaKernel_t *kernels, Failure *
     if (!gemms->plans || !gemms->plans_of) {
         return OUT_OF_MEMORY(failure);
     }
-    bool ready = (gpu->avoid & AMPC_AVOID_CUBLAS) || start_library(&gemms->tools, gpu, failure);
+    bool ready = (gpu->avoid & AMPC_AVOID_CUBLAS) ||
+                 start_library(&gemms->tools, gpu, branches->count, failure);
     for (size_t i = 0; ready && i < count; i++) {
         StepGemm gemm = gpu->target->gemms.items[i];
         int64_t last = (gemm.batch - 1) / PIECE_BATCH * PIECE_BATCH;

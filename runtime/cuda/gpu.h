@@ -1,4 +1,5 @@
-// What the parts of the CUDA device share. All work but collectives goes through one stream.
+// What the parts of the CUDA device share. Outside graphs, all work but collectives goes through
+// one stream.
 #pragma once
 
 #include "runtime/cuda/libraries.h"

@@ -9,18 +9,20 @@
 
 #include <stdlib.h>
 
-static bool launch_one(const Lists *lists, const StepLaunch *launch, Failure *failure) {
+static bool launch_one(const Lists *lists, const StepLaunch *launch, uint32_t position,
+                       Failure *failure) {
+    int branch = branches_choose(&lists->branches, launch, position);
     if (launch->kind == LAUNCH_LIBRARY) {
         switch ((Routine)launch->routine) {
         case ROUTINE_GEMM:
-            return gemms_launch(&lists->gemms, launch->index, failure);
+            return gemms_launch(&lists->gemms, launch->index, branch, failure);
         }
     }
     dim3 grid = {(unsigned)launch->units, 1, 1};
     dim3 block = {launch->threads, 1, 1};
     return CUDA_CALL(&lists->gpu->cuda, failure, cudaLaunchKernel, lists->kernels[launch->index],
                      grid, block, lists->parameters + launch->first_argument, 0,
-                     lists->gpu->stream);
+                     lists->branches.streams[branch]);
 }
 
 static bool mark(const Lists *lists, size_t position, Failure *failure) {
@@ -75,7 +77,8 @@ static bool launch_group(const Lists *lists, const LaunchGroup *group, bool capt
         bool launched =
             group->are_collectives
                 ? i > group->first || launch_collectives(lists, group, captures, failure)
-                : launch_one(lists, &gpu->target->launches.items[i], failure);
+                : launch_one(lists, &gpu->target->launches.items[i], (uint32_t)i - group->first,
+                             failure);
         if (!launched) {
             return false;
         }
@@ -84,14 +87,23 @@ static bool launch_group(const Lists *lists, const LaunchGroup *group, bool capt
            (!lists->times || add_times(lists, group->first, end, failure));
 }
 
-static bool launch_all(const Lists *lists, ListRun run, bool captures, Failure *failure) {
+// Plain launches stay on one stream: the host could not issue them fast enough to gain.
+static bool launch_in_branches(Lists *lists, const LaunchGroup *group, bool captures,
+                               Failure *failure) {
+    uint32_t side_by_side = captures && !group->are_collectives ? group->count : 1;
+    return branches_fork(&lists->branches, side_by_side, failure) &&
+           launch_group(lists, group, captures, failure) &&
+           branches_join(&lists->branches, failure);
+}
+
+static bool launch_all(Lists *lists, ListRun run, bool captures, Failure *failure) {
     const Gpu *gpu = lists->gpu;
     RunWalk walk = run_walk(gpu->target, gpu->ranks, run);
     bool overlaps = false;
     for (LaunchGroup group; run_next(&walk, &group);) {
         bool must_join = overlaps && group.list != run.list;
         if ((must_join && !join(gpu, captures, failure)) ||
-            !launch_group(lists, &group, captures, failure)) {
+            !launch_in_branches(lists, &group, captures, failure)) {
             return false;
         }
         overlaps = (overlaps && !must_join) || may_overlap(lists, &group);
@@ -123,7 +135,7 @@ static int number_of(ListRun run) {
 
 // NCCL needs all ranks to launch the graph of one capture, or none to. A rank that is idle, or that
 // times its launches, cannot.
-bool lists_run(const Lists *lists, ListRun run, Failure *failure) {
+bool lists_run(Lists *lists, ListRun run, Failure *failure) {
     const Gpu *gpu = lists->gpu;
     if (gpu->collectives && collectives_have_failed(gpu)) {
         return collectives_poll(gpu, failure);
@@ -147,8 +159,9 @@ static bool capture(Lists *lists, ListRun run, Failure *failure) {
     }
     bool recorded = launch_all(lists, run, true, failure);
     // A capture must end even after a failure, or the stream stays unusable.
+    Failure ignored;
+    branches_join(&lists->branches, &ignored);
     if (!recorded && lists->gpu->collectives) {
-        Failure ignored;
         collectives_join(lists->gpu, &ignored);
     }
     cudaGraph_t graph = NULL;
@@ -291,8 +304,10 @@ bool lists_create(Lists *lists, Gpu *gpu, Failure *failure) {
         lists->parameters[i] = &lists->arguments[i];
     }
     bool uses_graphs = gpu->file->program->fused && !(gpu->avoid & AMPC_AVOID_GRAPHS);
+    int branches = uses_graphs && !(gpu->avoid & AMPC_AVOID_BRANCHES) ? MOST_BRANCHES : 1;
     return load_kernels(lists, failure) &&
-           gemms_create(&lists->gemms, gpu, lists->kernels, failure) &&
+           branches_create(&lists->branches, gpu, branches, failure) &&
+           gemms_create(&lists->gemms, gpu, &lists->branches, lists->kernels, failure) &&
            (!ranks_communicate(gpu->ranks) ||
             (agree_on_graphs(gpu, &uses_graphs, failure) && collectives_open(gpu, failure) &&
              rehearse_collectives(gpu, failure))) &&
@@ -329,6 +344,7 @@ void lists_destroy(Lists *lists) {
     }
     free(lists->marks);
     gemms_destroy(&lists->gemms);
+    branches_destroy(&lists->branches);
     if (lists->library) {
         lists->gpu->cuda.cudaLibraryUnload(lists->library);
     }

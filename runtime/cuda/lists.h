@@ -20,6 +20,7 @@ typedef struct {
     cudaKernel_t *kernels;
     int64_t *arguments;
     void **parameters; // The address of each argument.
+    Branches branches;
     Gemms gemms;
     cudaGraphExec_t graphs[RUN_KINDS]; // NULL for plain launches.
     LaunchTime *times;                 // For each launch, while they are timed; else NULL.
@@ -36,6 +37,6 @@ void lists_give_up_if_failed(Lists *lists);
 // Nothing may be running, unless it waits for another rank.
 void lists_destroy(Lists *lists);
 // A collective where the run holds any.
-bool lists_run(const Lists *lists, ListRun run, Failure *failure);
+bool lists_run(Lists *lists, ListRun run, Failure *failure);
 // As the device's time_launches.
 bool lists_time(Lists *lists, LaunchTime *times, Failure *failure);

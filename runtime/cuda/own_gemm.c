@@ -27,7 +27,8 @@ static void pass_matrix(const Gpu *gpu, const StepMatrix *matrix, int64_t *argum
     arguments[MATRIX_COLUMN_STRIDE] = matrix->transposed ? matrix->leading : 1;
 }
 
-bool own_gemm_launch(const Gpu *gpu, cudaKernel_t kernel, const StepGemm *gemm, Failure *failure) {
+bool own_gemm_launch(const Gpu *gpu, cudaStream_t stream, cudaKernel_t kernel, const StepGemm *gemm,
+                     Failure *failure) {
     int64_t arguments[GEMM_PARAMETERS] = {
         [GEMM_BATCH] = gemm->batch,
         [GEMM_M] = gemm->m,
@@ -48,5 +49,5 @@ bool own_gemm_launch(const Gpu *gpu, cudaKernel_t kernel, const StepGemm *gemm, 
     dim3 grid = {(unsigned)min_of(blocks, GEMM_MOST_BLOCKS), 1, 1};
     dim3 block = {GEMM_THREADS, 1, 1};
     return CUDA_CALL(&gpu->cuda, failure, cudaLaunchKernel, kernel, grid, block, parameters, 0,
-                     gpu->stream);
+                     stream);
 }

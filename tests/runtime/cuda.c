@@ -235,7 +235,7 @@ Test(cuda, products_that_cublas_cannot_do_take_a_slower_form) {
     reseal(step);
     CHECK_FAILS(step_try_open(step, on_cuda, &trainer), AMPC_NO_DEVICE,
                 "nor the step has a kernel");
-    CHECK_FAILS(step_try_open(step, (Setup){"cuda", .avoid = 4}, &trainer), AMPC_INVALID_ARGUMENT,
+    CHECK_FAILS(step_try_open(step, (Setup){"cuda", .avoid = 8}, &trainer), AMPC_INVALID_ARGUMENT,
                 "AMPC_AVOID_");
     free(step.bytes);
 }

@@ -18,7 +18,7 @@
 #define OPTIONS(X)                                                                                 \
     X(order, "order", 0, "lazy|eager|random", "when queued work runs")                             \
     X(seed, "seed", 1, NULL, "of the order of work, blocks, warps and sums")                       \
-    X(chip, "chip", 1, "sm_75|sm_80|sm_86|sm_90|sm_120", "the GPU's limits and features")          \
+    X(chip, "chip", 1, "sm_75|sm_80|sm_86|sm_90|sm_100|sm_120", "the GPU's limits and features")   \
     X(devices, "devices", 4, NULL, "how many GPUs there are")                                      \
     X(driver, "driver", 0, NULL, "its version, as in 12080; 0 takes the toolkit's")                \
     X(memory, "memory", INT64_C(16) << 30, NULL, "bytes of device memory")                         \

@@ -116,6 +116,7 @@ static void add_program(Writer *writer, const Plan *plan) {
         .trains = program_trains(program),
         .fused = (plan->target.prefers & PREFERS_FUSION) != 0,
         .ranks = count_ranks(program),
+        .allows_tf32 = program->settings.allows_tf32,
         .needs_full_rows = add_string(writer, program->needs_full_rows),
         .least_rows = program->batch_statistics.least_rows,
         .least_rows_of_rank = program->batch_statistics.least_rows_of_rank,

@@ -76,6 +76,9 @@ static void print_settings(Text *text, const Program *program) {
     if (settings->no_master_weights) {
         text_print(text, "no_master_weights\n");
     }
+    if (settings->allows_tf32) {
+        text_print(text, "allow_tf32\n");
+    }
     if (settings->optimizer_shards > 1) {
         text_print(text, "sharded");
         print_fields(text, sharding_fields(), settings);

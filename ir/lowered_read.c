@@ -297,6 +297,12 @@ static bool read_clip(Reader *reader, Clip *clip) {
     return read_fields(reader, clip_fields(clip->kind), clip);
 }
 
+// A line of one word, which may be absent.
+static bool read_switch(Reader *reader, const char *word, bool *is_on) {
+    *is_on = accept(reader, word);
+    return !*is_on || end_line(reader);
+}
+
 static bool read_settings(Reader *reader) {
     Program *program = reader->program;
     Settings *settings = &program->settings;
@@ -304,8 +310,8 @@ static bool read_settings(Reader *reader) {
         !read_loss_scale(reader, &settings->loss_scale) || !read_clip(reader, &settings->clip)) {
         return false;
     }
-    settings->no_master_weights = accept(reader, "no_master_weights");
-    if (settings->no_master_weights && !end_line(reader)) {
+    if (!read_switch(reader, "no_master_weights", &settings->no_master_weights) ||
+        !read_switch(reader, "allow_tf32", &settings->allows_tf32)) {
         return false;
     }
     if (accept(reader, "sharded") && !read_fields(reader, sharding_fields(), settings)) {

@@ -104,6 +104,7 @@ typedef struct {
     LossScale loss_scale;
     Clip clip;
     bool no_master_weights;
+    bool allows_tf32;
     int64_t optimizer_shards; // 0 is as 1.
 } Settings;
 

@@ -74,8 +74,8 @@ typedef struct {
     uint32_t trains;            // 0 for an inference program.
     uint32_t fused;             // 0 asks for plain launches instead of CUDA Graphs.
     StepString needs_full_rows; // Why a micro-batch may not be short, or "".
-    uint32_t ranks; // The only number that it runs on, or 0 for any. Above 1, it is sharded.
-    uint32_t unused;
+    uint32_t ranks;       // The only number that it runs on, or 0 for any. Above 1, it is sharded.
+    uint32_t allows_tf32; // 1 where a library may round the f32 operands of a product to TF32.
     int64_t least_rows, least_rows_of_rank; // For batch statistics, as in ir/program.h; else 0.
     StepString batch_statistics;            // Where they are taken, or "".
     uint32_t padding;

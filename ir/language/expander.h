@@ -102,6 +102,7 @@ typedef struct {
 // X(id, name, default). Under f16, that of `loss_scale` is dynamic() instead.
 #define SETTINGS(X)                              \
     X(PRECISION, "precision", "f16")             \
+    X(ALLOW_TF32, "allow_tf32", "false")         \
     X(ACCUMULATE, "accumulate", "1")             \
     X(LR, "lr", NULL)                            \
     X(LOSS_SCALE, "loss_scale", "1")             \

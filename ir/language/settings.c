@@ -174,6 +174,9 @@ static void read_setting(Expander *expander, Setting setting, Value value, NodeI
     case SETTING_PRECISION:
         settings->precision = expect_precision(expander, value);
         break;
+    case SETTING_ALLOW_TF32:
+        settings->allows_tf32 = expect_bool(expander, value, what);
+        break;
     case SETTING_ACCUMULATE:
         settings->accumulate = expect_within(expander, value, what, 1, INT32_MAX);
         break;

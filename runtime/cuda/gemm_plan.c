@@ -16,6 +16,7 @@ enum {
     SPLITTING_ALGORITHM = 66,
     SHALLOWEST_STAGE = 8, // A kernel takes k in stages, whose depth is a multiple of this.
     LONGEST_VECTOR = 3145680,
+    TF32_CAPABILITY = 80,
 };
 
 // The heuristic never sees the addresses, and assumes 256 bytes unless it is told less.
@@ -61,14 +62,20 @@ static bool describe_matrix(const Cuda *cuda, const StepMatrix *matrix, int32_t 
                                       &matrix->batch_stride, sizeof matrix->batch_stride));
 }
 
-static bool describe_product(const Cuda *cuda, GemmPlan *plan, Failure *failure) {
+static cublasComputeType_t compute_type(const Gpu *gpu, const StepGemm *form) {
+    bool takes_tf32 = gpu->file->program->allows_tf32 && form->left.dtype == DTYPE_F32 &&
+                      gpu->capability >= TF32_CAPABILITY;
+    return takes_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+static bool describe_product(const Gpu *gpu, GemmPlan *plan, Failure *failure) {
+    const Cuda *cuda = &gpu->cuda;
     const StepGemm *form = &plan->form;
     int32_t batch = (int32_t)form->batch;
     int32_t a_operation = form->right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     int32_t b_operation = form->left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    // Plain 32F, since f32 never means TF32.
-    return CUBLAS_CALL(cuda, failure, cublasLtMatmulDescCreate, &plan->product, CUBLAS_COMPUTE_32F,
-                       CUDA_R_32F) &&
+    return CUBLAS_CALL(cuda, failure, cublasLtMatmulDescCreate, &plan->product,
+                       compute_type(gpu, form), CUDA_R_32F) &&
            CUBLAS_CALL(cuda, failure, cublasLtMatmulDescSetAttribute, plan->product,
                        CUBLASLT_MATMUL_DESC_TRANSA, &a_operation, sizeof a_operation) &&
            CUBLAS_CALL(cuda, failure, cublasLtMatmulDescSetAttribute, plan->product,
@@ -247,7 +254,7 @@ static bool seek_with_bias(GemmPlan *plan, const GemmTools *tools, const StepGem
 static bool ask_library(GemmPlan *plan, const GemmTools *tools, const StepGemm *gemm,
                         Failure *failure) {
     const Gpu *gpu = tools->gpu;
-    return describe_product(&gpu->cuda, plan, failure) &&
+    return describe_product(gpu, plan, failure) &&
            zero_matrix(gpu, &gemm->left, gemm->batch, gemm->m, gemm->k, failure) &&
            zero_matrix(gpu, &gemm->right, gemm->batch, gemm->k, gemm->n, failure) &&
            zero_matrix(gpu, &gemm->result, gemm->batch, gemm->m, gemm->n, failure) &&

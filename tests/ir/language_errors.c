@@ -331,6 +331,7 @@ Test(language, refuses_bad_settings_and_defines) {
         {"train.batch=1", "unknown setting 'batch'"},
         {"precision=fp16", "-D:1:11: error: unknown name 'fp16'; did you mean 'f16'?"},
         {"precision=i32", "'precision' must be f16, bf16 or f32"},
+        {"allow_tf32=1", "'allow_tf32' must be"},
         {"accumulate=0", "'accumulate' must be at least 1"},
         {"accumulate=2**31", "'accumulate' must be at most 2147483647"},
         {"max_skips=0", "'max_skips' must be at least 1"},

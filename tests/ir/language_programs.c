@@ -53,6 +53,7 @@ Test(expansion, declares_variables_and_settings) {
         {LINEAR TRAINS, NULL,
          "dynamic init=65536 growth=2 backoff=0.5 interval=2000 hysteresis=1 "
          "min=6.103515625e-05 max=4294967296\nclip none"},
+        {LINEAR TRAINS, "allow_tf32=true", "clip none\nallow_tf32\n"},
         {LINEAR TRAINS, "batch=2*8", "batch @x : f32[16,3]"},
         {LINEAR TRAINS, "accumulate=batch*4", "accumulate=8"},
         {LINEAR TRAINS "const accumulate = 3", "accumulate=8", "accumulate=1"},

@@ -82,6 +82,14 @@ Test(lowered, prints_what_it_read) {
     arena_release(&arena);
 }
 
+Test(lowered, keeps_the_lines_of_one_word) {
+    Arena arena = {0};
+    const char *edited = replaced(&arena, sample, "needs_full_rows",
+                                  "no_master_weights\nallow_tf32\nneeds_full_rows");
+    cr_expect_str_eq(reprinted(&arena, edited), edited);
+    arena_release(&arena);
+}
+
 Test(lowered, takes_any_spacing_comments_and_line_ends) {
     Arena arena = {0};
     const char *edited = replaced(&arena, sample, "%3 = unscale %0, %factor : f32[2,3]\n",

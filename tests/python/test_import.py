@@ -82,6 +82,21 @@ class Seeded(unittest.TestCase):
 
 
 class TestSource(Seeded):
+    def test_tf32_is_allowed_where_pytorchs_matmuls_allow_it(self) -> None:
+        model, example, matmul = nn.Linear(4, 3), rows(2), torch.backends.cuda.matmul
+        self.assertNotIn("tf32", convert(model, example, check=False).source)
+        self.addCleanup(torch.set_float32_matmul_precision, "highest")
+        for allow in (
+            lambda: torch.set_float32_matmul_precision("high"),
+            lambda: setattr(matmul, "allow_tf32", True),
+            lambda: setattr(matmul, "fp32_precision", "tf32"),
+        ):
+            torch.set_float32_matmul_precision("highest")
+            allow()
+            step = convert(model, example)
+            self.assertIn("allow_tf32 = true", step.source)
+        start(step).close()
+
     def test_repeated_modules_share_a_function_and_nothing_of_the_users_changes(self) -> None:
         model = nn.Sequential(Block(), Block(), Block(), nn.Flatten(), nn.Linear(18, 3))
         model[2].eval()

@@ -298,6 +298,40 @@ Test(cuda, no_algorithm_is_taken_that_drops_the_end_of_k) {
     check_terms(1, 2, 11528, true);
 }
 
+// The sum of 129 terms, each of which TF32 rounds to 1.
+static double sum_of_near_ones(const char *chip, const char *define) {
+    static const char model[] = "param a = ones([2, 129]) + 2 ** -12\n"
+                                "param b = ones([129, 2])\n"
+                                "forward {\n  loss = matmul(a, b)\n}\n" PLAIN_SGD
+                                "train {\n  lr = 1\n  precision = f32\n}\n";
+    simulator_set("chip", chip);
+    ampc_trainer *trainer = model_open(model, (Setup){"cuda", .defines = {define}});
+    CHECK_OK(ampc_train(trainer, 1));
+    double sum = next_report(trainer).loss;
+    ampc_close(trainer);
+    return sum;
+}
+
+Test(cuda, f32_is_rounded_to_tf32_only_where_that_is_allowed) {
+    const double exact = 129 * (1 + 0x1p-12);
+    CHECK_NEAR(sum_of_near_ones("sm_90", NULL), exact, 0);
+    CHECK_NEAR(sum_of_near_ones("sm_90", "allow_tf32=true"), 129, 0);
+    CHECK_NEAR(sum_of_near_ones("sm_75", "allow_tf32=true"), exact, 0);
+}
+
+// cuBLASLt refuses TF32 for 16-bit operands.
+Test(cuda, allowing_tf32_leaves_16_bit_products_alone) {
+    uint32_t checksums[2];
+    for (int allows = 0; allows < 2; allows++) {
+        Setup setup = {"cuda", .defines = {allows ? "allow_tf32=true" : NULL}};
+        ampc_trainer *trainer = model_open(classifier_model, setup);
+        train_classifier(trainer, 3);
+        checksums[allows] = checksum_tensors(trainer);
+        ampc_close(trainer);
+    }
+    CHECK_INTEGER(checksums[1], checksums[0]);
+}
+
 Test(cuda, an_algorithm_that_cublas_offers_and_refuses_is_passed_over) {
     check_terms(1, 1, 8, true);
 }

@@ -42,6 +42,7 @@ def from_torch(
     `example` is a micro-batch: tensors whose first axis is the batch. `loss_fn(model, batch)` gives
     the loss, or a dict with "loss", scalar metrics and larger outputs. `clip` limits the gradient's
     2-norm. `check` compares the f32 loss and gradients on the example with PyTorch's.
+    The step allows TF32 on a GPU if PyTorch's matmuls do at the time of this call.
 
     A window of `accumulate` micro-batches gives the gradient of one batch of all their rows. Where
     that cannot be proved, `mean_over` says how to weigh each micro-batch's loss: "micro_batches"
@@ -74,6 +75,8 @@ def from_torch(
 
     text, scopes = program.forward()
     values = {"precision": precision, "accumulate": accumulate, "lr": rule.lr}
+    if torch.backends.cuda.matmul.fp32_precision == "tf32":
+        values["allow_tf32"] = "true"
     if clip is not None:
         values["clip"] = f"by_norm({float(clip)!r})"
     if frozen:

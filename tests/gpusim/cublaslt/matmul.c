@@ -247,7 +247,7 @@ static void offer_all(Offers *offers, const Product *product, Algorithm sound) {
     faulty.id = SPLITTING_ALGORITHM;
     int capability = simulator_chip()->capability;
     bool may_split = capability >= 90 && capability < 120 && sound.promise.reductions &&
-                     dtype_is_narrow(product->matrices[MATRIX_A].dtype);
+                     (dtype_is_narrow(product->matrices[MATRIX_A].dtype) || product->tf32);
     for (faulty.splits = 2; may_split && faulty.splits <= MOST_SPLITS; faulty.splits++) {
         int64_t part = product->k / faulty.splits;
         if (product->k % faulty.splits != 0 && part > 0 && part % STAGE_DEPTH == 0) {

@@ -125,16 +125,26 @@ class Comparison:
             "contenders": contenders,
         }
 
+    def launch(self, name: str, program: str, precision: str, stack: ExitStack) -> Worker:
+        job = RealJob(name, self.args.device, precision, str(self.cache / name))
+        worker = Worker("real_worker", program, job, self.cache)
+        stack.callback(worker.close)
+        worker.send("start")
+        return worker
+
     def enter_architecture(self, name: str, stack: ExitStack) -> dict[str, tuple[Worker, Results]]:
         peers = [peer for peer in self.args.peers if PEERS[peer].module == "torch_peer"]
+        programs, early = ["ampc", *peers], {}
+        if self.args.device == "cuda":
+            # The host has cores to spare, so the model is imported while the peers compile.
+            programs, precision = [*peers, "ampc"], self.args.precisions[0]
+            early[f"ampc {precision}"] = self.launch(name, "ampc", precision, stack)
         entered: dict[str, tuple[Worker, Results]] = {}
-        for program, precision in itertools.product(["ampc", *peers], self.args.precisions):
+        for program, precision in itertools.product(programs, self.args.precisions):
             contender = f"{program} {precision}"
             if contender in self.results["skipped"]:
                 continue
-            job = RealJob(name, self.args.device, precision, str(self.cache / name))
-            worker = Worker("real_worker", program, job, self.cache)
-            stack.callback(worker.close)
+            worker = early.get(contender) or self.launch(name, program, precision, stack)
             try:
                 entry = worker.start()
                 first = next(iter(entered.values()), (worker, entry))[1]
@@ -148,6 +158,14 @@ class Comparison:
                 self.fail(f"{contender} on {name}", failure)
         return entered
 
+    def profile(self, name: str, entered: dict[str, tuple[Worker, Results]]) -> None:
+        for contender, (worker, entry) in entered.items():
+            say(f"{contender} takes {min(entry['rounds_ms']):.4g} ms for a window of {name}")
+            try:
+                say(worker.ask("profile"))
+            except Failure as failure:
+                self.fail(f"the profile of {contender} on {name}", failure)
+
     def race_architecture(self, name: str) -> None:
         if missing := find_missing(("torch", *ARCHITECTURES[name].packages)):
             self.skip(name, f"{sys.executable} lacks {', '.join(missing)}")
@@ -159,6 +177,8 @@ class Comparison:
                 for worker, entry in order:
                     entry["rounds_ms"].append(worker.ask("turn"))
                 order = order[1:] + order[:1]
+            if self.args.profile:
+                self.profile(name, entered)
         if contenders := {contender: entry for contender, (_, entry) in entered.items()}:
             rows = ARCHITECTURES[name].rows(self.args.device)
             self.results["architectures"][name] = summarise_architecture(contenders) | {
@@ -197,6 +217,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="of architectures")
     add("--peer-precision", choices=PRECISIONS, help="of the others; default: f32, f16 on cuda")
+    add("--profile", action="store_true", help="also print where an architecture's time goes")
     add("--cache", type=Path, help="keep imported models and torch.compile's work here")
     add("-o", "--output", type=Path, default=Path("comparison"), help="gains .json and .svg")
     args = parser.parse_args()

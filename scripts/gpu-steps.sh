@@ -10,12 +10,13 @@ readonly skip_status=77
 # step NAME-X is the function step_NAME, given X.
 # shellcheck disable=SC2034
 {
-    values=(machine ptx bad_ptx real-large real-gpt2 real-resnet18 gemms own_gemms replay overflow
+    values=(machine ptx bad_ptx real-large real-gpt2 real-resnet18 real-convolutions real-qlora
+        real_bf16-large real_bf16-convolutions real_tf32-large tf32 gemms own_gemms replay overflow
         device_memory nccl conformance ranks ops sanitizer)
     values=("${values[@]/%/:500}")
-    speed=(bench-gpt2:130 bench-resnet18:100 bench-llama:150 scaling:120 bench-tiny:20 bench-mlp:20
-        bench-wide:25 bench-convnet:25 bench-gpt:40)
-    peers=(peers-gpt2:400 peers-tiny:110)
+    speed=(bench-gpt2:130 bench-resnet18:100 bench-llama:150 branches-gpt2:60 peers-gpt2:300
+        scaling:120 bench-tiny:20 bench-mlp:20 bench-wide:25 bench-convnet:25 bench-gpt:40)
+    peers=(race-gpt2_124m:200 race-resnet18:150 race-smollm2:330)
 }
 
 skip() {
@@ -25,6 +26,10 @@ skip() {
 
 has() {
     command -v "$1" >/dev/null
+}
+
+has_bf16() {
+    [[ $("$build/gpu_checker" load) != *"compute capability 7."* ]]
 }
 
 # Runs a command, and leaves what it printed in `output`. Skips where that says that the build or
@@ -41,8 +46,8 @@ run_if_able() {
 }
 
 need_python() {
-    python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
-        skip "Python 3.10 was not found"
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
+        skip "Python 3.11 was not found"
 }
 
 # Sets `gpus` and `mpirun`, or skips. Open MPI's first, since some systems' MPICH is broken.
@@ -68,7 +73,15 @@ choose_model() {
         ;;
     gpt2)
         model=("$root/models/gpt2.ir")
-        defines=(batch=1 time=2 positions=2 vocab=4 width=4 heads=1 layers=1 accumulate=1)
+        defines=(batch=1 time=2 positions=2 vocab=10 width=4 heads=1 layers=1 accumulate=1)
+        ;;
+    convolutions)
+        model=("$root/tests/hardware/convolutions.ir")
+        defines=(pictures=1 side=3 width=1)
+        ;;
+    qlora)
+        model=("$root/models/llama.ir" -D quantize=nf4 -D layers=2 -D accumulate=2)
+        defines=(time=2 vocab=10 width=8 hidden=8 heads=1 layers=1 accumulate=1)
         ;;
     resnet18 | llama) model=("$root/models/$1.ir") ;;
     *) model=("$root/bench/$1.ir") ;;
@@ -100,16 +113,37 @@ step_bad_ptx() {
     "$build/gpu_checker" bad-ptx
 }
 
-step_real() {
-    [[ ! $toy || $1 == large ]] || skip "it is too large to simulate"
+# check_rounding MODEL PRECISION [SETTING...]: only the GPU gets the settings.
+check_rounding() {
     choose_model "$1"
-    local precision
     [[ $1 != gpt2 ]] || model+=(-D accumulate=2)
-    for precision in f32:cpu f16:cpu,cuda; do
-        "$build/ampc" "${model[@]}" -o "$scratch/$1-${precision%:*}.bin" --target "${precision#*:}" \
-            -D "train.precision=${precision%:*}" -D train.loss_scale=256
-    done
-    "$build/gpu_checker" "rounding:$scratch/$1"
+    local compile=("$build/ampc" "${model[@]}" -D train.loss_scale=256)
+    "${compile[@]}" -o "$scratch/truth.bin" --target cpu -D train.precision=f32
+    "${compile[@]}" -o "$scratch/cpu.bin" --target cpu -D "train.precision=$2"
+    "${compile[@]}" -o "$scratch/gpu.bin" --target cuda -D "train.precision=$2" "${@:3}"
+    "$build/gpu_checker" "rounding:$scratch"
+}
+
+step_real() {
+    [[ ! $toy || $1 != gpt2 ]] || skip "it is too large to simulate"
+    check_rounding "$1" f16
+    "$build/gpu_checker" "branches:$scratch/gpu.bin"
+}
+
+step_real_bf16() {
+    [[ ! $toy ]] || skip "it is too large to simulate"
+    has_bf16 || skip "this GPU has no bf16"
+    check_rounding "$1" bf16
+}
+
+# TF32 has the digits of f16, and rounds fewer values.
+step_real_tf32() {
+    [[ ! $toy ]] || skip "it is too large to simulate"
+    check_rounding "$1" f16 -D train.precision=f32 -D allow_tf32=true
+}
+
+step_tf32() {
+    "$build/gpu_checker" tf32
 }
 
 step_gemms() {
@@ -146,6 +180,12 @@ step_sanitizer() {
     printf '%s\n' memcheck racecheck synccheck |
         xargs -P 3 -I TOOL compute-sanitizer --tool TOOL --error-exitcode 1 \
             "$build/gpu_checker" device-memory ops:long_reductions "window:$scratch/attention.bin"
+    # A convolution's padding is always such a copy.
+    "$build/ampc" "$root/tests/hardware/convolutions.ir" -D pictures=1 -D side=17 --target cuda \
+        -D train.loss_scale=1 -o "$scratch/convolutions.bin"
+    printf '%s\n' racecheck synccheck |
+        xargs -P 2 -I TOOL compute-sanitizer --tool TOOL --error-exitcode 1 \
+            "$build/gpu_checker" "window:$scratch/convolutions.bin"
 }
 
 # Most of its time is the driver's compiler, on one core for each process.
@@ -161,7 +201,7 @@ step_conformance() {
     if [[ $toy ]]; then
         cases=("$root/tests/conformance/cases/token_weights")
     fi
-    if [[ $("$build/gpu_checker" load) == *"compute capability 7."* ]]; then
+    if ! has_bf16; then
         echo "SKIP  bf16: this GPU has none"
         precisions=(f32 f16)
     fi
@@ -217,6 +257,14 @@ step_bench() {
     "$build/ampc" bench "${model[@]}" --device cuda
 }
 
+# At its own batch of one row, where a launch fills least of the GPU.
+step_branches() {
+    choose_model "$1"
+    [[ $toy ]] || model+=(-D accumulate=4)
+    "$build/ampc" "${model[@]}" --target cuda -D train.loss_scale=256 -o "$scratch/step.bin"
+    "$build/gpu_checker" "timed-branches:$scratch/step.bin"
+}
+
 # Each rank keeps its rows, so a window should take as long on all GPUs as on one.
 step_scaling() {
     need_ranks
@@ -238,4 +286,15 @@ step_peers() {
         skip "python3 has neither PyTorch nor JAX with optax"
     python3 "$root/bench/compare.py" --ampc "$build/ampc" --device cuda --rounds 3 \
         --workloads "$1" -o "gpu-peers-$1"
+}
+
+# A real architecture in PyTorch and through the importer, with a profile of each.
+step_race() {
+    [[ ! $toy ]] || skip "PyTorch needs a real GPU"
+    need_python
+    local -A needs=([gpt2_124m]=transformers [resnet18]=timm [smollm2]=peft)
+    python3 -c "import importlib.util as u; assert u.find_spec('${needs[$1]}')" 2>/dev/null ||
+        skip "python3 lacks ${needs[$1]}"
+    python3 "$root/bench/compare.py" --ampc "$build/ampc" --device cuda --rounds 2 --profile \
+        --workloads "$1" --precisions f16 --peers eager compile -o "gpu-peers-$1"
 }

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -60,8 +61,8 @@ def environment(cache: Path) -> dict[str, str]:
 
 class Worker:
     def __init__(self, module: str, name: str, job: Job | RealJob, cache: Path) -> None:
-        self.job = job
-        self.started = time.perf_counter()
+        self.job, self.has_request = job, False
+        self.started = time.monotonic()
         # In a process group of its own, its helpers stop with it, and it is hung up on if we die.
         self.process = subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.{module}", name, json.dumps(asdict(job))],
@@ -73,27 +74,31 @@ class Worker:
             preexec_fn=os.setpgrp,
         )
 
-    def ask(self, request: str) -> Any:
-        assert self.process.stdin and self.process.stdout
-        try:
+    def send(self, request: str) -> None:
+        """Has it begin on what the next `ask` is to ask."""
+        assert self.process.stdin
+        self.has_request = True
+        with suppress(BrokenPipeError, ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGCONT)
             self.process.stdin.write(f"{request}\n".encode())
-            answer = self.process.stdout.readline()
-        except (BrokenPipeError, ProcessLookupError):
-            answer = b""
-        if not answer:
+
+    def ask(self, request: str) -> Any:
+        assert self.process.stdout
+        if not self.has_request:
+            self.send(request)
+        self.has_request = False
+        if not (answer := self.process.stdout.readline()):
             raise Failure(f"its process ended with status {self.process.wait()}")
         os.killpg(self.process.pid, signal.SIGSTOP)
         return json.loads(answer)
 
     def start(self) -> dict[str, Any]:
         """Runs the first window, and says how long that took from the start of the process."""
-        if not self.ask("can_run"):
+        facts: dict[str, Any] | None = self.ask("start")
+        if not facts:
             raise CannotRun(f"it cannot use {self.job.precision} on the device {self.job.device}")
-        imported = time.perf_counter()
-        facts: dict[str, Any] = self.ask("start")
-        facts["import_s"] = imported - self.started
-        facts["first_window_s"] = time.perf_counter() - self.started
+        facts["import_s"] = facts.pop("imported_at") - self.started
+        facts["first_window_s"] = facts.pop("trained_at") - self.started
         return facts
 
     def check(self, parameters: int, records: list[dict[str, Any]]) -> dict[str, float]:

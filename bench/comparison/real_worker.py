@@ -2,6 +2,8 @@
 
 # mypy: disable-error-code="import-not-found,no-untyped-call"
 
+import subprocess
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from .worker import Server, Stepper, serve
 from .workloads import CLIP, MICRO_BATCHES, WEIGHT_DECAY
 
 LR = 1e-4
+PROFILED_KERNELS = 25
 
 
 def build(job: RealJob) -> tuple[Case, list[dict[str, Any]]]:
@@ -46,10 +49,11 @@ class Imported(Stepper):
     def __init__(self, name: str, job: RealJob) -> None:
         if not Path(job.step, "weights.safetensors").exists():
             import_step(job)
-        self.batches = build(job)[1]
+        # On the device, as PyTorch's are.
+        self.batches = [{n: x.to(job.device) for n, x in each.items()} for each in build(job)[1]]
         rows = ARCHITECTURES[job.architecture].rows(job.device)
-        defines = {"precision": job.precision, "batch": rows}
-        self.trainer = ampc.Trainer(job.step, defines=defines, device=job.device)
+        self.job, self.defines = job, {"precision": job.precision, "batch": rows}
+        self.trainer = ampc.Trainer(job.step, defines=self.defines, device=job.device)
 
     @staticmethod
     def can_run(device: str, precision: str) -> bool:
@@ -61,6 +65,12 @@ class Imported(Stepper):
 
     def wait(self) -> None:
         """`train_window` has waited."""
+
+    def profile(self) -> str:
+        self.trainer.close()
+        command = [sys.executable, "-m", "ampc", "bench", f"{self.job.step}/model.ir", "--profile"]
+        command += ["--device", self.job.device, *(f"-D{n}={v}" for n, v in self.defines.items())]
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 class Native(TorchStepper):
@@ -76,6 +86,24 @@ class Native(TorchStepper):
 
         super().__init__(name, job.device, job.precision, trained(model), LR, forward, windows)
 
+    def profile(self) -> str:
+        with torch.profiler.profile() as profiler:
+            self.window(0)
+            self.wait()
+        order = "self_cpu_time_total" if self.device == "cpu" else "self_device_time_total"
+        return str(profiler.key_averages().table(order, PROFILED_KERNELS))
+
+
+class RealServer(Server):
+    trainer: Imported | Native
+
+    def __init__(self, name: str, job: dict[str, Any]) -> None:
+        super().__init__(Imported if name == "ampc" else Native, name, RealJob(**job))
+
+    def profile(self) -> str:
+        """The last request that it takes."""
+        return self.trainer.profile()
+
 
 if __name__ == "__main__":
-    serve(lambda name, job: Server(Imported if name == "ampc" else Native, name, RealJob(**job)))
+    serve(RealServer)

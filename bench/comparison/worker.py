@@ -130,13 +130,15 @@ class Server:
         self.done += count
         return time.perf_counter() - start
 
-    def can_run(self) -> bool:
-        return self.kind.can_run(self.job.device, self.job.precision)
-
-    def start(self) -> dict[str, Any]:
+    def start(self) -> dict[str, Any] | None:
+        """Gives nothing where it cannot run. All processes share the monotonic clock."""
+        if not self.kind.can_run(self.job.device, self.job.precision):
+            return None
+        imported = time.monotonic()
         self.trainer = self.kind(self.name, self.job)
         self.first = self.read_window()
-        return {"version": self.trainer.version, "first_loss": self.first["loss"]}
+        facts = {"version": self.trainer.version, "first_loss": self.first["loss"]}
+        return facts | {"imported_at": imported, "trained_at": time.monotonic()}
 
     def warm_up(self) -> None:
         window = self.first

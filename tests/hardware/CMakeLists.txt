@@ -6,7 +6,7 @@ endif()
 # The op table without Criterion, and without ptxas, which a GPU's driver takes the place of.
 set(table cases.c devices.c model.c ptxas.c trace.c)
 list(TRANSFORM table PREPEND ../ops/)
-add_executable(gpu_checker main.c checks.c rounding.c ${table})
+add_executable(gpu_checker main.c branches.c checks.c random_run.c rounding.c ${table})
 target_link_libraries(gpu_checker PRIVATE ampc_codegen ampc_runtime)
 target_include_directories(gpu_checker SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(gpu_checker PRIVATE PTXAS="" BUILD_DIR="${PROJECT_BINARY_DIR}")

@@ -1,4 +1,4 @@
-// Each check trains the same few windows in two ways, and compares the runs.
+// Most checks train the same few windows in two ways, and compare the runs.
 #include "tests/hardware/checks.h"
 
 #include "codegen/compile.h"
@@ -57,10 +57,11 @@ bool succeeded(ampc_status status, Error *error) {
     return status == AMPC_OK || FAIL(error, "%s", ampc_last_error());
 }
 
-static bool compile_model(Arena *arena, const char *device, Text *step, Error *error) {
+static bool compile_text(Arena *arena, const char *text, const char *device, Text *step,
+                         Error *error) {
     bool for_cpu = strcmp(device, "cpu") == 0;
     Recipe recipe = {.for_cpu = for_cpu, .for_cuda = !for_cpu};
-    source_add(arena, &recipe.sources, "model.ir", model, strlen(model));
+    source_add(arena, &recipe.sources, "model.ir", text, strlen(text));
     Compilation result;
     bool compiled = compile(arena, &recipe, EMIT_STEP, NULL, &result, error);
     *step = result.bytes;
@@ -152,7 +153,7 @@ static bool train(Run *run, Error *error) {
     Arena arena = {0};
     Text step;
     ampc_trainer *trainer = NULL;
-    bool trained = compile_model(&arena, run->device, &step, error) &&
+    bool trained = compile_text(&arena, model, run->device, &step, error) &&
                    succeeded(open_step(&step, run->device, run->avoid, &trainer), error) &&
                    (!run->rehearses || start_rehearsal(trainer, run->avoid, error));
     for (int window = 0; trained && window < WINDOWS; window++) {
@@ -233,6 +234,49 @@ bool check_device_memory(Error *error) {
     return agrees;
 }
 
+// By how much sums of 128 terms exceed 128, where TF32 rounds each term to 1.
+static bool find_excess(bool allows_tf32, double *excess, bool *has_tf32, Error *error) {
+    Arena arena = {0};
+    const char *text = arena_format(&arena,
+                                    "state a = ones([128, 128]) + 2 ** -12\n"
+                                    "param b = ones([128, 128])\n"
+                                    "forward {\n  loss = matmul(a, b) - 128\n}\n"
+                                    "optimizer (p, g, lr) {\n  return p - lr * g\n}\n"
+                                    "train {\n  precision = f32\n  allow_tf32 = %s\n  lr = 1\n}\n",
+                                    allows_tf32 ? "true" : "false");
+    Text step;
+    ampc_trainer *trainer = NULL;
+    ampc_info info = AMPC_INFO_INIT;
+    ampc_report report = AMPC_REPORT_INIT;
+    bool trained = compile_text(&arena, text, "cuda", &step, error) &&
+                   succeeded(open_step(&step, "cuda", 0, &trainer), error) &&
+                   succeeded(ampc_get_info(trainer, &info), error) &&
+                   succeeded(ampc_train(trainer, 1), error) &&
+                   succeeded(ampc_wait(trainer), error) &&
+                   succeeded(ampc_next_report(trainer, &report), error);
+    *excess = report.loss;
+    *has_tf32 = trained && !strstr(info.description, "compute capability 7.");
+    ampc_close(trainer);
+    arena_release(&arena);
+    return trained;
+}
+
+bool check_tf32(Error *error) {
+    for (int allows = 0; allows < 2; allows++) {
+        double excess;
+        bool has_tf32;
+        if (!find_excess(allows, &excess, &has_tf32, error)) {
+            return false;
+        }
+        double expected = allows && has_tf32 ? 0 : 128 * 0x1p-12;
+        if (excess != expected) {
+            return FAIL(error, "with allow_tf32 = %s, a sum is 128 + %g, and should be 128 + %g",
+                        allows ? "true" : "false", excess, expected);
+        }
+    }
+    return true;
+}
+
 static bool refuses_bad_ptx(Text *step, Error *error) {
     static const char good[] = "\tret;";
     static const char bad[] = "\tqqq;";
@@ -257,7 +301,8 @@ static bool refuses_bad_ptx(Text *step, Error *error) {
 bool check_bad_ptx(Error *error) {
     Arena arena = {0};
     Text step;
-    bool passed = compile_model(&arena, "cuda", &step, error) && refuses_bad_ptx(&step, error);
+    bool passed =
+        compile_text(&arena, model, "cuda", &step, error) && refuses_bad_ptx(&step, error);
     arena_release(&arena);
     return passed;
 }
@@ -278,7 +323,7 @@ bool describe_gpu(Error *error) {
     Text step;
     ampc_trainer *trainer = NULL;
     ampc_info info = AMPC_INFO_INIT;
-    bool opened = compile_model(&arena, "cuda", &step, error) &&
+    bool opened = compile_text(&arena, model, "cuda", &step, error) &&
                   succeeded(open_step(&step, "cuda", 0, &trainer), error) &&
                   succeeded(ampc_get_info(trainer, &info), error);
     if (opened) {

@@ -17,12 +17,18 @@ bool check_overflow(Error *error);
 bool check_device_memory(Error *error);
 // Running the collectives through NCCL, on one rank and in graphs or not, changes no bit.
 bool check_nccl(Error *error);
+// A large f32 matmul is exact, and rounded to TF32 where that is allowed and the GPU has it.
+bool check_tf32(Error *error);
 
-// These two train a step.bin for one window, on random inputs.
+// These train a step.bin on random inputs. This one for a window, which must be applied.
 bool check_window(const char *path, Error *error);
-// The gradients of `rounded` on the GPU are about as near to those of `exact`, which is the same
-// model in f32, as they are on the CPU.
-bool check_rounding(const char *exact, const char *rounded, Error *error);
+// Branches in the graph change no bit.
+bool check_branches(const char *path, Error *error);
+// Likewise over more windows, and prints their times.
+bool time_branches(const char *path, Error *error);
+// The folder holds one model three times: truth.bin in f32, and cpu.bin and gpu.bin, which round.
+// The gradients on the GPU are about as near to the truth as those on the CPU.
+bool check_rounding(const char *folder, Error *error);
 
 // Prints how many GPUs CUDA sees.
 bool count_gpus(Error *error);

@@ -1,14 +1,13 @@
 // gpu_checker runs checks of the GPU for scripts/gpu-check, and so needs no test framework. An
 // argument is the name of a check, or a glob of the op table's groups after `ops:`, or after
-// `own-gemms:` to do without cuBLASLt; or `window:STEP`, or `rounding:NAME` for
-// NAME-f32.bin and NAME-f16.bin. It goes on after a failure.
+// `own-gemms:` to do without cuBLASLt; or a check and its path, as in `window:step.bin`. It goes on
+// after a failure.
 #include "base/integer.h"
 #include "runtime/ampc.h"
 #include "tests/hardware/checks.h"
 #include "tests/ops/agreement.h"
 
 #include <fnmatch.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -38,14 +37,6 @@ static bool check_groups(const char *glob, uint64_t avoid) {
     return matched ? passed : report(FAIL(&error, "no group has such a name"), glob, &error);
 }
 
-static bool check_pair(const char *name, Error *error) {
-    char exact[PATH_MAX];
-    char rounded[PATH_MAX];
-    snprintf(exact, sizeof exact, "%s-f32.bin", name);
-    snprintf(rounded, sizeof rounded, "%s-f16.bin", name);
-    return check_rounding(exact, rounded, error);
-}
-
 static bool list_groups(Error *error) {
     (void)error;
     for (const Group *group = groups; group < groups + group_count; group++) {
@@ -63,6 +54,16 @@ static bool check(const char *name) {
         {"groups", list_groups},      {"nccl", check_nccl},
         {"bad-ptx", check_bad_ptx},   {"replay", check_replay},
         {"overflow", check_overflow}, {"device-memory", check_device_memory},
+        {"tf32", check_tf32},
+    };
+    static const struct {
+        const char *glob;
+        bool (*run)(const char *path, Error *error);
+    } checks_of_steps[] = {
+        {"window:*", check_window},
+        {"rounding:*", check_rounding},
+        {"branches:*", check_branches},
+        {"timed-branches:*", time_branches},
     };
     Error error;
     for (int i = 0; i < COUNT_OF(checks); i++) {
@@ -76,11 +77,10 @@ static bool check(const char *name) {
     if (fnmatch("own-gemms:*", name, 0) == 0) {
         return check_groups(strchr(name, ':') + 1, AMPC_AVOID_CUBLAS);
     }
-    if (fnmatch("window:*", name, 0) == 0) {
-        return report(check_window(strchr(name, ':') + 1, &error), name, &error);
-    }
-    if (fnmatch("rounding:*", name, 0) == 0) {
-        return report(check_pair(strchr(name, ':') + 1, &error), name, &error);
+    for (int i = 0; i < COUNT_OF(checks_of_steps); i++) {
+        if (fnmatch(checks_of_steps[i].glob, name, 0) == 0) {
+            return report(checks_of_steps[i].run(strchr(name, ':') + 1, &error), name, &error);
+        }
     }
     return report(FAIL(&error, "there is no such check"), name, &error);
 }

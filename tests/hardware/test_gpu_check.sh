@@ -26,11 +26,12 @@ if "$build/gpusim" bundle/scripts/gpu-check --toy; then
 fi
 cat gpu-report.txt
 expect 'FAILED +bench-mlp ' '.*mlp.ir:1' 'passed +bench-gpt2 ' 'SKIPPED +peers-gpt2 ' \
-    'passed +gemms ' 'passed +real-large ' '[0-9]+ passed, 1 failed'
+    'passed +gemms ' 'passed +real-large ' 'passed +real-qlora ' 'passed +tf32 ' \
+    '.* ms in branches' '[0-9]+ passed, 1 failed'
 "$build/gpusim" --devices 1 bundle/scripts/gpu-check --toy --report one.txt ranks scaling
 if [[ $has_ranks == ON ]]; then
     expect 'passed +nccl ' 'passed +scaling ' '2 GPUs train [0-9.]+ times' 'passed +ranks ' \
-        '[0-9]+ passed, 1 failed, 12 skipped'
+        '[0-9]+ passed, 1 failed, 17 skipped'
     mv one.txt gpu-report.txt
     expect 'passed +ranks ' 'Both ranks are on one GPU' 'SKIPPED +scaling .*only one GPU'
 fi
@@ -43,4 +44,4 @@ expect 'ok +bad-ptx'
 rm bundle/bench/mlp.ir
 mkfifo bundle/bench/mlp.ir
 "$build/gpusim" bundle/scripts/gpu-check --toy --limit 1 bench-mlp peers && exit 1
-expect 'FAILED +bench-mlp .*time limit' 'SKIPPED +peers-tiny '
+expect 'FAILED +bench-mlp .*time limit' 'SKIPPED +race-smollm2 '

@@ -273,6 +273,7 @@ static void fetch_totals(const AttentionScan *scan, Stop tile) {
     LLVMValueRef query = plus(scan, tile.position, mma->thread);
     LLVMValueRef row = plus(scan, tile.row, mma->thread);
     LLVMValueRef exists = emit_below(emitter, query, emit_number(emitter, scan->attention->time));
+    query = lesser(scan, query, scan->attention->time - 1);
     shared_fetch(mma, emit_multiply_add(emitter, row, NORM_BYTES, scan->norms),
                  scan_norm_span(scan, tile.head, query).address, NORM_BYTES, exists);
     shared_fetch(mma, emit_multiply_add(emitter, row, DELTA_BYTES, scan->deltas),

@@ -117,6 +117,10 @@ static int64_t panel_offset(const Panel *panel, int row, int chunk) {
     return panel->start + ((int64_t)row * panel->chunks + chunk) * CHUNK_BYTES;
 }
 
+static LLVMValueRef address_of(Emitter *emitter, Location location) {
+    return slot_span(emitter, location.slot, location.index, 1, 1).address;
+}
+
 // A line past the end repeats the last. Its sums are never stored, and the loop is spared a test.
 static Location locate_chunk(const BlockProduct *product, const ProductSide *side,
                              LLVMValueRef line, Depth depth) {
@@ -304,8 +308,10 @@ static void fetch_step(const Pipeline *pipeline, LLVMValueRef step) {
     Copies copies = list_copies(pipeline, step);
     for (int32_t i = 0; i < copies.count; i++) {
         Copy copy = copies.items[i];
-        shared_fetch_chunk(mma, copy.to, copy.offset, copy.from.address, copy.from.exists,
-                           copy.is_read_again);
+        copy.from.index = choose(mma->emitter->unit, copy.from.exists, copy.from.index,
+                                 emit_number(mma->emitter, 0));
+        shared_fetch_chunk(mma, copy.to, copy.offset, address_of(mma->emitter, copy.from),
+                           copy.from.exists, copy.is_read_again);
     }
     shared_commit(mma);
 }
@@ -343,8 +349,8 @@ static Copies hold_step(const Pipeline *pipeline, LLVMValueRef step) {
         Copy *copy = &copies.items[i];
         copy->held = LLVMConstNull(register_type(emitter->unit, DTYPE_F32, QUAD));
         Branch exists = branch_begin(emitter, copy->from.exists, (Carried){&copy->held, 1});
-        copy->held =
-            span_load(emitter, (Span){copy->from.address, DTYPE_F32, QUAD, CHUNK_BYTES, true});
+        copy->held = span_load(
+            emitter, (Span){address_of(emitter, copy->from), DTYPE_F32, QUAD, CHUNK_BYTES, true});
         branch_end(emitter, &exists);
     }
     return copies;
@@ -410,7 +416,9 @@ static void store_words(const BlockProduct *product, LLVMValueRef row, LLVMValue
         binary(unit, LLVMAnd, inside, whole_is(unit, column, LLVMIntULT, product->right.lines));
     Branch writer =
         branch_begin(emitter, binary(unit, LLVMAnd, inside, target.exists), NOTHING_CARRIED);
-    span_store(emitter, (Span){target.address, DTYPE_F32, QUAD, .alignment = CHUNK_BYTES}, vector);
+    span_store(emitter,
+               (Span){address_of(emitter, target), DTYPE_F32, QUAD, .alignment = CHUNK_BYTES},
+               vector);
     branch_end(emitter, &writer);
 }
 

@@ -23,7 +23,8 @@ BlockTiling block_tiling(ProductSizes sizes, int64_t fewest_parts, int64_t most_
 
 // Adjacent elements in global memory. Where `exists` fails they are zeros, or are not written.
 typedef struct {
-    LLVMValueRef address, exists;
+    int32_t slot;
+    LLVMValueRef index, exists;
 } Location;
 
 // A term of the sums: the number `step` * STEP_DEPTH + `within`.

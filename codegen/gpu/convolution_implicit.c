@@ -117,8 +117,7 @@ static Location locate(const Implicit *implicit, ConvolutionPart part, Coordinat
                             whole_is(unit, at, LLVMIntULT, strided->type.sizes[axis]));
         }
     }
-    LLVMValueRef index = plus(emitter, offsets[0], offsets[1]);
-    return (Location){slot_span(emitter, tensor->slot, index, 1, 1).address, exists};
+    return (Location){tensor->slot, plus(emitter, offsets[0], offsets[1]), exists};
 }
 
 // Of y, or for the transpose of a phase of x.

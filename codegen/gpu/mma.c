@@ -219,10 +219,11 @@ static void move_chunks(const Mma *mma, Tile tile, Lines lines, MoveChunk *move)
                 lies_before(mma, column, along, tile.width, along + run * CHUNK <= tile.width);
             LLVMValueRef step =
                 whole_of(register_type(unit, DTYPE_I64, 1), down * lines.stride + along);
-            move(mma, shared, tile_offset(tile, down, along),
-                 LLVMBuildGEP2(unit->builder, register_type(unit, mma->dtype, 1), first, &step, 1,
-                               ""),
-                 binary(unit, LLVMAnd, has_row, has_column));
+            LLVMValueRef exists = binary(unit, LLVMAnd, has_row, has_column);
+            LLVMValueRef global = LLVMBuildGEP2(unit->builder, register_type(unit, mma->dtype, 1),
+                                                first, &step, 1, "");
+            global = choose(unit, exists, global, emit_slot(emitter, lines.slot));
+            move(mma, shared, tile_offset(tile, down, along), global, exists);
         }
     }
 }

@@ -31,7 +31,8 @@ LLVMValueRef thread_digit(const Mma *mma, int unit, int size, int factor);
 
 // Declares shared memory for the kernel that is being emitted, and returns its address.
 LLVMValueRef shared_declare(const Mma *mma, int64_t bytes);
-// Starts to copy 4, 8 or 16 bytes from global memory, or to clear them unless `exists`.
+// Starts to copy 4, 8 or 16 bytes from global memory, or to clear them unless `exists`. Even then
+// `from` must be valid, since the ISA does not promise to ignore it.
 void shared_fetch(const Mma *mma, LLVMValueRef to, LLVMValueRef from, int bytes,
                   LLVMValueRef exists);
 // Waits for all that the block's threads have started to copy, and for the threads themselves.

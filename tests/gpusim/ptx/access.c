@@ -377,8 +377,9 @@ static void copy_async(Warp *warp, const Instruction *instruction, Mask mask) {
         Place to = warp_locate(warp, lane, WITH(SHARED), address_of(warp, 0, lane), size);
         Transfer transfer = {to.region, to.offset, size, lane, warp->groups[lane], false, {0}};
         require_aligned(warp, lane, address_of(warp, 1, lane), size);
+        // The ISA does not promise that a copy of nothing ignores its address.
+        Place from = locate_global(warp, lane, address_of(warp, 1, lane), taken ? taken : 1);
         if (taken) {
-            Place from = locate_global(warp, lane, address_of(warp, 1, lane), taken);
             transfer.unwritten = warp_note_read(warp, lane, from, taken, 0);
             memcpy(transfer.data, from.region->data + from.offset, taken);
         }

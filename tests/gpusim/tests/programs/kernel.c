@@ -134,6 +134,18 @@ static void async_copy_bounds(const Program *program) {
     STATUS(cudaFree(block), cudaErrorIllegalAddress);
 }
 
+// A copy of nothing still needs an address that exists.
+static void empty_copy(const Program *program) {
+    (void)program;
+    char *block = allocate_tensors("[0..256]", 256);
+    const char *text =
+        fixture.wrong
+            ? "mov.u64 %d0, 0; cp.async.ca.shared.global [tile], [%d0], 4, 0; cp.async.wait_all;"
+            : "cp.async.ca.shared.global [tile], [%own], 4, 0; cp.async.wait_all;";
+    OK(launch(load_kernel(wrap_kernel("", text), "k"), 1, 1, block, NULL));
+    STATUS(cudaFree(block), cudaErrorIllegalAddress);
+}
+
 // The stamps last for about a million barriers, and then start again.
 static void many_epochs(const Program *program) {
     (void)program;
@@ -271,6 +283,7 @@ const Program kernel_programs[] = {
     {"table_bounds", tensor_bounds, "tensor of 252, which starts at 256", .variant = true},
     {"async_copy_bounds", async_copy_bounds,
      .complaint = "offset 124 are out of bounds of a tensor"},
+    {"empty_copy", empty_copy, .complaint = "address 0x0 is in no allocation"},
     {"many_epochs", many_epochs, .complaint = "of another block"},
     {"old_chip", old_chip, .options = "--chip=sm_75"},
     {"shuffled_warps", shuffled_order, .variant = 1},

@@ -9,6 +9,8 @@
 enum {
     MOST_REACH = 1 << 20, // Of a stride, a padding or a window, so that coordinates do not wrap.
     FEWEST_CHANNELS = 4,  // Of one of several groups. Padding fewer would cost as much as patches.
+    NARROWEST_TILE = 32,  // Of block_tiling.
+    MOST_TAKINGS = 6, // With more, a depthwise kernel is bound by arithmetic even without a map.
 };
 
 #define SHAPE(...) TYPE(DTYPE_F32, __VA_ARGS__)
@@ -26,6 +28,33 @@ static DType operand_type(const Graph *graph, const Node *node) {
 // The axis of a tensor along which its kernel wants adjacent elements.
 static int adjacent_axis(const Convolution *c, ConvolutionPart part) {
     return part == CONVOLVED_WEIGHT ? !convolution_is_depthwise(c) : 1 + c->rank;
+}
+
+// ---- Thin groups ----
+
+// The multiplications of y's and x's products for each place and tap, if `count` groups are one.
+static int64_t joined_cost(const Convolution *c, int64_t count) {
+    int64_t groups = convolution_groups(c);
+    int64_t ins = count * c->weight.sizes[1];
+    int64_t outs = count * c->weight.sizes[0] / groups;
+    return groups / count *
+           (round_up(ins, CHUNK) * round_up(outs, NARROWEST_TILE) +
+            round_up(outs, CHUNK) * round_up(ins, NARROWEST_TILE));
+}
+
+// Neighbouring groups become one, whose weight is zero off its diagonal blocks, as far as a tile
+// would multiply zeros anyway. Then x and y seldom need padded copies, and are read in whole
+// sectors.
+static Convolution join_groups(Convolution c) {
+    int64_t best = 1;
+    for (int64_t count = 2; count <= NARROWEST_TILE && !convolution_is_depthwise(&c); count++) {
+        if (convolution_groups(&c) % count == 0 &&
+            joined_cost(&c, count) <= joined_cost(&c, best)) {
+            best = count;
+        }
+    }
+    c.weight.sizes[1] *= best;
+    return c;
 }
 
 // ---- What is taken ----
@@ -48,7 +77,7 @@ static bool takes_depthwise(const Graph *graph, const Node *node) {
 }
 
 static bool takes_product(const Graph *graph, const Node *node) {
-    Convolution c = shape_of(graph, node);
+    Convolution c = join_groups(shape_of(graph, node));
     int64_t groups = convolution_groups(&c);
     bool overlaps = false;
     bool has_phases = true;
@@ -81,17 +110,29 @@ static bool reaches(const Graph *graph, const Node *node, int position, const St
     return tensor->strides[adjacent] == 1 && numbers % lanes == 0;
 }
 
+static double count_takings(const Graph *graph, const Node *node, int position) {
+    Convolution c = shape_of(graph, node);
+    if (!convolution_is_depthwise(&c) || convolution_part(node->op, position) != CONVOLVED_X) {
+        return 0;
+    }
+    double takings =
+        depthwise_takings(&c, convolution_part(node->op, NONE), operand_type(graph, node));
+    return takings <= MOST_TAKINGS ? takings : 0;
+}
+
 // ---- Whole chunks of channels ----
 
 // A convolution with the same sums, whose channels come in whole chunks. Where the last axis has a
 // stride, its phases may become channels first: 7 x 7 taps of 3 channels are 7 x 4 of 6, and of 8.
 typedef struct {
-    Convolution given, folded, widened;
+    Convolution given, joined, folded, widened;
     int64_t phases; // 1 if nothing is folded.
 } Widening;
 
-static Widening describe_widening(const Convolution *c) {
-    Widening widening = {*c, *c, *c, .phases = 1};
+static Widening describe_widening(const Convolution *given) {
+    Convolution joined = join_groups(*given);
+    const Convolution *c = &joined;
+    Widening widening = {*given, joined, joined, joined, .phases = 1};
     if (convolution_is_depthwise(c)) {
         return widening;
     }
@@ -127,9 +168,28 @@ static NodeId build_resized(Builder *builder, NodeId x, int axis, int64_t before
     return build_slice(builder, x, (Range){axis, 0, 1, size});
 }
 
+// With `count` blocks of zeros after each group's block, those fall on the diagonal of a square.
+static NodeId build_joined(Builder *builder, const Widening *widening, NodeId weight) {
+    Type from = widening->given.weight;
+    int64_t count = widening->joined.weight.sizes[1] / from.sizes[1];
+    int64_t groups = convolution_groups(&widening->joined);
+    int64_t block = type_elements(from) / (groups * count);
+    int64_t filter = type_span(from, 1, from.rank);
+    if (count == 1) {
+        return weight;
+    }
+    weight = build_reshape(builder, weight, SHAPE(groups * count, 1, block));
+    weight = build_resized(builder, weight, 1, 0, count + 1);
+    weight = build_reshape(builder, weight, SHAPE(groups, count * (count + 1), block));
+    weight = build_resized(builder, weight, 1, 0, count * count);
+    weight = build_reshape(builder, weight, SHAPE(groups * count, count, block / filter, filter));
+    return build_reshape(builder, build_permute(builder, weight, (int64_t[]){0, 2, 1, 3}),
+                         widening->joined.weight);
+}
+
 static NodeId build_folded(Builder *builder, const Widening *widening, ConvolutionPart part,
                            NodeId x) {
-    const Convolution *c = &widening->given;
+    const Convolution *c = &widening->joined;
     const Convolution *folded = &widening->folded;
     if (widening->phases == 1 || part == CONVOLVED_Y) {
         return x;
@@ -163,6 +223,7 @@ static NodeId build_wider(Builder *builder, const Widening *widening, Convolutio
                           NodeId x) {
     const Convolution *c = &widening->widened;
     int64_t groups = convolution_groups(c);
+    x = part == CONVOLVED_WEIGHT ? build_joined(builder, widening, x) : x;
     x = build_folded(builder, widening, part, x);
     if (part != CONVOLVED_WEIGHT) {
         return build_padded_groups(builder, x, 1 + c->rank, groups,
@@ -247,4 +308,5 @@ static NodeId adapt(Builder *builder, const Node *node) {
     return build_narrower(builder, &widening, node, result);
 }
 
-const Taker gpu_convolution = {.takes = takes, .reaches = reaches, .adapt = adapt};
+const Taker gpu_convolution = {
+    .takes = takes, .reaches = reaches, .adapt = adapt, .count_takings = count_takings};

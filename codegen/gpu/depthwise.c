@@ -11,6 +11,7 @@
 #include "codegen/gpu/kernel.h"
 #include "codegen/gpu/mma.h"
 #include "codegen/instructions.h"
+#include "codegen/values.h"
 
 enum {
     WIDEST_ACCESS = 16,
@@ -64,13 +65,16 @@ static void cut_strips(Split *split, Type type, int strip) {
     split->all_strips = type_span(type, 0, type.rank - 2) * split->strips;
 }
 
-// The most vectors that a strip loads for a row of taps.
-static int64_t count_row_loads(const Convolution *c, ConvolutionPart made) {
+// The most places that a strip meets at a row of taps.
+static int64_t count_met(const Convolution *c, ConvolutionPart made, int64_t strip) {
     int last = c->rank - 1;
     int64_t advance = made == CONVOLVED_X ? 1 : c->stride[last];
-    int64_t met = min_of(LONGEST_STRIP * row_taps(c),
-                         (LONGEST_STRIP - 1) * advance + convolution_span(c, last));
-    return met + (made == CONVOLVED_WEIGHT ? LONGEST_STRIP : row_taps(c));
+    return min_of(strip * row_taps(c), (strip - 1) * advance + convolution_span(c, last));
+}
+
+static int64_t count_row_loads(const Convolution *c, ConvolutionPart made) {
+    return count_met(c, made, LONGEST_STRIP) +
+           (made == CONVOLVED_WEIGHT ? LONGEST_STRIP : row_taps(c));
 }
 
 static bool fits_registers(const Convolution *c, ConvolutionPart made, DType dtype, int lanes) {
@@ -108,6 +112,12 @@ static DType operand_type(const WholeConvolution *whole) {
         .strided.type.dtype;
 }
 
+double depthwise_takings(const Convolution *c, ConvolutionPart made, DType dtype) {
+    Split split = split_work(c, made, dtype);
+    return (double)split.all_strips * (double)(split.rows * count_met(c, made, split.strip)) /
+           (double)type_span(c->x, 0, 1 + c->rank);
+}
+
 int64_t depthwise_parts(const Convolution *c, DType dtype) {
     Split split = split_work(c, CONVOLVED_WEIGHT, dtype);
     int64_t most = split.all_strips / (FEWEST_STRIPS * WARP_THREADS / split.run);
@@ -137,13 +147,34 @@ typedef struct {
 // The thread's vectors of a line, as f32, by their distance from the place `first`.
 typedef struct {
     ConvolutionPart part;
-    LLVMValueRef first, index; // The place, and the index of its element.
+    LLVMValueRef first, index; // The place, and the index of its element or its row.
     int64_t last_first;        // The largest that `first` can be.
     ARRAY(Loaded) loaded;
 } Line;
 
 static const Strided *strided_of(const Depthwise *depthwise, ConvolutionPart part) {
     return &depthwise->whole.tensors[part].strided;
+}
+
+static bool is_computed(const Depthwise *depthwise, ConvolutionPart part) {
+    return depthwise->whole.tensors[part].slot == NONE;
+}
+
+// In elements, or in the rows of a map.
+static int64_t stride_of(const Depthwise *depthwise, ConvolutionPart part, int axis) {
+    return strided_of(depthwise, part)->strides[axis] /
+           (is_computed(depthwise, part) ? depthwise->whole.shape.weight.sizes[0] : 1);
+}
+
+// What a map has for each channel is then read only once.
+static void enter_channels(Depthwise *depthwise, LLVMValueRef vector) {
+    Emitter *emitter = depthwise->emitter;
+    int lanes = depthwise->split.lanes;
+    depthwise->channel = emit_multiply_add(emitter, vector, lanes, NULL);
+    if (is_computed(depthwise, CONVOLVED_X)) {
+        emitter_set_column(emitter, depthwise->channel, lanes, lanes);
+        emit_invariants_of(emitter, &depthwise->whole.tensors[CONVOLVED_X].value, 1);
+    }
 }
 
 static LLVMValueRef zeros(const Depthwise *depthwise) {
@@ -181,21 +212,23 @@ static StripStart locate_strip(const Depthwise *depthwise, LLVMValueRef number) 
 static Line begin_line(const Depthwise *depthwise, ConvolutionPart part, StripStart start,
                        int64_t advance) {
     Emitter *emitter = depthwise->emitter;
-    const Strided *strided = strided_of(depthwise, part);
     int last = depthwise->whole.shape.rank - 1;
     Line line = {part, .last_first = (depthwise->split.strips - 1) * advance};
     line.first = start.along[last] = emit_multiply_add(emitter, start.along[last], advance, NULL);
-    line.index = emit_multiply_add(emitter, start.example, strided->strides[0],
-                                   emit_offset(emitter, depthwise->channel, strided->start));
+    if (!is_computed(depthwise, part)) {
+        line.index = emit_offset(emitter, depthwise->channel, strided_of(depthwise, part)->start);
+    }
+    line.index =
+        emit_multiply_add(emitter, start.example, stride_of(depthwise, part, 0), line.index);
     for (int i = 0; i <= last; i++) {
-        line.index =
-            emit_multiply_add(emitter, start.along[i], strided->strides[1 + i], line.index);
+        line.index = emit_multiply_add(emitter, start.along[i], stride_of(depthwise, part, 1 + i),
+                                       line.index);
     }
     return line;
 }
 
 static LLVMValueRef line_index(const Depthwise *depthwise, const Line *line, int64_t distance) {
-    int64_t stride = strided_of(depthwise, line->part)->strides[depthwise->whole.shape.rank];
+    int64_t stride = stride_of(depthwise, line->part, depthwise->whole.shape.rank);
     return emit_offset(depthwise->emitter, line->index, distance * stride);
 }
 
@@ -208,22 +241,39 @@ static LLVMValueRef line_has(const Depthwise *depthwise, const Line *line, int64
                           size);
 }
 
-// Zeros outside the line.
-static LLVMValueRef line_load(const Depthwise *depthwise, Line *line, int64_t distance) {
+// Outside the line it computes row 0 and drops that. A branch would hold back the next loads.
+static LLVMValueRef line_compute(const Depthwise *depthwise, const Line *line, int64_t distance) {
     Emitter *emitter = depthwise->emitter;
-    for (int32_t i = 0; i < line->loaded.count; i++) {
-        if (line->loaded.items[i].distance == distance) {
-            return line->loaded.items[i].vector;
-        }
-    }
+    const WholeTensor *tensor = &depthwise->whole.tensors[line->part];
+    LLVMValueRef inside = line_has(depthwise, line, distance);
+    emitter_set_row(emitter, choose(emitter->unit, inside, line_index(depthwise, line, distance),
+                                    emit_number(emitter, 0)));
+    LLVMValueRef vector = emit_lanes(emitter, tensor->value);
+    return choose(emitter->unit, inside, vector, LLVMConstNull(LLVMTypeOf(vector)));
+}
+
+static LLVMValueRef line_read(const Depthwise *depthwise, const Line *line, int64_t distance) {
+    Emitter *emitter = depthwise->emitter;
     Span span = span_at(depthwise, line->part, line_index(depthwise, line, distance));
     LLVMValueRef vector = LLVMConstNull(register_type(emitter->unit, span.dtype, span.lanes));
     Branch inside =
         branch_begin(emitter, line_has(depthwise, line, distance), (Carried){&vector, 1});
     vector = span_load(emitter, span);
     branch_end(emitter, &inside);
-    vector = cast(depthwise, vector, span.dtype, DTYPE_F32);
-    PUSH(emitter->arena, line->loaded, (Loaded){distance, vector});
+    return vector;
+}
+
+// Zeros outside the line.
+static LLVMValueRef line_load(const Depthwise *depthwise, Line *line, int64_t distance) {
+    for (int32_t i = 0; i < line->loaded.count; i++) {
+        if (line->loaded.items[i].distance == distance) {
+            return line->loaded.items[i].vector;
+        }
+    }
+    LLVMValueRef vector =
+        (is_computed(depthwise, line->part) ? line_compute : line_read)(depthwise, line, distance);
+    vector = cast(depthwise, vector, strided_of(depthwise, line->part)->type.dtype, DTYPE_F32);
+    PUSH(depthwise->emitter->arena, line->loaded, (Loaded){distance, vector});
     return vector;
 }
 
@@ -315,8 +365,7 @@ static void add_row(const Depthwise *depthwise, StripStart start, LLVMValueRef r
 static void emit_strip(Depthwise *depthwise, LLVMValueRef number) {
     Emitter *emitter = depthwise->emitter;
     Split split = depthwise->split;
-    depthwise->channel =
-        emit_multiply_add(emitter, emit_digit(emitter, &number, split.vectors), split.lanes, NULL);
+    enter_channels(depthwise, emit_digit(emitter, &number, split.vectors));
     Branch has_strip = branch_begin(
         emitter, whole_is(emitter->unit, number, LLVMIntULT, split.all_strips), NOTHING_CARRIED);
     StripStart start = locate_strip(depthwise, number);
@@ -390,9 +439,9 @@ static void emit_part(Depthwise *depthwise, LLVMValueRef number) {
     LLVMValueRef first_row = emit_digit(emitter, &number, split.rows / split.own_rows);
     LLVMValueRef run = emit_digit(emitter, &number, ceil_divide(split.vectors, split.run));
     vector = emit_multiply_add(emitter, run, split.run, vector);
-    depthwise->channel = emit_multiply_add(emitter, vector, split.lanes, NULL);
     LLVMValueRef works = whole_is(unit, number, LLVMIntULT, depthwise->whole.parts);
     works = binary(unit, LLVMAnd, works, whole_is(unit, vector, LLVMIntULT, split.vectors));
+    enter_channels(depthwise, choose(unit, works, vector, emit_number(emitter, 0)));
 
     Carried sums = carry_zeros(depthwise, split.own_rows * taps);
     LLVMValueRef end = emit_number(emitter, split.all_strips);

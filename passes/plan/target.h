@@ -22,6 +22,9 @@ typedef struct {
     // Whether its kernel of a convolution computes the operands at their points, and runs a map
     // over the result, as a fused product does. Then it reaches nothing.
     bool fuses;
+    // Otherwise its kernel may still compute an operand that is a map. This says how often it would
+    // compute each element, or 0 if the operand must be stored. May be NULL.
+    double (*count_takings)(const Graph *graph, const Node *node, int position);
 } Taker;
 
 enum {
@@ -51,4 +54,9 @@ static inline const Taker *taker_of(const TargetDescription *target, const Graph
                          : op_is_attention(node->op)   ? target->attention
                                                        : NULL;
     return taker && taker->takes(graph, node) ? taker : NULL;
+}
+
+static inline double taker_takings(const Taker *taker, const Graph *graph, const Node *node,
+                                   int position) {
+    return taker && taker->count_takings ? taker->count_takings(graph, node, position) : 0;
 }

@@ -21,6 +21,11 @@ static const char prelude[] =
     "  groups = x[1] // w[1]\n"
     "  return meet(conv(whole@x(x), whole@w(w), stride, padding, dilation, groups))\n"
     "}\n"
+    "fn mapped(x, w, stride, padding) {\n"
+    "  h = conv(whole@x(x), whole@u([w[0], x[1]] + [1] * (len(x) - 2)))\n"
+    "  h = h * whole@b([w[0]] + [1] * (len(x) - 2)) + 1\n"
+    "  return meet(conv(h, whole@w(w), stride, padding, groups=w[0]))\n"
+    "}\n"
     "optimizer (p, g, lr) {\n  return g\n}\n";
 
 typedef struct {
@@ -28,6 +33,7 @@ typedef struct {
     int capability;
     const char *const *terms; // Of the loss.
     int count;
+    int maps; // The calls that should compute their x.
 } Trial;
 
 static const char *write_model(Arena *arena, Trial trial) {
@@ -45,17 +51,22 @@ static const char *write_model(Arena *arena, Trial trial) {
     return text_string(&text);
 }
 
-static int count_convolution_calls(const Program *program, int capability) {
+static int count_convolution_calls(const Program *program, Trial trial) {
     Error error;
-    const Plan *plan = plan_create(program, target_describe(TARGET_CUDA, capability, true), &error);
+    const Plan *plan =
+        plan_create(program, target_describe(TARGET_CUDA, trial.capability, true), &error);
     cr_assert(plan, "%s", error.message);
     int count = 0;
+    int maps = 0;
     const LaunchList *list = &plan->lists[LIST_FIRST];
     for (const Wave *wave = list->items; wave < list->items + list->count; wave++) {
         for (int i = 0; i < wave->calls.count; i++) {
-            count += is_whole_convolution(plan->kernels.items[wave->calls.items[i].kernel]);
+            const Kernel *kernel = plan->kernels.items[wave->calls.items[i].kernel];
+            count += is_whole_convolution(kernel);
+            maps += is_whole_convolution(kernel) && kernel->whole.operands.items->slot == NONE;
         }
     }
+    CHECK_INTEGER(maps, trial.maps);
     return count;
 }
 
@@ -102,14 +113,14 @@ static int run(Trial trial) {
         }
     }
     ampc_close(trainer);
-    int calls = count_convolution_calls(program, trial.capability);
+    int calls = count_convolution_calls(program, trial);
     arena_release(&arena);
     return calls;
 }
 
 #define RUN(precision, capability, ...)                               \
     run((Trial){precision, capability, (const char *[]){__VA_ARGS__}, \
-                (int)(sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))})
+                .count = (int)(sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))})
 
 // ---- Random shapes ----
 
@@ -226,10 +237,33 @@ Test(gpu_convolution, transposed_layers) {
         6);
 }
 
+// Four as one; all as one, whose stride is then folded; and a count that leaves chunks to be
+// padded.
+Test(gpu_convolution, thin_groups_are_joined) {
+    CHECK_INTEGER(RUN(DTYPE_F16, 80, "return convolved([2, 64, 4, 5], [64, 8, 3, 2], 1, 1)",
+                      "return convolved([1, 3, 11], [6, 1, 5], 2, 1)",
+                      "return convolved([1, 36, 7], [54, 2, 3])"),
+                  9);
+}
+
+// A map is computed in the kernels of y and of the weight, with zeros for padding after it. It is
+// stored if they would take it too often, if it is costly, or if it reads across the channels.
+Test(gpu_convolution, depthwise_ones_compute_a_cheap_map) {
+    static const char *const terms[] = {
+        "return mapped([2, 8, 9, 7], [24, 1, 3, 3], 2, 1)",
+        "return mapped([1, 8, 23], [6, 1, 3], 1, 2)",
+        "return mapped([1, 8, 6, 6], [8, 1, 5, 5], 1, 2)",
+        "return meet(conv(whole@x([1, 8, 9]) + 1, whole@w([8, 1, 3]), 2, 1, groups=8))",
+        ("x = detach(conv(whole@x([1, 8, 9]), whole@u([8, 8, 1])))\n"
+         "  return meet(conv(floor(exp(tanh(x))), whole@w([8, 1, 3]), 1, 1, groups=8))")};
+    CHECK_INTEGER(run((Trial){DTYPE_F16, 80, terms, COUNT_OF(terms), .maps = 4}), 14);
+    CHECK_INTEGER(run((Trial){DTYPE_F32, 75, terms, 1, .maps = 2}), 3);
+}
+
 Test(gpu_convolution, the_rest_is_lowered) {
     CHECK_INTEGER(RUN(DTYPE_F16, 80, "return convolved([1, 8, 5], [8, 8, 1])",
                       "return convolved([1, 3, 8], [8, 3, 4], 4)",
-                      "return convolved([1, 2, 7], [4, 1, 3])"),
+                      "return convolved([1, 37, 7], [74, 1, 3])"),
                   0);
     CHECK_INTEGER(RUN(DTYPE_F16, 80, "return convolved([1, 8, 11], [8, 8, 3], 2, 0, 2)"), 2);
 }
@@ -259,17 +293,21 @@ static void note_launch(void *context, const char *line) {
     }
 }
 
-// ResNet-18's stem, its layer that takes the most registers, and the longest row of taps.
+// ResNet-18's stem, its layer that takes the most registers, a computed x, thin groups, and the
+// longest row of taps.
 Test(gpu_convolution, real_sizes_fill_a_gpu_and_do_not_spill) {
     static const char *const terms[] = {
         "return meet(conv(detach(whole@x([8, 3, 224, 224])), whole@w([64, 3, 7, 7]), 2, 3))",
         "return convolved([64, 128, 28, 28], [256, 128, 3, 3], 2, 1)",
+        "return mapped([16, 16, 112, 112], [96, 1, 3, 3], 2, 1)",
+        "return convolved([16, 128, 56, 56], [128, 4, 3, 3], 1, 1)",
         "return convolved([16, 512, 1000], [512, 1, 32], 4, 15, 3)"};
     Arena arena = {0};
     simulator_set("chip", "sm_90");
     simulator_set("sample", "2");
     simulator_set("ptxas", PTXAS[0] ? "chip" : "off");
-    const char *model = write_model(&arena, (Trial){DTYPE_F16, 80, terms, COUNT_OF(terms)});
+    const char *model =
+        write_model(&arena, (Trial){DTYPE_F16, 80, terms, .count = COUNT_OF(terms)});
     ampc_trainer *trainer = model_open(model, (Setup){"cuda", .capability = 80});
     Survey survey = {0};
     simulator_watch(note_launch, &survey);

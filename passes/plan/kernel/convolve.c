@@ -25,20 +25,25 @@ static IndexId weight_position(Scalariser *s, const Node *node) {
     return index_multiply_add(indices, pair, taps, index_remainder(indices, row, taps));
 }
 
-static WholeTensor read_operand(Scalariser *s, const Node *node, int position) {
+ValueId convolve_operand(Scalariser *s, const Node *node, int position) {
+    int64_t rows = s->extents[LOOP_ROW];
+    int64_t columns = s->extents[LOOP_COLUMN];
     NodeId id = node->operands[position];
     Type type = s->storage->graph.items[id].type;
     bool is_weight = convolution_part(node->op, position) == CONVOLVED_WEIGHT;
     s->extents[LOOP_COLUMN] = is_weight ? convolve_columns(node) : type.sizes[type.rank - 1];
     s->extents[LOOP_ROW] = type_elements(type) / s->extents[LOOP_COLUMN];
     ValueId value = scalarise(s, id, is_weight ? weight_position(s, node) : scalariser_point(s));
-    return (WholeTensor){NONE, value, strided_dense(type)};
+    s->extents[LOOP_ROW] = rows;
+    s->extents[LOOP_COLUMN] = columns;
+    return value;
 }
 
 ValueId convolve_points(Scalariser *s, const Node *node) {
     Whole *whole = &s->kernel->whole;
     for (int i = 0; i < node->operand_count; i++) {
-        WholeTensor operand = read_operand(s, node, i);
+        WholeTensor operand = {NONE, convolve_operand(s, node, i),
+                               strided_dense(s->storage->graph.items[node->operands[i]].type)};
         PUSH(s->arena, whole->operands, operand);
     }
     s->extents[LOOP_COLUMN] = convolve_columns(node);

@@ -10,5 +10,7 @@
 
 // The columns of the node's result.
 int64_t convolve_columns(const Node *node);
+// An operand alone, which leaves the scalariser's loops as they were.
+ValueId convolve_operand(Scalariser *scalariser, const Node *node, int position);
 // Fills in the kernel's `whole`, and gives the result at the point.
 ValueId convolve_points(Scalariser *scalariser, const Node *node);

@@ -156,7 +156,8 @@ static WholeTensor read_whole(Scalariser *s, const Node *node, int position) {
     WholeTensor tensor = {.slot = NONE};
     NodeId holder = find_operand(s->storage, node, position, &tensor.strided);
     if (holder == NONE) {
-        tensor.value = scalarise_score(s, node->operands[position]);
+        tensor.value = op_is_convolution(node->op) ? convolve_operand(s, node, position)
+                                                   : scalarise_score(s, node->operands[position]);
     } else {
         tensor.slot = scalariser_slot(s, home_of(s->storage, holder), nodes[holder].type);
         s->bindings.items[tensor.slot].reads += type_elements(tensor.strided.type);

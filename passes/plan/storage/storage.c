@@ -168,11 +168,13 @@ static Demand *find_demands(const Storage *storage) {
         const Node *node = &graph->items[id];
         Demand own =
             is_free(node) && !storage->stored[id] ? demands[id] : (Demand){.count = 1, .times = 1};
+        const Taker *taker = taker_of(storage->target, graph, node);
         for (int i = 0; i < count_read(node) && node->op != OP_STORE; i++) {
+            double takings = taker_takings(taker, graph, node, i);
             Demand *demand = &demands[node->operands[i]];
             demand->count = (int32_t)min_of(demand->count + own.count, 2);
-            demand->repeated |= own.repeated || repeats_operand(graph, node, i);
-            demand->times += own.times * count_takings(graph, node, i);
+            demand->repeated |= own.repeated || takings > 1 || repeats_operand(graph, node, i);
+            demand->times += own.times * (takings > 0 ? takings : count_takings(graph, node, i));
         }
     }
     return demands;

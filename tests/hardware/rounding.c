@@ -1,6 +1,8 @@
 // At real sizes the interpreter is too slow, and no one tolerance suits every tensor. So the CPU in
 // f32 stands for the truth, and the CPU in 16 bits shows how far rounding alone leads from it.
 #include "tests/hardware/checks.h"
+
+#include "runtime/trainer.h"
 #include "tests/hardware/random_run.h"
 
 #include <limits.h>
@@ -40,8 +42,10 @@ static bool measure(const RandomRun *runs, const ampc_tensor *tensor, double *no
     return is_read;
 }
 
-// A tensor may be off by one rounding even where the CPU happens to be exact.
+// A tensor may be off by one step of the type even where the CPU is exact, as for a bias's
+// gradient.
 static bool compare_states(const RandomRun *runs, Error *error) {
+    double step = runs[ON_CPU].trainer->file.program->precision == DTYPE_BF16 ? 0x1p-7 : 0x1p-10;
     bool agree = true;
     int compared = 0;
     double worst = 0;
@@ -51,7 +55,7 @@ static bool compare_states(const RandomRun *runs, Error *error) {
         if (!measure(runs, &tensor, norms, error)) {
             return false;
         }
-        double allowed = LEEWAY * norms[ON_CPU] + 0x1p-10 * norms[TRUTH];
+        double allowed = LEEWAY * norms[ON_CPU] + step * norms[TRUTH];
         if (!(norms[ON_GPU] <= allowed)) {
             printf("      %s has norm %.3g, and is off by %.3g on the GPU and %.3g on the CPU\n",
                    tensor.name, norms[TRUTH], norms[ON_GPU], norms[ON_CPU]);

@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 import unittest
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -106,8 +107,10 @@ class Opening(Case):
 
     def test_another_optimizer_starts_afresh(self):
         state = {"ampc.optimizer.fc.bias.momentum_buffer": np.ones(2, "f4")}
-        with self.assertWarnsRegex(UserWarning, "starts afresh"):
+        # assertWarns would load every lazy module of transformers.
+        with warnings.catch_warnings(record=True, action="always") as caught:
             trainer = start(ampc.Step(SOURCE, STEP.weights, state, updates=7))
+        self.assertIn("starts afresh", str(caught[0].message))
         self.assertEqual(trainer.train_window(next(batches())).step, 1)
 
     def test_a_closed_trainer_refuses(self):

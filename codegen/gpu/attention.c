@@ -70,7 +70,8 @@ static LLVMValueRef above_level(const AttentionScan *scan, LLVMValueRef score, L
 // The products of the warp's rows of an owned tensor with the slice's rows of its counterpart.
 static Fragment emit_products(const AttentionScan *scan, const Fragment *owned, int tensor) {
     Fragment products = fragment_zeros(&scan->mma, scan->tiling.warp_rows, scan->tiling.slice);
-    mma_multiply_transposed(&scan->mma, products, owned[tensor], scan_slice_of(scan, tensor));
+    mma_multiply_transposed(&scan->mma, products, scan_owned(scan, owned, tensor),
+                            scan_slice_of(scan, tensor));
     return products;
 }
 
@@ -244,10 +245,9 @@ static QueryTotals totals_at(const AttentionScan *scan, const QueryTotals *total
     return totals[scan->tiling.owns_keys ? i % fragment.columns : i / fragment.columns];
 }
 
-static Fragment emit_weights(const AttentionScan *scan, const Fragment *owned,
-                             const QueryTotals *totals) {
+// Turns scores into weights, in place.
+static void weigh(const AttentionScan *scan, Fragment weights, const QueryTotals *totals) {
     Unit *unit = unit_of(scan);
-    Fragment weights = emit_scores(scan, owned);
     for (int i = 0; i < weights.rows * weights.columns; i++) {
         QueryTotals query = totals_at(scan, totals, weights, i);
         LLVMValueRef difference = NULL;
@@ -261,13 +261,12 @@ static Fragment emit_weights(const AttentionScan *scan, const Fragment *owned,
         }
         weights.values[i] = exponential(scan, difference);
     }
-    return weights;
 }
 
-static Fragment emit_slopes(const AttentionScan *scan, const Fragment *owned,
-                            const QueryTotals *totals, Fragment weights, Fragment kept) {
+// Turns the products of v and the output's gradient into slopes, in place.
+static void make_slopes(const AttentionScan *scan, Fragment slopes, const QueryTotals *totals,
+                        Fragment weights, Fragment kept) {
     Unit *unit = unit_of(scan);
-    Fragment slopes = emit_products(scan, owned, VALUE_TENSOR);
     for (int i = 0; i < slopes.rows * slopes.columns; i++) {
         LLVMValueRef delta = totals_at(scan, totals, slopes, i).delta;
         LLVMValueRef centred = kept.rows ? fused(unit, slopes.values[i], kept.values[i],
@@ -275,7 +274,6 @@ static Fragment emit_slopes(const AttentionScan *scan, const Fragment *owned,
                                          : binary(unit, LLVMFSub, slopes.values[i], delta);
         slopes.values[i] = binary(unit, LLVMFMul, weights.values[i], centred);
     }
-    return slopes;
 }
 
 // The gradient of q or of k.
@@ -292,9 +290,12 @@ static void emit_query_gradient(AttentionScan *scan) {
     scan_load_owned(scan, SIDE_TENSORS, owned);
     Fragment gradient = carry_sums(scan, SCORE_TENSOR);
     scan_begin(scan);
-    Fragment weights = emit_weights(scan, owned, totals);
-    add_rows(scan, gradient, emit_slopes(scan, owned, totals, weights, emit_kept(scan)),
-             SCORE_TENSOR);
+    Fragment weights = emit_scores(scan, owned);
+    weigh(scan, weights, totals);
+    Fragment kept = emit_kept(scan);
+    Fragment slopes = emit_products(scan, owned, VALUE_TENSOR);
+    make_slopes(scan, slopes, totals, weights, kept);
+    add_rows(scan, gradient, slopes, SCORE_TENSOR);
     scan_end(scan);
     store_scaled(scan, gradient, &scan->attention->q_gradient);
 }
@@ -308,11 +309,15 @@ static void emit_key_gradients(AttentionScan *scan) {
     Fragment k_gradient = for_k ? carry_sums(scan, SCORE_TENSOR) : (Fragment){0};
     Fragment v_gradient = for_v ? carry_sums(scan, VALUE_TENSOR) : (Fragment){0};
     scan_begin(scan);
+    Fragment weights = emit_scores(scan, owned);
+    Fragment slopes = for_k ? emit_products(scan, owned, VALUE_TENSOR) : (Fragment){0};
+    // These come after both products, whose operands leave no registers for them.
     const QueryTotals *totals = scan_slice_totals(scan);
-    Fragment weights = emit_weights(scan, owned, totals);
+    weigh(scan, weights, totals);
     Fragment kept = emit_kept(scan);
     if (for_k) {
-        add_rows(scan, k_gradient, emit_slopes(scan, owned, totals, weights, kept), SCORE_TENSOR);
+        make_slopes(scan, slopes, totals, weights, kept);
+        add_rows(scan, k_gradient, slopes, SCORE_TENSOR);
     }
     if (for_v) {
         drop(scan, weights, kept);

@@ -19,6 +19,12 @@ enum {
     THREAD_REGISTERS = 255,
     // Of those, what fragments may take. The rest hold addresses, and operands on their way.
     FRAGMENT_REGISTERS = 192,
+    // The most that they can take at all. Beyond it, ptxas spills.
+    CROWDED_REGISTERS = 220,
+    // What a bias or dropout holds through the scan, such as its values for the thread's rows.
+    VALUE_REGISTERS = 4,
+    CHUNK_REGISTERS = CHUNK_BYTES / sizeof(float),
+    PARKED_CHUNK_BYTES = MMA_THREADS * CHUNK_BYTES, // One chunk of each thread, side by side.
     // What blocks that run side by side may scan, and still find it in a large GPU's L2.
     CACHED_BYTES = 16 << 20,
     SHORT_SCAN = 256, // It ends in about the time that its launch takes.
@@ -33,7 +39,8 @@ static int64_t stage_row_bytes(const AttentionTiling *tiling) {
 }
 
 static int64_t shared_bytes(const AttentionTiling *tiling) {
-    return stage_row_bytes(tiling) * STAGES * tiling->tile_rows;
+    return stage_row_bytes(tiling) * STAGES * tiling->tile_rows +
+           (int64_t)tiling->parked / CHUNK_REGISTERS * PARKED_CHUNK_BYTES;
 }
 
 static void set_tile_rows(AttentionTiling *tiling, const Attention *attention, int rows) {
@@ -42,8 +49,8 @@ static void set_tile_rows(AttentionTiling *tiling, const Attention *attention, i
     tiling->tiles[VALUE_TENSOR] = tile_describe(attention->value_width, rows);
 }
 
-// Whether a thread's fragments fit. An f32 takes a register, and a packed element half of one.
-static bool fits_registers(const Attention *attention, int rows, int slice) {
+// Those of a thread's fragments. An f32 takes a register, and a packed element half of one.
+static int64_t count_registers(const Attention *attention, int rows, int slice) {
     int64_t width = round_up(attention->width, STRIP);
     int64_t value_width = round_up(attention->value_width, STRIP);
     // A bias may be loaded ahead of its use, where a mask or dropout's factor is made on the spot.
@@ -58,10 +65,27 @@ static bool fits_registers(const Attention *attention, int rows, int slice) {
         row_halves += width + value_width + 2 * width + 4 * (int64_t)slice;
     }
     if (attention->part == ATTENTION_KEY_GRADIENTS) {
-        row_halves += 2 * value_width;
+        row_halves += attention->v_gradient.slot == NONE ? 0 : 2 * value_width;
+        row_halves -= attention->k_gradient.slot == NONE ? 2 * width : 0;
         totals = 3 * slice / 4; // A thread has a quarter of the columns.
     }
-    return rows * row_halves / 2 / WARP_THREADS + totals <= FRAGMENT_REGISTERS;
+    // Each may also load a value for each of the thread's columns, from an address of its own.
+    int64_t values = (attention->bias != NONE) + (attention->kept != NONE);
+    return rows * row_halves / 2 / WARP_THREADS + totals + values * (VALUE_REGISTERS + slice / 2);
+}
+
+static bool fits_registers(const Attention *attention, int rows, int slice) {
+    return count_registers(attention, rows, slice) <= FRAGMENT_REGISTERS;
+}
+
+// Where even the smallest slice is too large, some of q or k moves out. Only a slice's first
+// product needs it, and the registers run short after that.
+static int count_parked(const Attention *attention, const AttentionTiling *tiling) {
+    if (count_registers(attention, tiling->warp_rows, tiling->slice) <= CROWDED_REGISTERS) {
+        return 0;
+    }
+    int64_t room = (STATIC_SHARED_BYTES - shared_bytes(tiling)) / PARKED_CHUNK_BYTES;
+    return (int)min_of(room, attention->width / STRIP) * CHUNK_REGISTERS;
 }
 
 // A warp that has two strips reads shared memory half as much for each product, which would else
@@ -93,6 +117,7 @@ AttentionTiling attention_tiling(const Attention *attention) {
                                     tiling.slice / 2 >= tiling.scanned.positions)) {
         tiling.slice /= 2;
     }
+    tiling.parked = count_parked(attention, &tiling);
     return tiling;
 }
 
@@ -146,6 +171,9 @@ static void place_tiles(AttentionScan *scan) {
     }
     scan->norms = next;
     scan->deltas = emit_offset(emitter, next, rows * NORM_BYTES);
+    next =
+        emit_offset(emitter, next, scan->tiling.owns_keys ? rows * (NORM_BYTES + DELTA_BYTES) : 0);
+    scan->parking = emit_multiply_add(emitter, scan->mma.thread, CHUNK_BYTES, next);
 }
 
 AttentionScan scan_prepare(Emitter *emitter, LLVMValueRef block) {
@@ -214,6 +242,26 @@ static Tile warp_tile(const AttentionScan *scan, int tensor) {
     return tile_from_row(&scan->mma, scan->tiling.tiles[tensor], scan->warp_row);
 }
 
+// A parked chunk holds the operands of one instruction, which takes adjacent registers.
+static LLVMValueRef *parked_at(Fragment owned, int chunk, int i) {
+    return fragment_at(owned, i % 2, 2 * chunk + i / 2);
+}
+
+// Each thread reads back only what it wrote, so this needs no barrier.
+static void park(const AttentionScan *scan, Fragment owned) {
+    Emitter *emitter = scan->mma.emitter;
+    Unit *unit = emitter->unit;
+    for (int chunk = 0; chunk < scan->tiling.parked / CHUNK_REGISTERS; chunk++) {
+        LLVMValueRef vector = LLVMGetPoison(register_type(unit, DTYPE_F32, CHUNK_REGISTERS));
+        for (int i = 0; i < CHUNK_REGISTERS; i++) {
+            LLVMValueRef bits = single_of_bits(unit, *parked_at(owned, chunk, i));
+            vector =
+                LLVMBuildInsertElement(unit->builder, vector, bits, emit_number(emitter, i), "");
+        }
+        shared_write_chunk(&scan->mma, scan->parking, (int64_t)chunk * PARKED_CHUNK_BYTES, vector);
+    }
+}
+
 void scan_load_owned(const AttentionScan *scan, int count, Fragment *owned) {
     const AttentionTiling *tiling = &scan->tiling;
     for (int i = 0; i < count; i++) {
@@ -223,6 +271,7 @@ void scan_load_owned(const AttentionScan *scan, int count, Fragment *owned) {
     for (int i = 0; i < count; i++) {
         owned[i] = fragment_load(&scan->mma, warp_tile(scan, i), tiling->warp_rows);
     }
+    park(scan, owned[SCORE_TENSOR]);
     unit_barrier(scan->mma.emitter->unit);
 }
 
@@ -452,6 +501,25 @@ void scan_end(AttentionScan *scan) {
 
 Tile scan_slice_of(const AttentionScan *scan, int tensor) {
     return tile_from_row(&scan->mma, scan->tiling.tiles[tensor], scan->slice.row);
+}
+
+Fragment scan_owned(const AttentionScan *scan, const Fragment *owned, int tensor) {
+    Emitter *emitter = scan->mma.emitter;
+    Fragment whole = owned[tensor];
+    size_t count = (size_t)whole.rows * (size_t)whole.columns;
+    whole.values = memcpy(NEW(emitter->arena, LLVMValueRef, count), whole.values,
+                          count * sizeof(LLVMValueRef));
+    int chunks = tensor == SCORE_TENSOR ? scan->tiling.parked / CHUNK_REGISTERS : 0;
+    for (int chunk = 0; chunk < chunks; chunk++) {
+        LLVMValueRef address =
+            emit_offset(emitter, scan->parking, (int64_t)chunk * PARKED_CHUNK_BYTES);
+        LLVMValueRef bits[CHUNK_REGISTERS];
+        shared_read(&scan->mma, address, CHUNK_REGISTERS, bits);
+        for (int i = 0; i < CHUNK_REGISTERS; i++) {
+            *parked_at(whole, chunk, i) = bits_of_single(emitter->unit, bits[i]);
+        }
+    }
+    return whole;
 }
 
 QueryTotals *scan_slice_totals(const AttentionScan *scan) {

@@ -29,6 +29,7 @@ typedef struct {
     int warp_rows; // The positions that a warp owns.
     int tile_rows, slice;
     Tile tiles[SIDE_TENSORS]; // Each has two stages of `tile_rows`.
+    int parked; // The registers of a thread's q or k that wait in shared memory between slices.
 } AttentionTiling;
 
 AttentionTiling attention_tiling(const Attention *attention);
@@ -52,6 +53,7 @@ typedef struct {
     LLVMValueRef sequence, head;  // Which the block owns a part of.
     LLVMValueRef first, warp_row; // The block's first position, and the warp's counting from there.
     LLVMValueRef norms, deltas;   // Where scanned queries have theirs in shared memory.
+    LLVMValueRef parking;         // The thread's first chunk of what is parked.
     Carried carried;
 
     // Between scan_begin and scan_end:
@@ -86,6 +88,8 @@ QueryTotals *scan_owned_totals(const AttentionScan *scan);
 
 // ---- Within a slice ----
 
+// One of the fragments that scan_load_owned gave, with what is parked of it read again.
+Fragment scan_owned(const AttentionScan *scan, const Fragment *owned, int tensor);
 // For each column, if the block scans queries.
 QueryTotals *scan_slice_totals(const AttentionScan *scan);
 Tile scan_slice_of(const AttentionScan *scan, int tensor);

@@ -161,6 +161,13 @@ Test(gpu_attention, segments_with_every_option) {
                  "rate=0.25");
 }
 
+// Some of k waits in shared memory.
+Test(gpu_attention, wide_with_every_option) {
+    EXPECT_WHOLE(F16, "time=70", "heads=2", "width=128", "run=45", "causal=true", "window=30",
+                 "rate=0.25");
+    EXPECT_WHOLE(BF16, "time=40", "width=120", "run=25", "precision=bf16");
+}
+
 typedef struct {
     double instructions[3]; // Of the forward kernel, and of the two for the gradients.
     int count;

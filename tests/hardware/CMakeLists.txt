@@ -23,7 +23,8 @@ add_test(NAME ptxas_check COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
   --build ${PROJECT_BINARY_DIR} --chips "75 120" --precisions f16
   ${PROJECT_SOURCE_DIR}/bench/tiny.ir)
 add_test(NAME ptxas_attention COMMAND ${PROJECT_SOURCE_DIR}/scripts/ptxas-check
-  --build ${PROJECT_BINARY_DIR} --chips 90 --precisions f16 ${CMAKE_CURRENT_SOURCE_DIR}/attention.ir)
+  --build ${PROJECT_BINARY_DIR} --chips "80 90" --precisions f16
+  ${CMAKE_CURRENT_SOURCE_DIR}/attention.ir)
 set_tests_properties(ptxas_check ptxas_attention PROPERTIES
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CUDAToolkit_BIN_DIR})
 

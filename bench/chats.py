@@ -23,7 +23,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-TIME, BATCH, HELD_OUT = 1024, 8, 32  # The batch is the default of transformers' Trainer.
+TIME, HELD_OUT = 1024, 32
+MOST_BATCH = 8  # The default of transformers' Trainer.
 PEAK_LR, WARMUP = 1e-3, 2
 MODULES = "argparse collections decimal difflib functools inspect logging os random statistics"
 
@@ -67,7 +68,7 @@ def encode(tokenizer: Any, line: str) -> dict[str, list[int]]:
     return {"input_ids": ids[:TIME], "labels": labels[:TIME]}
 
 
-def run_peer(folder: str, quantize: str) -> dict[str, float]:
+def run_peer(folder: str, quantize: str, updates: int) -> dict[str, float]:
     import peft
     import torch
     import transformers
@@ -98,21 +99,24 @@ def run_peer(folder: str, quantize: str) -> dict[str, float]:
         return total / count
 
     examples = read("train.jsonl")
-    batches = [collate(examples[i : i + BATCH]) for i in range(0, len(examples), BATCH)]
+    batches = [collate(examples[i::updates]) for i in range(updates)]
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, PEAK_LR, weight_decay=0, fused=True)
-    rate = transformers.get_linear_schedule_with_warmup(optimizer, WARMUP, len(batches) + 1)
+    # The schedule of models/parts/language.ir.
+    rate = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / WARMUP, (updates - step) / (updates + 1 - WARMUP))
+    )
     before, start = held_out_loss(), time.perf_counter()
     for batch in batches:
-        rate.step()
         model(**batch).loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         optimizer.zero_grad()
+        rate.step()
     seconds = time.perf_counter() - start
     useful = sum(len(example["input_ids"]) for example in examples)
     share = useful / sum(batch["input_ids"].numel() for batch in batches)
-    results = {"seconds": seconds, "updates": len(batches), "tokens": useful, "full": share}
+    results = {"seconds": seconds, "tokens": useful, "full": share}
     return results | {"before": before, "after": held_out_loss()}
 
 
@@ -133,14 +137,17 @@ def run(*words: object) -> tuple[str, dict[str, float]]:
     return output, {"seconds": time.perf_counter() - start, "MiB": usage.ru_maxrss / 1024}
 
 
-def run_ampc(ampc: Path, folder: str, quantize: str, updates: int) -> dict[str, float]:
-    """Its time is the whole command's, with compiling and loading."""
+def tokenize(folder: str) -> Any:
+    """Gives the segments of the rows to train on."""
     from safetensors.numpy import load_file
 
     for name in ("train", "held-out"):
         run(sys.executable, "-m", "ampc", "tokenize", folder, f"{name}.jsonl", "-o", name)
-    segments = load_file("train")["segments"]
-    accumulate = round(len(segments) / updates)
+    return load_file("train")["segments"]
+
+
+def run_ampc(ampc: Path, folder: str, quantize: str, accumulate: int) -> dict[str, float]:
+    """Its time is the whole command's, with compiling and loading."""
     model = [ROOT / "models/llama.ir", "--weights", folder, f"-Dquantize={quantize}"]
 
     def held_out_loss(adapter: str) -> float:
@@ -156,9 +163,6 @@ def run_ampc(ampc: Path, folder: str, quantize: str, updates: int) -> dict[str, 
     ]
     files = ["--weights", "start", "--data", "train", "--export-adapter", "tuned"]
     return run(ampc, "train", *model, *settings, *files)[1] | {
-        "updates": math.ceil(len(segments) / accumulate),
-        "tokens": int((segments > 0).sum()),
-        "full": float((segments > 0).mean()),
         "before": held_out_loss("start"),
         "after": held_out_loss("tuned"),
     }
@@ -172,11 +176,11 @@ def main() -> int:
     add("--count", type=int, default=96, help="of the chats to train on; default: 96")
     add("--quantize", choices=("nf4", "none"), default="nf4")
     add("--ampc", type=Path, default=ROOT / "build/ampc")
-    add("--as-peer", action="store_true", help=argparse.SUPPRESS)
+    add("--as-peer", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     folder, ampc = str(args.model.absolute()), args.ampc.absolute()
     if args.as_peer:
-        print(json.dumps(run_peer(folder, args.quantize)))
+        print(json.dumps(run_peer(folder, args.quantize, args.as_peer)))
         return 0
     chats = args.chats.read_text().splitlines(True) if args.chats else list(make_chats())
     script = Path(__file__).absolute()
@@ -184,12 +188,18 @@ def main() -> int:
         os.chdir(work)
         Path("held-out.jsonl").write_text("".join(chats[:HELD_OUT]))
         Path("train.jsonl").write_text("".join(chats[HELD_OUT:][: args.count]))
-        output, cost = run(sys.executable, script, folder, "--quantize", args.quantize, "--as-peer")
+        segments = tokenize(folder)
+        accumulate = max(1, len(segments) * MOST_BATCH // int(segments.max(1).sum()))
+        updates = math.ceil(len(segments) / accumulate)
+        peer = [script, folder, f"--quantize={args.quantize}", f"--as-peer={updates}"]
+        output, cost = run(sys.executable, *peer)
         theirs = cost | json.loads(output.splitlines()[-1])
-        ours = run_ampc(ampc, folder, args.quantize, int(theirs["updates"]))
+        ours = run_ampc(ampc, folder, args.quantize, accumulate)
+    # The peer's tokens lack the line end after the last turn.
+    ours |= {"tokens": theirs["tokens"], "full": float((segments > 0).mean())}
     for side in (ours, theirs):
         side["tokens/s"] = side["tokens"] / side["seconds"]
-    print(f"{'':10}{'ampc':>10}{'peft':>10}{'ratio':>10}")
+    print(f"{updates} updates\n{'':10}{'ampc':>10}{'peft':>10}{'ratio':>10}")
     for name, value in ours.items():
         print(f"{name:10}{value:10.5g}{theirs[name]:10.5g}{value / theirs[name]:10.3f}")
     return 0 if abs(ours["after"] / theirs["after"] - 1) <= 0.01 else 1

@@ -4,6 +4,7 @@
 // after the other.
 #include "passes/plan/rewrite/steps.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -67,6 +68,7 @@ static void find_families(Joiner *joiner, Arena *arena, const Graph *graph) {
             table_set(arena, &keys, key, sizeof key, at);
             PUSH(arena, joiner->families, (Family){0});
         }
+        assert(joiner->families.items);
         joiner->family_of[id] = at;
         PUSH(arena, joiner->families.items[at].members,
              (Member){ranks[graph_skip_reshapes(graph, node->operands[0])], id});

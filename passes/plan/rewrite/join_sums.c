@@ -5,6 +5,7 @@
 #include "passes/plan/rewrite/steps.h"
 #include "passes/view_chains.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum {
@@ -93,6 +94,7 @@ static void add_term(Finder *finder, NodeId sum, NodeId term) {
         table_set(arena, &finder->keys, key, sizeof key, at);
         PUSH(arena, finder->series, (Series){.sum = sum});
     }
+    assert(finder->series.items);
     Ids *terms = &finder->series.items[at].terms;
     if (!terms->count || are_same_views(graph, term, terms->items[0])) {
         PUSH(arena, *terms, term);

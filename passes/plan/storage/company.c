@@ -27,7 +27,7 @@ static bool has_reached(const Reach *reach, NodeId id) {
 
 // It passes neither `avoided` nor a node of smaller elements than `least_size`, which may yet be
 // stored.
-static Reach find_reach(const Storage *storage, NodeId from, NodeId avoided, int least_size) {
+static Reach find_reach(const Storage *storage, NodeId from, NodeId avoided, int64_t least_size) {
     Reach reach = {.nodes = {from}, .count = 1};
     for (int at = 0; at < reach.count; at++) {
         NodeId id = reach.nodes[at];

@@ -6,6 +6,9 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a Handle must begin with MPICH's int");
 
@@ -143,9 +146,19 @@ void world_finish(void) {
     }
 }
 
+// MPICH's launcher drops what it has not read when a rank aborts, and that is the reason why.
+static void let_launcher_read(void) {
+    int unread = 1;
+    for (int tries = 0; unread > 0 && tries < 50; tries++) {
+        nanosleep(&(struct timespec){.tv_nsec = 100L * 1000 * 1000}, NULL);
+        unread = ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 ? unread : 0;
+    }
+}
+
 void world_abort(int status) {
     Mpi mpi;
     Failure ignored;
+    let_launcher_read();
     if (mpi_find(&mpi, &ignored)) {
         mpi.MPI_Abort(mpi.MPI_COMM_WORLD, status);
     }

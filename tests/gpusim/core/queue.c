@@ -156,6 +156,16 @@ bool queue_step(void) {
     return step_towards(&submitted);
 }
 
+void queue_release_blocked(void) {
+    while (queue_step()) {
+    }
+    for (int i = 0; i < CHAINS; i++) {
+        for (Task *task = chains[i].pending; task; task = task->next) {
+            clock_join(&task->after, &host);
+        }
+    }
+}
+
 // All that the host waits for is waiting for other processes, which may need our other work.
 static void stall(const Clock *limit) {
     if (queue_step()) {

@@ -43,6 +43,9 @@ cudaError_t queue_wait(const Clock *clock);
 cudaError_t queue_poll(const Clock *clock);
 // Runs one piece of work, if any can run.
 bool queue_step(void);
+// For a call that frees the work which waits for other processes. That work then lies after all
+// that the host has waited for.
+void queue_release_blocked(void);
 
 // Forgets all history, and restarts the stamps.
 void queue_forget_history(void);

@@ -406,6 +406,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     LOCK();
     ncclResult_t status = nccl_admit();
     TRY(check_live(comm));
+    queue_release_blocked();
     TRY(leave(comm));
     return status;
 }

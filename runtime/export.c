@@ -206,16 +206,21 @@ static json_t *plan_from_step(const ampc_exports *exports, const Safetensors *fi
     return plan;
 }
 
+bool checkpoint_has_factors(const Safetensors *file) {
+    bool has_factors = false;
+    for (size_t i = 0; i < file->count; i++) {
+        has_factors |= is_factor_name(file->tensors[i].name);
+    }
+    return has_factors;
+}
+
 json_t *checkpoint_plan(const ampc_exports *exports, const Safetensors *file, Failure *failure) {
     const char *text = safetensors_text(file, KEY_ADAPTER);
     if (!text && exports->step) {
         return plan_from_step(exports, file, failure);
     }
     if (!text) {
-        bool has_factors = false;
-        for (size_t i = 0; i < file->count; i++) {
-            has_factors |= is_factor_name(file->tensors[i].name);
-        }
+        bool has_factors = checkpoint_has_factors(file);
         (void)REFUSE(failure, has_factors ? "it does not record the alphas of its `lora` layers; "
                                             "give its model too, with --model (ampc_exports.step)"
                                           : "its model calls no `lora`, so it has no adapter");

@@ -13,6 +13,8 @@ bool checkpoint_export(const ampc_exports *exports, Failure *failure);
 // These also serve merge.c. Their errors name no file.
 
 bool checkpoint_check_contents(const Safetensors *file, bool needs_averages, Error *error);
+// Whether it holds a factor of LoRA.
+bool checkpoint_has_factors(const Safetensors *file);
 // As files/adapter_plan.h defines it. Returns NULL on failure.
 struct json_t *checkpoint_plan(const ampc_exports *exports, const Safetensors *file,
                                Failure *failure);

@@ -35,10 +35,6 @@ typedef struct {
     char *names; // Of the base's tensors, each after the trunk's.
 } Merger;
 
-static const char *text_of(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 // What was trained
 
 static bool read_adapter(Merger *merger, const WeightSource *adapter) {
@@ -57,10 +53,7 @@ static bool read_checkpoint(Merger *merger, const Safetensors *file) {
     Failure *failure = merger->failure;
     Error *error = &failure->error;
     const char *origin = safetensors_text(file, KEY_ORIGIN);
-    bool has_factors = false;
-    for (size_t i = 0; i < file->count; i++) {
-        has_factors |= is_factor_name(file->tensors[i].name);
-    }
+    bool has_factors = checkpoint_has_factors(file);
     bool is_read = FILE_CALL(
         failure,
         checkpoint_check_contents(file, exports->adapter_of_averages, error) &&
@@ -102,8 +95,8 @@ static bool read_input(Merger *merger) {
 static const char *find_base(const Merger *merger) {
     const char *places[] = {merger->exports->base,
                             merger->input_count > 1 ? merger->exports->checkpoint : NULL,
-                            text_of(merger->origin, "path"),
-                            text_of(merger->adapter_config, "base_model_name_or_path")};
+                            json_text_at(merger->origin, "path"),
+                            json_text_at(merger->adapter_config, "base_model_name_or_path")};
     for (int i = 0; i < COUNT_OF(places); i++) {
         if (places[i]) {
             return places[i];
@@ -140,7 +133,7 @@ static OfferedName name_target(const Merger *merger, const char *name) {
     bool is_factor = is_factor_name(name) && layer > 0;
     snprintf(target.text, sizeof target.text, "%.*s%s", is_factor ? layer : (int)strlen(name), name,
              is_factor ? WEIGHT_NAME : "");
-    const char *renamed = text_of(json_object_get(merger->origin, "names"), target.text);
+    const char *renamed = json_text_at(json_object_get(merger->origin, "names"), target.text);
     if (renamed) {
         snprintf(target.text, sizeof target.text, "%s", renamed);
     }
@@ -162,7 +155,7 @@ static OfferedName find_trunk(const Merger *merger) {
 }
 
 static bool transposes(const Merger *merger, const char *name) {
-    const char *type = text_of(merger->config, "model_type");
+    const char *type = json_text_at(merger->config, "model_type");
     return type && is_one_of(type, TRANSPOSING_MODELS) &&
            !ends_with_part(name, HEAD_LAYER WEIGHT_NAME);
 }

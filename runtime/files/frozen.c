@@ -15,10 +15,6 @@ enum {
     CHECKED_ELEMENTS = 4096,
 };
 
-static const char *text_of(const json_t *entry, const char *key) {
-    return json_string_value(json_object_get(entry, key));
-}
-
 static const char *form_name(WeightForm form) {
     static const char *const names[] = {[PACKED_NF4] = "nf4", [PACKED_NF4_TRANSPOSED] = "nf4.T"};
     return form.packing ? names[form.packing] : dtype_name(form.dtype);
@@ -110,8 +106,8 @@ json_t *frozen_select(json_t *record, const char *path) {
     const char *name;
     json_t *entry;
     json_object_foreach(record, name, entry) {
-        const char *stamp = text_of(entry, "stamp");
-        if (!has_stamp(text_of(entry, "file"), stamp) || has_stamp(path, stamp)) {
+        const char *stamp = json_text_at(entry, "stamp");
+        if (!has_stamp(json_text_at(entry, "file"), stamp) || has_stamp(path, stamp)) {
             continue;
         }
         json_t *saved =
@@ -139,7 +135,7 @@ static const StoredTensor *find_in(const WeightSource *source, const char *name,
     if (!is_lasting(source)) {
         return NULL;
     }
-    const StoredTensor *stored = weight_source_find(source, text_of(entry, "name"));
+    const StoredTensor *stored = weight_source_find(source, json_text_at(entry, "name"));
     return stored ? stored : weight_source_find(source, name);
 }
 
@@ -175,13 +171,13 @@ static const StoredTensor *locate(const Search *search, const char *name, json_t
     if (stored) {
         return stored;
     }
-    *source = open_named(search, text_of(entry, "path"));
+    *source = open_named(search, json_text_at(entry, "path"));
     stored = *source ? find_in(*source, name, entry) : NULL;
     if (*source && !stored) {
-        error_set(search->error, "there is no `%s`", text_of(entry, "name"));
+        error_set(search->error, "there is no `%s`", json_text_at(entry, "name"));
     }
     if (!stored) {
-        error_context(search->error, "its frozen weights were in %s", text_of(entry, "path"));
+        error_context(search->error, "its frozen weights were in %s", json_text_at(entry, "path"));
         error_append(search->error,
                      "\nIf they have moved, give their place as the first --weights.");
     }
@@ -191,8 +187,8 @@ static const StoredTensor *locate(const Search *search, const char *name, json_t
 static bool find_weight(const Search *search, const char *name, json_t *entry) {
     Frozen *frozen = search->frozen;
     WeightForm form;
-    if (!text_of(entry, "path") || !text_of(entry, "name") ||
-        !find_form(text_of(entry, "kept"), &form)) {
+    if (!json_text_at(entry, "path") || !json_text_at(entry, "name") ||
+        !find_form(json_text_at(entry, "kept"), &form)) {
         return FAIL(search->error, "the checkpoint is damaged: `" KEY_FROZEN "` is wrong");
     }
     const WeightSource *source;
@@ -206,7 +202,7 @@ static bool find_weight(const Search *search, const char *name, json_t *entry) {
         return FAIL(search->error,
                     "it was trained on other frozen weights: `%s` in %s is not what %s held then. "
                     "Give those with --weights, or go on with --accept-changes",
-                    stored->name, source->path, text_of(entry, "path"));
+                    stored->name, source->path, json_text_at(entry, "path"));
     }
     frozen->tensors[frozen->count] = *stored;
     frozen->tensors[frozen->count++].name = name;
@@ -280,7 +276,7 @@ const StoredTensor *frozen_find(const Frozen *frozen, const char *name) {
 }
 
 void frozen_trace(const Frozen *frozen, const WeightSource **source, const StoredTensor **stored) {
-    const char *name = text_of(json_object_get(frozen->record, (*stored)->name), "name");
+    const char *name = json_text_at(json_object_get(frozen->record, (*stored)->name), "name");
     for (size_t i = 0; name && i < frozen->source_count; i++) {
         const StoredTensor *found = weight_source_find(&frozen->sources[i], name);
         if (found && found->file == (*stored)->file) {
@@ -293,6 +289,6 @@ void frozen_trace(const Frozen *frozen, const WeightSource **source, const Store
 
 WeightForm frozen_form(const Frozen *frozen, const char *name) {
     WeightForm form = {0};
-    find_form(text_of(json_object_get(frozen->saved, name), "kept"), &form);
+    find_form(json_text_at(json_object_get(frozen->saved, name), "kept"), &form);
     return form;
 }

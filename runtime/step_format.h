@@ -13,7 +13,7 @@
 #define STEP_MAGIC "ampcstep"
 
 enum {
-    STEP_VERSION = 14
+    STEP_VERSION = 15
 };
 
 typedef struct {
@@ -199,7 +199,12 @@ typedef struct {
     uint16_t kind, routine;
     uint32_t index; // Among the target's kernels, the routine's calls or the collectives.
     uint32_t first_argument, argument_count;
-    uint32_t threads; // CUDA: in a block.
+    union {
+        uint32_t threads; // CUDA: in a block.
+        // CPU: 0, or the launches that `with_previous` joins are a chain. The units of each are cut
+        // into so many equal parts. A part goes through them in order, and needs no other part.
+        uint32_t parts;
+    };
     // It may run at the same time as the launches before it, back to and including the last one
     // without this mark. They are all collectives, or none is.
     uint32_t with_previous;

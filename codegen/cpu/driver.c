@@ -93,11 +93,13 @@ static void add_wave(Target *target, const X86 *x86, const Wave *wave) {
             .kind = LAUNCH_KERNEL,
             .index = (uint32_t)call->kernel,
             .first_argument = (uint32_t)target->arguments.count,
+            .parts = (uint32_t)wave->parts,
             .with_previous = i > 0,
             .units = count_units(target->arena, kernel, call, x86),
             .work = count_work(target->arena, kernel, call, x86),
             .cost = target_call_cost(target, call, 1),
         };
+        assert(!launch.parts || launch.units % launch.parts == 0);
         target_add_arguments(target, call);
         target_add_launch(target, launch);
     }

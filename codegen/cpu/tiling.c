@@ -125,7 +125,8 @@ static int64_t tiles_time(int64_t m, int64_t n_vectors, int64_t rows, int64_t ve
 
 // A tile takes a register for each sum, one for each vector of the right side, and one for the
 // left. A smaller or a wider one must gain at the edges.
-static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) {
+static void choose_tile(Tiling *tiling, const Kernel *kernel, const X86 *x86) {
+    const Product *product = &kernel->product;
     int64_t width = tiling->access == RIGHT_DOTTED ? 1 : x86->lanes;
     int64_t n_vectors = ceil_divide(product->n, width);
     int64_t usual = reads_panels(tiling)             ? x86->registers / 8
@@ -140,7 +141,9 @@ static void choose_tile(Tiling *tiling, const Product *product, const X86 *x86) 
     tiling->tile_columns = width;
     for (int64_t vectors = usual; vectors <= widest; vectors++) {
         int64_t most = min_of((x86->registers - vectors - 1) / vectors, MOST_TILE_ROWS);
-        for (int64_t rows = min_of(most, product->m); rows > 0; rows--) {
+        most = min_of(most, is_small_product(kernel) ? BAND_ROWS : product->m);
+        int64_t fewest = is_small_product(kernel) ? BAND_ROWS : 1;
+        for (int64_t rows = most; rows >= fewest; rows--) {
             double time = (double)tiles_time(product->m, n_vectors, rows, vectors);
             if (time < 0.98 * best) {
                 best = time;
@@ -224,6 +227,13 @@ static void cut_packed(Tiling *tiling, const Product *product) {
     choose_units(tiling, product);
 }
 
+static void cut_in_bands(Tiling *tiling, const Product *product) {
+    tiling->runs_down = true;
+    tiling->strip_rows = tiling->slab_rows = tiling->unit_rows = BAND_ROWS;
+    tiling->unit_columns = tiling->block_columns = round_up(product->n, tiling->tile_columns);
+    tiling->block_depth = share(product->k, DEEPEST_BLOCK, depth_multiple(tiling, product));
+}
+
 // Memory is fastest in long runs, so blocks are wide and shallow. Long rows may all fall in one set
 // of the first-level cache, which has 8 ways or more.
 static void cut_streamed(Tiling *tiling, const Product *product) {
@@ -241,13 +251,14 @@ static void cut_dotted(Tiling *tiling, const Product *product) {
     tiling->block_depth = share(product->k, 8192 / round_up(product->m, 8), tiling->lanes);
 }
 
-static void choose_cuts(Tiling *tiling, const Product *product) {
+static void choose_cuts(Tiling *tiling, const Kernel *kernel) {
+    const Product *product = &kernel->product;
     tiling->slab_rows = round_up(product->m, tiling->tile_rows);
     tiling->strip_rows = tiling->unit_rows = tiling->block_rows = tiling->slab_rows;
     switch (tiling->access) {
     case RIGHT_PACKED:
     case RIGHT_IN_PANELS:
-        cut_packed(tiling, product);
+        (is_small_product(kernel) ? cut_in_bands : cut_packed)(tiling, product);
         break;
     case RIGHT_STREAMED:
         cut_streamed(tiling, product);
@@ -297,11 +308,11 @@ Tiling tiling_choose(const Kernel *kernel, const X86 *x86) {
     tiling.unrolled_steps = results >= LEAST_UNROLLED / product->k ? UNROLLED_STEPS : 1;
     tiling.reads_left_in_place = can_read_in_place(&tiling, kernel);
     tiling.maps_registers = tiling.access != RIGHT_DOTTED && has_short_map(kernel);
-    choose_tile(&tiling, product, x86);
+    choose_tile(&tiling, kernel, x86);
     tiling.map_lanes = tiling.tile_columns > tiling.lanes
                            ? common_divisor(tiling.tile_columns, cpu_point_lanes(kernel, x86))
                            : tiling.lanes;
-    choose_cuts(&tiling, product);
+    choose_cuts(&tiling, kernel);
     lay_out_scratch(&tiling, product);
     return tiling;
 }

@@ -77,7 +77,11 @@ static void print_collective(const Printer *printer, const Collective *collectiv
 static void print_list(const Printer *printer, const LaunchList *list) {
     for (int at = 0; at < list->count; at++) {
         const Wave *wave = &list->items[at];
-        text_print(printer->text, "  wave %d\n", at);
+        text_print(printer->text, "  wave %d", at);
+        if (wave->parts) {
+            text_print(printer->text, ", a chain in %" PRId64 " parts", wave->parts);
+        }
+        text_print(printer->text, "\n");
         for (int i = 0; i < wave->calls.count; i++) {
             print_call(printer, &wave->calls.items[i]);
         }

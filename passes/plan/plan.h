@@ -43,6 +43,9 @@ typedef struct {
 typedef struct {
     ARRAY(Call) calls;             // They may run in any order, or all at once.
     ARRAY(Collective) collectives; // After them.
+    // Unless this is 0, the wave is a chain instead. The rows of each call are cut into so many
+    // equal parts of whole bands. A part goes through the calls in order, and needs no other part.
+    int64_t parts;
 } Wave;
 
 typedef ARRAY(Wave) LaunchList;

@@ -21,6 +21,7 @@ static bool add_waves(Plan *plan, int32_t at, Error *error) {
         overwrite_last_reads(&groups);
         BufferId first = plan->buffers.count;
         done = write_launches(plan, &groups, at, find_starts(plan, &draft), error);
+        form_chains(plan, draft.program->arena, &plan->lists[at], first);
         place_temporaries(plan, draft.program->arena, first, base);
     }
     arena_release(draft.program->arena);

@@ -35,6 +35,7 @@ enum {
     PREFERS_SHORT_COLUMNS = 1 << 4,   // In the stages of a reduction.
     PREFERS_DIRECT_SUMS = 1 << 5,     // Products and scatters add straight to an accumulator.
     PREFERS_SHARED_LAUNCHES = 1 << 6, // A wave's fused kernels are one launch, so they wait for it.
+    PREFERS_CHAINS = 1 << 7,
 };
 
 typedef struct {

@@ -1,5 +1,6 @@
 // Groups launches into waves, whose units may all run at once, and cuts each wave into chunks of
-// about equal work. A wave too small to pay for a second thread runs on the caller's.
+// about equal work. A chain's chunk is a share of each launch. A wave too small to pay for a second
+// thread runs on the caller's.
 #include "runtime/cpu/schedule.h"
 
 #include "base/clock.h"
@@ -12,17 +13,19 @@
 
 enum {
     // About 5 microseconds. Between cores that share no cache, handing over less costs more than it
-    // saves.
-    LEAST_WORK_PER_THREAD = 200 * 1000,
-    // Threads end a wave up to a chunk apart.
-    LEAST_WORK_PER_CHUNK = LEAST_WORK_PER_THREAD / 2,
+    // saves...
+    LEAST_WORK_TO_SPREAD = 200 * 1000,
+    // ...unless another wave has spread the step's data over them already.
+    LEAST_WORK_PER_THREAD = LEAST_WORK_TO_SPREAD / 2,
+    // Threads end a wave up to a chunk apart, but a product packs a factor anew for each claim.
+    LEAST_WORK_PER_CHUNK = 400 * 1000,
     MOST_CHUNKS_PER_THREAD = 32,
 };
 
 typedef struct {
     CpuKernel *kernel;
     const int64_t *arguments;
-    int64_t units;
+    int64_t units, parts;
     double work;
     _Atomic int64_t busy; // The nanoseconds that all threads have spent on it, in a timed wave.
 } Launch;
@@ -35,7 +38,9 @@ typedef struct {
 
 typedef struct {
     const CpuResources *resources;
-    Cut *cuts; // One for each chunk, and one for the end.
+    Launch *first, *end;
+    double work;
+    Cut *cuts; // One for each chunk, and one for the end. A chain has none.
     uint32_t chunks;
     int threads;
 } Wave;
@@ -71,11 +76,23 @@ static void run_chunks(const void *job, uint32_t begin, uint32_t end, int thread
     }
 }
 
+static void run_chain(const void *job, uint32_t begin, uint32_t end, int thread) {
+    const Wave *wave = job;
+    int64_t parts = wave->first->parts;
+    int64_t from = parts * begin / wave->chunks;
+    int64_t to = parts * end / wave->chunks;
+    for (Launch *launch = wave->first; launch < wave->end; launch++) {
+        int64_t units = launch->units / parts;
+        run_units(wave->resources, (Cut){launch, units * from}, units * to, thread);
+    }
+}
+
 static void run_wave(const Wave *wave) {
+    PoolTask *task = wave->cuts ? run_chunks : run_chain;
     if (wave->threads == 1) {
-        run_chunks(wave, 0, wave->chunks, 0);
+        task(wave, 0, wave->chunks, 0);
     } else {
-        pool_run(wave->resources->pool, run_chunks, wave, wave->chunks, wave->threads);
+        pool_run(wave->resources->pool, task, wave, wave->chunks, wave->threads);
     }
 }
 
@@ -85,12 +102,11 @@ static void time_wave(const Schedule *schedule, const Wave *wave) {
     double start = clock_seconds();
     run_wave(wave);
     double seconds = clock_seconds() - start;
-    Launch *end = wave->cuts[wave->chunks].launch;
     int64_t busy = 1;
-    for (const Launch *launch = wave->cuts->launch; launch < end; launch++) {
+    for (const Launch *launch = wave->first; launch < wave->end; launch++) {
         busy += launch->busy;
     }
-    for (Launch *launch = wave->cuts->launch; launch < end; launch++) {
+    for (Launch *launch = wave->first; launch < wave->end; launch++) {
         LaunchTime *time = &wave->resources->times[launch - schedule->launches];
         time->calls++;
         time->seconds += seconds * (double)atomic_exchange(&launch->busy, 0) / (double)busy;
@@ -148,26 +164,17 @@ static void add_cut(Wave *wave, Cut cut) {
     }
 }
 
-static bool divide_wave(Wave *wave, Launch *first, Launch *last) {
-    double work = 0;
-    for (const Launch *launch = first; launch <= last; launch++) {
-        work += launch->work;
-    }
-    int most = pool_threads(wave->resources->pool);
-    int threads = (int)fmin(work / LEAST_WORK_PER_THREAD, most);
-    int chunks = 1;
-    if (threads > 1) {
-        chunks = threads * (int)fmin(work / threads / LEAST_WORK_PER_CHUNK, MOST_CHUNKS_PER_THREAD);
-    }
+static bool cut_wave(Wave *wave, int chunks) {
     wave->cuts = calloc((size_t)chunks + 1, sizeof *wave->cuts);
     if (!wave->cuts) {
         return false;
     }
-    wave->cuts[0] = (Cut){first, 0};
-    Launch *launch = first;
+    wave->cuts[0] = (Cut){wave->first, 0};
+    Launch *launch = wave->first;
+    Launch *last = wave->end - 1;
     double before = 0;
     for (int i = 1; i < chunks; i++) {
-        double wanted = work * i / chunks;
+        double wanted = wave->work * i / chunks;
         for (; launch < last && before + launch->work <= wanted; launch++) {
             before += launch->work;
         }
@@ -175,23 +182,63 @@ static bool divide_wave(Wave *wave, Launch *first, Launch *last) {
                 (Cut){launch, llround((wanted - before) / launch->work * (double)launch->units)});
     }
     add_cut(wave, (Cut){last, last->units});
+    return true;
+}
+
+static bool divide_wave(Wave *wave, int most_threads) {
+    int threads = (int)fmin(wave->work / LEAST_WORK_PER_THREAD, most_threads);
+    int chunks = 1;
+    if (threads > 1) {
+        double each = fmax(wave->work / threads / LEAST_WORK_PER_CHUNK, 1);
+        chunks = threads * (int)fmin(each, MOST_CHUNKS_PER_THREAD);
+    }
+    if (wave->first->parts) {
+        wave->chunks = (uint32_t)min_of(chunks, wave->first->parts);
+    } else if (!cut_wave(wave, chunks)) {
+        return false;
+    }
     wave->threads = (int)max_of(1, min_of(threads, wave->chunks));
     return true;
 }
 
-static bool make_waves(Schedule *schedule, ListKind list) {
+static bool find_waves(Schedule *schedule, ListKind list) {
     schedule->waves[list] = calloc((size_t)schedule->lists[list].count + 1, sizeof(Wave));
-    bool made = schedule->waves[list];
     RunWalk walk = run_walk(schedule->target, schedule->resources->ranks, (ListRun){.list = list});
-    for (LaunchGroup group; made && run_next(&walk, &group);) {
+    for (LaunchGroup group; schedule->waves[list] && run_next(&walk, &group);) {
         if (!group.are_collectives) {
             Launch *first = &schedule->launches[group.first];
             Wave *wave = wave_of(schedule, &group);
-            wave->resources = schedule->resources;
-            made = divide_wave(wave, first, first + group.count - 1);
+            *wave = (Wave){schedule->resources, first, .end = first + group.count};
+            for (const Launch *launch = first; launch < wave->end; launch++) {
+                wave->work += launch->work;
+            }
         }
     }
-    return made;
+    return schedule->waves[list];
+}
+
+// As many as the heaviest wave that runs again and again can keep busy.
+static int count_useful_threads(const Schedule *schedule) {
+    double heaviest = 0;
+    for (int list = 0; list < LIST_COUNT; list++) {
+        for (size_t i = 0; list != LIST_INITIALISE && i < schedule->lists[list].count; i++) {
+            heaviest = fmax(heaviest, schedule->waves[list][i].work);
+        }
+    }
+    return (int)fmin(heaviest / LEAST_WORK_TO_SPREAD, pool_threads(schedule->resources->pool));
+}
+
+static bool divide_waves(Schedule *schedule) {
+    int threads = count_useful_threads(schedule);
+    for (int list = 0; list < LIST_COUNT; list++) {
+        for (size_t i = 0; i < schedule->lists[list].count; i++) {
+            Wave *wave = &schedule->waves[list][i];
+            if (wave->first && !divide_wave(wave, threads)) {
+                return false;
+            }
+        }
+    }
+    return true;
 }
 
 static bool resolve_launches(Schedule *schedule, const TargetView *target,
@@ -216,6 +263,7 @@ static bool resolve_launches(Schedule *schedule, const TargetView *target,
             .kernel = (CpuKernel *)entry,
             .arguments = schedule->arguments + stored->first_argument,
             .units = stored->units,
+            .parts = stored->parts,
             .work = (double)max_of(stored->work, stored->units),
         };
     }
@@ -226,9 +274,9 @@ Schedule *schedule_create(const TargetView *target, const CpuResources *resource
     Schedule *schedule = calloc(1, sizeof *schedule);
     bool made = schedule && resolve_launches(schedule, target, resources);
     for (int list = 0; made && list < LIST_COUNT; list++) {
-        made = make_waves(schedule, (ListKind)list);
+        made = find_waves(schedule, (ListKind)list);
     }
-    if (!made) {
+    if (!made || !divide_waves(schedule)) {
         schedule_destroy(schedule);
         return NULL;
     }

@@ -47,7 +47,7 @@ Test(workloads, cpu_plans_stay_within_their_counts_and_bytes) {
         int64_t kernels, memory_kibibytes;
         ListSize micro, update;
     } bounds[] = {
-        {"tiny", 55, 205, {8, 19, 200}, {4, 19, 305}},
+        {"tiny", 55, 205, {4, 19, 200}, {4, 19, 305}},
         {"mlp", 69, 13100, {8, 20, 10300}, {6, 25, 22700}},
         {"wide", 50, 452000, {16, 35, 194000}, {6, 49, 853000}},
         {"gpt", 113, 105500, {68, 155, 440000}, {6, 147, 63500}},

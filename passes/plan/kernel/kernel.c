@@ -1,8 +1,27 @@
 #include "passes/plan/kernel/kernel.h"
 
+#include "base/integer.h"
 #include "ir/lowered.h"
 
 #include <inttypes.h>
+
+enum {
+    FEWEST_BANDS = 6,
+    SMALL_RIGHT_SIDE = 1 << 14, // In elements, as is the next.
+    SMALL_MATRIX = 1 << 16,
+};
+
+// Any two counts of bands are even, so a chain has at least two parts.
+bool divides_in_bands(int64_t rows) {
+    return rows % (2 * (int64_t)BAND_ROWS) == 0 && rows / BAND_ROWS >= FEWEST_BANDS;
+}
+
+bool is_small_product(const Kernel *kernel) {
+    const Product *product = &kernel->product;
+    return kernel->kind == KERNEL_PRODUCT && product->batch == 1 && !product->left.transposed &&
+           divides_in_bands(product->m) && product->k * product->n <= SMALL_RIGHT_SIDE &&
+           product->m * max_of(product->k, product->n) <= SMALL_MATRIX;
+}
 
 int64_t buffer_alignment(int64_t bytes) {
     int64_t alignment = 1;

@@ -131,8 +131,14 @@ static inline bool is_whole(KernelKind kind) {
 }
 
 enum {
-    LARGEST_ALIGNMENT = 256 // What cuBLASLt would like.
+    LARGEST_ALIGNMENT = 256, // What cuBLASLt would like.
+    BAND_ROWS = 4,           // The fewest that a thread takes through a chain.
 };
+
+// Whether threads can share so many rows in bands.
+bool divides_in_bands(int64_t rows);
+// Whether its units must be bands, in order. Each thread can afford to pack all of its right side.
+bool is_small_product(const Kernel *kernel);
 
 int64_t buffer_alignment(int64_t bytes);
 const char *kernel_kind_name(KernelKind kind);

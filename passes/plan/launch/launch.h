@@ -8,6 +8,10 @@
 // buffer that has no place yet. Sorts the groups. Fails where the kernels pass their limit.
 bool write_launches(Plan *plan, Groups *groups, int32_t at, const int64_t *starts, Error *error);
 
+// chains.c: regroups the list that was written last, whose temporaries are the buffers from `first`
+// on, if it is small and the target prefers that.
+void form_chains(Plan *plan, Arena *scratch, LaunchList *list, BufferId first);
+
 // memory.c: each rank packs its shares of the optimizer's states into one area, which is the buffer
 // of them all. Sets the element of it at which each begins, by variable, and returns its bytes.
 int64_t pack_shares(const Sharding *sharding, int32_t rank, int64_t *starts);

@@ -182,6 +182,30 @@ LLVMValueRef emit_index_value(Emitter *emitter, const Value *value) {
     return LLVMBuildAdd(unit->builder, first, vector, "");
 }
 
+LLVMValueRef emit_uniform_bound(Emitter *emitter, const Value *value) {
+    const Value *values = emitter->kernel->values.items;
+    if (value->op != OP_LESS_EQUAL) {
+        return NULL;
+    }
+    bool is_upper = values[value->operands[0]].kind == VALUE_INDEX;
+    const Value *index = &values[value->operands[!is_upper]];
+    const Value *bound = &values[value->operands[is_upper]];
+    if (index->kind != VALUE_INDEX || bound->kind != VALUE_CONSTANT) {
+        return NULL;
+    }
+    Place place = place_of(emitter, index->index);
+    // The outcome changes only at a multiple of `run`, and the first lane is at one.
+    int64_t run = known_multiple(emitter, index->index);
+    run = run ? common_divisor(run, bound->constant.integer % run + is_upper) : 0;
+    if (place.stride != 1 || emitter->point.lanes > run) {
+        return NULL;
+    }
+    LLVMValueRef sides[2];
+    sides[!is_upper] = resize(emitter, place.first, register_type(emitter->unit, index->dtype, 1));
+    sides[is_upper] = emit_constant(emitter->unit, bound->dtype, bound->constant, 1);
+    return emit_elementwise(emitter->unit, OP_LESS_EQUAL, sides, index->dtype, DTYPE_BOOL);
+}
+
 // ---- Adjacent elements ----
 
 static LLVMTypeRef memory_type(const Emitter *emitter, DType dtype, int lanes) {
@@ -383,8 +407,20 @@ static LLVMValueRef load_adjacent(Emitter *emitter, const Value *value, Place pl
     return loaded;
 }
 
+// As it does inside the branches that have tested its parts.
+static bool surely_holds(const Emitter *emitter, ValueId guard) {
+    const Value *value = &emitter->kernel->values.items[guard];
+    LLVMValueRef known = emitter_known(emitter, guard);
+    if (known && LLVMIsAConstantInt(known)) {
+        return LLVMConstIntGetZExtValue(known);
+    }
+    return value->kind == VALUE_APPLY && value->op == OP_AND &&
+           surely_holds(emitter, value->operands[0]) && surely_holds(emitter, value->operands[1]);
+}
+
 LLVMValueRef emit_load(Emitter *emitter, const Value *value) {
-    LLVMValueRef guard = value->operand_count ? emitter_known(emitter, value->operands[0]) : NULL;
+    bool is_guarded = value->operand_count && !surely_holds(emitter, value->operands[0]);
+    LLVMValueRef guard = is_guarded ? emitter_known(emitter, value->operands[0]) : NULL;
     Place place = place_of(emitter, value->index);
     if (is_uniform(place) && !(guard && is_vector(guard))) {
         return zero_unless(emitter, guard, load_scalar(emitter, value->slot, place.first, guard));

@@ -9,6 +9,9 @@
 // These two take a VALUE_INDEX and a VALUE_LOAD. The values that they use are emitted already.
 LLVMValueRef emit_index_value(Emitter *emitter, const Value *value);
 LLVMValueRef emit_load(Emitter *emitter, const Value *value);
+// As a scalar, a comparison of an index with a constant that comes out alike in all lanes, as one
+// that guards a concat mostly does. NULL for any other value.
+LLVMValueRef emit_uniform_bound(Emitter *emitter, const Value *value);
 
 // Its address, or its number.
 LLVMValueRef emit_slot(Emitter *emitter, int32_t slot);

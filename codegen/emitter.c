@@ -28,6 +28,7 @@ static void take_notes(Emitter *emitter) {
     for (ValueId id = 0; id < emitter->kernel->values.count; id++) {
         const Value *value = &emitter->kernel->values.items[id];
         ValueNotes *notes = &emitter->notes[id];
+        notes->choice = NONE;
         for (int32_t i = 0; i < value->operand_count; i++) {
             PUSH(emitter->arena, notes->inputs, value->operands[i]);
         }

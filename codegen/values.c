@@ -73,7 +73,13 @@ static bool must_wait(const Emitter *emitter, ValueId id) {
     return waits;
 }
 
-// What the roots need that is not known yet and can be.
+static bool is_due(const Emitter *emitter, ValueId id) {
+    const ValueNotes *notes = &emitter->notes[id];
+    return notes->found == emitter->clock && !notes->waits &&
+           !is_outside(emitter, value_at(emitter, id), LOOP_SERIAL);
+}
+
+// What the roots need that is not known yet and can be. A choice asks for its own sides.
 static Tasks find_tasks(Emitter *emitter, const ValueId *roots, int32_t count) {
     emitter->clock++;
     Tasks tasks = {0};
@@ -89,11 +95,14 @@ static Tasks find_tasks(Emitter *emitter, const ValueId *roots, int32_t count) {
     if (tasks.count) {
         qsort(tasks.items, (size_t)tasks.count, sizeof *tasks.items, compare_tasks);
     }
+    for (int32_t i = 0; i < tasks.count; i++) {
+        emitter->notes[tasks.items[i].id].waits = must_wait(emitter, tasks.items[i].id);
+    }
     int32_t kept = 0;
     for (int32_t i = 0; i < tasks.count; i++) {
         ValueId id = tasks.items[i].id;
-        emitter->notes[id].waits = must_wait(emitter, id);
-        if (!emitter->notes[id].waits && !is_outside(emitter, value_at(emitter, id), LOOP_SERIAL)) {
+        ValueId choice = emitter->notes[id].choice;
+        if (is_due(emitter, id) && (choice == NONE || !is_due(emitter, choice))) {
             tasks.items[kept++] = tasks.items[i];
         }
     }
@@ -127,10 +136,14 @@ static LLVMValueRef emit_apply(Emitter *emitter, const Value *value) {
     if (exponent) {
         return emit_one_plus_exp(emitter->unit, exponent);
     }
+    LLVMValueRef bound = emitter->unit->is_gpu ? NULL : emit_uniform_bound(emitter, value);
+    if (bound) {
+        return bound;
+    }
     LLVMValueRef operands[COUNT_OF(value->operands)];
     int lanes = 1;
     for (int32_t i = 0; i < value->operand_count; i++) {
-        operands[i] = emitter_known(emitter, value->operands[i]);
+        operands[i] = emit_value(emitter, value->operands[i]);
         lanes = is_vector(operands[i]) ? emitter->point.lanes : lanes;
     }
     if (value->op == OP_WHERE && lanes > 1 && !is_vector(operands[0]) && !emitter->unit->is_gpu) {
@@ -141,6 +154,22 @@ static LLVMValueRef emit_apply(Emitter *emitter, const Value *value) {
     }
     DType from = value_at(emitter, value->operands[value->operand_count - 1])->dtype;
     return emit_elementwise(emitter->unit, value->op, operands, from, value->dtype);
+}
+
+static LLVMValueRef emit_choice(Emitter *emitter, const Value *value) {
+    LLVMValueRef condition = emitter_known(emitter, value->operands[0]);
+    if (is_vector(condition)) {
+        return emit_apply(emitter, value);
+    }
+    int lanes = value->depends & ON_COLUMN ? emitter->point.lanes : 1;
+    LLVMValueRef chosen = LLVMGetPoison(register_type(emitter->unit, value->dtype, lanes));
+    Branch branch = branch_begin(emitter, condition, (Carried){&chosen, 1});
+    emitter_define(emitter, value->operands[0], whole_like(condition, 1));
+    chosen = emit_splat(emitter->unit, emit_value(emitter, value->operands[1]), lanes);
+    branch_else(emitter, &branch);
+    chosen = emit_splat(emitter->unit, emit_value(emitter, value->operands[2]), lanes);
+    branch_end(emitter, &branch);
+    return chosen;
 }
 
 // A 32-bit number comes in the low half of its word.
@@ -266,7 +295,10 @@ void emit_invariants_of(Emitter *emitter, const ValueId *ids, int32_t count) {
     for (int32_t at = 0, run = 1; at < tasks.count; at += run, run = 1) {
         const Task *task = &tasks.items[at];
         if (!task->extent) {
-            memo_keep(emitter, task->id, emit_from_inputs(emitter, value_at(emitter, task->id)));
+            const Value *value = value_at(emitter, task->id);
+            bool branches = emitter->notes[task->id].branches;
+            memo_keep(emitter, task->id,
+                      (branches ? emit_choice : emit_from_inputs)(emitter, value));
             continue;
         }
         while (at + run < tasks.count && task[run].phase == task->phase &&

@@ -58,19 +58,30 @@ ColumnsKind columns_kind(const Kernel *kernel) {
                : COLUMNS_LOOPED;
 }
 
-// With each turn's number known, a window's place needs no division, and LLVM merges the loads
-// that two reductions share.
+// With each turn's number known, a window's place needs no division. A reduction's elements are
+// kept for the later ones, as a maximum's are for finding its place.
 void columns_unroll(Emitter *emitter) {
+    typedef struct {
+        ValueId id;
+        LLVMValueRef turns[SHORT_COLUMN];
+    } Element;
+    ARRAY(Element) kept = {0};
     for (ValueId id = 0; id < emitter->kernel->values.count; id++) {
         const Value *value = &emitter->kernel->values.items[id];
         if (value->kind != VALUE_SERIAL_REDUCE || !(value->depends & ON_COLUMN)) {
             continue;
         }
+        Element element = {.id = value->operands[0]};
         LLVMValueRef total = reduction_identity(emitter, value, emitter->point.lanes);
         for (int64_t turn = 0; turn < value->extent; turn++) {
             emitter_set_serial(emitter, emit_number(emitter, turn));
+            for (int32_t i = 0; i < kept.count; i++) {
+                emitter_define(emitter, kept.items[i].id, kept.items[i].turns[turn]);
+            }
             total = reduction_gather(emitter, value, total);
+            element.turns[turn] = emitter_known(emitter, element.id);
         }
+        PUSH(emitter->arena, kept, element);
         emitter_set_serial(emitter, NULL);
         emitter_define(emitter, id, total);
     }

@@ -1,6 +1,7 @@
 // The CPU's driver. Each kernel becomes one CpuKernel, which does a range of its units.
 #include "base/integer.h"
 #include "codegen/access.h"
+#include "codegen/cpu/choices.h"
 #include "codegen/cpu/map.h"
 #include "codegen/cpu/product.h"
 #include "codegen/cpu/whole.h"
@@ -33,6 +34,7 @@ static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const 
         unit_skip_optimising(unit, function);
     }
     Emitter *emitter = emitter_create(arena, unit, kernel);
+    note_choices(emitter);
     for (int32_t i = 0; i < kernel->slots.count; i++) {
         LLVMTypeRef type = kernel->slots.items[i].is_buffer ? pointer : number;
         emitter->slots[i] = emit_word(unit, type, LLVMGetParam(function, 0), i);

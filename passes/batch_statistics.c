@@ -8,6 +8,7 @@
 typedef struct {
     NodeId of;
     int64_t count;
+    int32_t steps; // Its sums and divisions. Of a mean of one element, only the latter is left.
     bool spans_rows, spans_ranks, is_squared;
 } Mean;
 
@@ -52,6 +53,7 @@ static Mean follow(const Graph *graph, NodeId id, const Rows *rows, const Mean *
         mean.spans_rows |= rows[id].meets || (rows[x].stride && !rows[id].stride);
         mean.is_squared = false;
     }
+    mean.steps += op == OP_SUM || op == OP_DIVIDE;
     mean.spans_ranks |= op == OP_SUM_RANKS;
     return mean;
 }
@@ -114,6 +116,7 @@ void find_batch_statistics(Program *program) {
         // Where no rows can be followed, as with a batch of 1, a running mean gives it away.
         bool is_centred = mean.spans_rows ? rows[x].stride || mean.is_squared
                                           : !rows[x].stride && mean.of == means[x].of &&
+                                                mean.steps > means[x].steps &&
                                                 is_kept(graph, uses, node->operands[1]);
         if (is_centred) {
             record(program, node, mean);

@@ -407,6 +407,20 @@ static LLVMValueRef load_adjacent(Emitter *emitter, const Value *value, Place pl
     return loaded;
 }
 
+// Its elements are adjacent in runs, which are no whole number of points. Few points cross an end.
+static LLVMValueRef load_in_run(Emitter *emitter, const Value *value, Place place, int64_t run) {
+    int lanes = emitter->point.lanes;
+    LLVMValueRef in_run = emit_remainder(emitter, emitter->point.at[LOOP_COLUMN], run);
+    LLVMValueRef fits = emit_below(emitter, in_run, emit_number(emitter, run - lanes + 1));
+    LLVMValueRef loaded = LLVMGetPoison(register_type(emitter->unit, value->dtype, lanes));
+    Branch inside = branch_begin(emitter, fits, (Carried){&loaded, 1});
+    loaded = span_load(emitter, slot_span(emitter, value->slot, place.each[0], 1, lanes));
+    branch_else(emitter, &inside);
+    loaded = load_each_lane(emitter, value->slot, place, NULL);
+    branch_end(emitter, &inside);
+    return loaded;
+}
+
 // As it does inside the branches that have tested its parts.
 static bool surely_holds(const Emitter *emitter, ValueId guard) {
     const Value *value = &emitter->kernel->values.items[guard];
@@ -418,7 +432,18 @@ static bool surely_holds(const Emitter *emitter, ValueId guard) {
            surely_holds(emitter, value->operands[0]) && surely_holds(emitter, value->operands[1]);
 }
 
+static LLVMValueRef load_copy(Emitter *emitter, DType dtype, LLVMValueRef row) {
+    LLVMValueRef address = LLVMBuildGEP2(emitter->unit->builder, memory_type(emitter, dtype, 1),
+                                         row, &emitter->point.at[LOOP_COLUMN], 1, "");
+    return span_load(emitter,
+                     (Span){address, dtype, emitter->point.lanes, .alignment = dtype_size(dtype)});
+}
+
 LLVMValueRef emit_load(Emitter *emitter, const Value *value) {
+    LLVMValueRef copy = emitter->notes[value - emitter->kernel->values.items].copy;
+    if (copy) {
+        return load_copy(emitter, value->dtype, copy);
+    }
     bool is_guarded = value->operand_count && !surely_holds(emitter, value->operands[0]);
     LLVMValueRef guard = is_guarded ? emitter_known(emitter, value->operands[0]) : NULL;
     Place place = place_of(emitter, value->index);
@@ -427,6 +452,12 @@ LLVMValueRef emit_load(Emitter *emitter, const Value *value) {
     }
     if (place.stride == 1) {
         return load_adjacent(emitter, value, place, guard);
+    }
+    int64_t run = 0;
+    if (place.each && !guard && !emitter->unit->is_gpu &&
+        index_runs_on(&emitter->kernel->indices, value->index, LOOP_COLUMN, &run) &&
+        run >= 2 * (int64_t)emitter->point.lanes) {
+        return load_in_run(emitter, value, place, run);
     }
     return load_each_lane(emitter, value->slot, place, guard);
 }

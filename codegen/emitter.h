@@ -34,12 +34,13 @@ typedef struct {
 } MemoChange;
 
 typedef struct {
-    Ids inputs;     // Its operands, and the values inside its index.
-    int32_t depth;  // The longest chain of serial reductions that leads to it, itself included.
-    bool branches;  // Whether it is a `where` that computes only the side that it needs.
-    ValueId choice; // NONE, or the innermost such `where` of which one side alone needs it.
-    int64_t found;  // The clock at the last search that reached it.
-    bool waits;     // In that search: whether it cannot be known at the point.
+    Ids inputs;        // Its operands, and the values inside its index.
+    int32_t depth;     // The longest chain of serial reductions that leads to it, itself included.
+    bool branches;     // Whether it is a `where` that computes only the side that it needs.
+    ValueId choice;    // NONE, or the innermost such `where` of which one side alone needs it.
+    LLVMValueRef copy; // Of a load: NULL, or where the driver has put all of its row.
+    int64_t found;     // The clock at the last search that reached it.
+    bool waits;        // In that search: whether it cannot be known at the point.
 } ValueNotes;
 
 typedef struct {

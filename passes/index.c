@@ -280,6 +280,36 @@ bool index_stride(const Indices *indices, IndexId id, Loop loop, int64_t *stride
     return true;
 }
 
+static bool is_loop(const Index *index) {
+    return !index->constant && is_term(*index, TERM_LOOP);
+}
+
+static bool find_step(const Indices *indices, IndexId id, Loop loop, int64_t *run, int64_t *step) {
+    const Index *index = index_at(indices, id);
+    *step = 0;
+    for (const Term *term = index->terms; term < index->terms + index->term_count; term++) {
+        if (!(term_depends(indices, *term) & (1U << loop))) {
+            continue;
+        }
+        bool divides = term->kind == TERM_QUOTIENT || term->kind == TERM_REMAINDER;
+        int64_t inner = 1;
+        if (divides && is_loop(index_at(indices, term->operand))) {
+            *run = common_divisor(*run, term->size);
+            inner = term->kind == TERM_REMAINDER;
+        } else if (term->kind != TERM_LOOP &&
+                   (!divides || !find_step(indices, term->operand, loop, run, &inner) || inner)) {
+            return false;
+        }
+        *step += term->coefficient * inner;
+    }
+    return true;
+}
+
+bool index_runs_on(const Indices *indices, IndexId id, Loop loop, int64_t *run) {
+    int64_t step = 0;
+    return find_step(indices, id, loop, run, &step) && step == 1;
+}
+
 int64_t index_column_period(const Indices *indices, IndexId id) {
     const Index *index = index_at(indices, id);
     int64_t period = 0;

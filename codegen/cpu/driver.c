@@ -25,7 +25,7 @@ static bool is_long_bookkeeping(const Kernel *kernel) {
 }
 
 static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const char *name,
-                          int64_t rows) {
+                          CallRows rows) {
     LLVMTypeRef pointer = LLVMPointerTypeInContext(unit->context, 0);
     LLVMTypeRef number = register_type(unit, DTYPE_I64, 1);
     LLVMTypeRef parameters[] = {pointer, number, number, pointer};
@@ -107,15 +107,16 @@ static void add_wave(Target *target, const X86 *x86, const Wave *wave) {
     }
 }
 
-// Of each kernel's calls.
-static const int64_t *find_fewest_rows(Arena *arena, const Plan *plan) {
-    int64_t *rows = NEW(arena, int64_t, plan->kernels.count);
+// By kernel.
+static const CallRows *survey_rows(Arena *arena, const Plan *plan) {
+    CallRows *rows = NEW(arena, CallRows, plan->kernels.count);
     for (const LaunchList *list = plan->lists; list < plan->lists + plan->list_count; list++) {
         for (int32_t at = 0; at < list->count; at++) {
             for (int32_t i = 0; i < list->items[at].calls.count; i++) {
                 const Call *call = &list->items[at].calls.items[i];
-                int64_t *fewest = &rows[call->kernel];
-                *fewest = *fewest ? min_of(*fewest, call->rows) : call->rows;
+                CallRows *seen = &rows[call->kernel];
+                seen->fewest = seen->fewest ? min_of(seen->fewest, call->rows) : call->rows;
+                seen->multiple = common_divisor(seen->multiple, call->rows);
             }
         }
     }
@@ -126,7 +127,7 @@ void cpu_lower(Target *target, Unit *units, int count, const Plan *plan) {
     const X86 *x86 = &units->x86;
     *target = target_begin(plan, TARGET_CPU, x86->level);
     memcpy(target->header.cpuid, x86->cpuid, sizeof x86->cpuid);
-    const int64_t *rows = find_fewest_rows(target->arena, plan);
+    const CallRows *rows = survey_rows(target->arena, plan);
     for (KernelId id = 0; id < plan->kernels.count; id++) {
         const Kernel *kernel = plan->kernels.items[id];
         target_add_kernel(target, kernel_form(kernel));

@@ -7,6 +7,7 @@
 #include "codegen/cpu/columns.h"
 #include "codegen/cpu/lanes.h"
 #include "codegen/cpu/rows.h"
+#include "codegen/cpu/transposes.h"
 #include "codegen/points.h"
 
 enum {
@@ -49,13 +50,22 @@ static void emit_block_of_points(Emitter *emitter, Cut cut, Range block) {
     }
 }
 
-void cpu_map_emit(Emitter *emitter, int64_t rows, LLVMValueRef begin, LLVMValueRef end,
+// Of scratch memory, before that of the transposes.
+static int64_t own_scratch(const Kernel *kernel) {
+    return columns_kind(kernel) == COLUMNS_STREAMED ? columns_scratch(kernel)
+                                                    : rows_scratch(kernel);
+}
+
+void cpu_map_emit(Emitter *emitter, CallRows rows, LLVMValueRef begin, LLVMValueRef end,
                   LLVMValueRef scratch) {
     const Kernel *kernel = emitter->kernel;
     Cut cut = cut_rows(kernel, &emitter->unit->x86);
     emit_invariants(emitter);
     CountedLoop units = range_each(emitter, (Range){begin, end}, NOTHING_CARRIED);
     emitter_set_row(emitter, emit_quotient(emitter, units.counter, cut.blocks));
+    if (cut.blocks == 1) {
+        transposes_prepare(emitter, begin, rows.multiple, scratch, own_scratch(kernel));
+    }
     emit_invariants(emitter);
     LLVMValueRef number = emit_remainder(emitter, units.counter, cut.blocks);
     Range block = range_scale(emitter, (Range){number, emit_offset(emitter, number, 1)},
@@ -68,7 +78,7 @@ void cpu_map_emit(Emitter *emitter, int64_t rows, LLVMValueRef begin, LLVMValueR
         emit_block_of_points(emitter, cut, block);
     }
     loop_end(emitter, &units);
-    cache_bypass_large_writes(emitter, rows);
+    cache_bypass_large_writes(emitter, rows.fewest);
 }
 
 int64_t cpu_map_units(const Kernel *kernel, int64_t rows, const X86 *x86) {
@@ -76,6 +86,5 @@ int64_t cpu_map_units(const Kernel *kernel, int64_t rows, const X86 *x86) {
 }
 
 int64_t cpu_map_scratch(const Kernel *kernel) {
-    return columns_kind(kernel) == COLUMNS_STREAMED ? columns_scratch(kernel)
-                                                    : rows_scratch(kernel);
+    return own_scratch(kernel) + transposes_scratch(kernel);
 }

@@ -1,7 +1,6 @@
 // Concats, pads and windows that are wide enough for the CPU to branch past one side of a `where`.
 #include "base/integer.h"
 #include "tests/ops/agreement.h"
-#include "tests/support/cpu.h"
 
 #include <criterion/criterion.h>
 
@@ -27,10 +26,6 @@ static const Case cases[] = {
 };
 
 Test(choices, agree_with_the_interpreter) {
-    Group group = {"choices",         cases, COUNT_OF(cases), DTYPE_F32, .tolerance = 2e-5,
-                   .only_fused = true};
     Error error;
-    cr_expect(device_agrees(&group, "cpu", &error), "%s", error.message);
-    group.cpu = wide_cpu();
-    cr_expect(device_agrees(&group, "cpu", &error), "%s: %s", group.cpu, error.message);
+    cr_expect(fused_cpus_agree(cases, COUNT_OF(cases), &error), "%s", error.message);
 }

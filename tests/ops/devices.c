@@ -121,3 +121,10 @@ bool device_agrees(const Group *group, const char *device, Error *error) {
 bool gpu_agrees(const Group *group, uint64_t avoid, Error *error) {
     return agrees_on(group, "cuda", avoid, error);
 }
+
+bool fused_cpus_agree(const Case *cases, int count, Error *error) {
+    Group usual = {"usual", cases, count, DTYPE_F32, .tolerance = 2e-5, .only_fused = true};
+    Group wide = usual;
+    wide.name = wide.cpu = wide_cpu();
+    return device_agrees(&usual, "cpu", error) && device_agrees(&wide, "cpu", error);
+}

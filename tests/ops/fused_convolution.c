@@ -1,7 +1,6 @@
 // The maps that the CPU's convolution kernels compute before and after their sums.
 #include "base/integer.h"
 #include "tests/ops/agreement.h"
-#include "tests/support/cpu.h"
 
 #include <criterion/criterion.h>
 
@@ -18,10 +17,6 @@ static const Case cases[] = {
 };
 
 Test(fused_convolution, agrees_with_the_interpreter) {
-    Group group = {"fused",           cases, COUNT_OF(cases), DTYPE_F32, .tolerance = 2e-5,
-                   .only_fused = true};
     Error error;
-    cr_expect(device_agrees(&group, "cpu", &error), "%s", error.message);
-    group.cpu = wide_cpu();
-    cr_expect(device_agrees(&group, "cpu", &error), "%s: %s", group.cpu, error.message);
+    cr_expect(fused_cpus_agree(cases, COUNT_OF(cases), &error), "%s", error.message);
 }

@@ -25,6 +25,7 @@ static const char *const layers[] = {
     "h + linear@down{i}(relu(linear@up{i}(h, 64)), 64)",
     "concat([tanh(h[:, 32:]), h[:, :32]], 1)",
     "reshape(softmax(reshape(h, [batch * 4, 16])), [batch, 64])",
+    "gru@steps{i}(reshape(concat([h, h * h], 1), [batch, 16, 8]), 64)[1]",
     // These do not.
     "flip(h, 0)",
     "softmax(transpose(h))",

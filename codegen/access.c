@@ -216,6 +216,10 @@ static LLVMValueRef from_memory(Emitter *emitter, DType dtype, LLVMValueRef valu
     return dtype == DTYPE_BOOL ? LLVMBuildIsNotNull(emitter->unit->builder, value, "") : value;
 }
 
+LLVMValueRef emit_past(const Unit *unit, LLVMValueRef address, LLVMValueRef bytes) {
+    return LLVMBuildGEP2(unit->builder, register_type(unit, DTYPE_U8, 1), address, &bytes, 1, "");
+}
+
 // A table is read at each use. Hundreds of addresses that were fetched ahead would not fit in
 // registers.
 LLVMValueRef emit_slot(Emitter *emitter, int32_t slot) {
@@ -228,8 +232,7 @@ LLVMValueRef emit_slot(Emitter *emitter, int32_t slot) {
     if (!emitter->kernel->slots.items[slot].is_buffer) {
         return word;
     }
-    LLVMTypeRef byte = register_type(unit, DTYPE_U8, 1);
-    return LLVMBuildGEP2(unit->builder, byte, emitter->memory, &word, 1, "");
+    return emit_past(unit, emitter->memory, word);
 }
 
 Span slot_span(Emitter *emitter, int32_t slot, LLVMValueRef index, int64_t multiple, int lanes) {
@@ -279,8 +282,7 @@ static LLVMValueRef checked_address(Unit *unit, Span span) {
     LLVMValueRef bits =
         convert(unit, LLVMPtrToInt, span.address, register_type(unit, DTYPE_I64, 1));
     LLVMValueRef excess = with_whole(unit, LLVMShl, bits, 64 - __builtin_ctzll(span.alignment));
-    return LLVMBuildGEP2(unit->builder, register_type(unit, DTYPE_U8, 1), span.address, &excess, 1,
-                         "");
+    return emit_past(unit, span.address, excess);
 }
 
 // LLVM would give a GPU two accesses for a vector of 8 bytes, each using half of its sectors.

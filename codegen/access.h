@@ -13,6 +13,8 @@ LLVMValueRef emit_load(Emitter *emitter, const Value *value);
 // that guards a concat mostly does. NULL for any other value.
 LLVMValueRef emit_uniform_bound(Emitter *emitter, const Value *value);
 
+// The address that is so many bytes further, and need not exist.
+LLVMValueRef emit_past(const Unit *unit, LLVMValueRef address, LLVMValueRef bytes);
 // Its address, or its number.
 LLVMValueRef emit_slot(Emitter *emitter, int32_t slot);
 

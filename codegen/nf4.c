@@ -48,8 +48,7 @@ static bool find_first_byte(Emitter *emitter, const Value *value, Span *first) {
 static LLVMValueRef load_codes(Emitter *emitter, Span bytes, int first_lane) {
     Unit *unit = emitter->unit;
     LLVMValueRef offset = constant_word(unit, first_lane / 2);
-    bytes.address = LLVMBuildGEP2(unit->builder, register_type(unit, DTYPE_U8, 1), bytes.address,
-                                  &offset, 1, "");
+    bytes.address = emit_past(unit, bytes.address, offset);
     LLVMValueRef word =
         LLVMBuildZExtOrBitCast(unit->builder, span_load(emitter, bytes), LLVMTypeOf(offset), "");
     LLVMValueRef shifts[WORD_LANES];

@@ -73,8 +73,7 @@ IndexId index_remainder(Indices *indices, IndexId a, int64_t divisor);
 // Whether the index is `stride` times the loop variable plus a part that does not depend on it.
 bool index_stride(const Indices *indices, IndexId id, Loop loop, int64_t *stride);
 // Whether the index goes up by 1 with the loop variable, within aligned runs of some length. It
-// makes
-// `*run` a divisor of that length too; 0 stands for one run of any length.
+// makes `*run` a divisor of that length too; 0 stands for one run of any length.
 bool index_runs_on(const Indices *indices, IndexId id, Loop loop, int64_t *run);
 // Within aligned runs of this many columns, no division in the index steps; 0 if none ever does.
 // It is a guide to speed, and holds only where the dividends begin at multiples of it.

@@ -1,6 +1,7 @@
 #include "runtime/constants.h"
 
 #include "base/config.h"
+#include "base/json_text.h"
 #include "runtime/listing.h"
 
 #include <stdlib.h>
@@ -152,7 +153,7 @@ static bool compare_reading(Comparison *comparison, const StepConstant *constant
     bool is_open = json_is_false(json_object_get(reading, "has_file")) && json_is_null(ours) &&
                    constant->shapes_training && !constant->shapes_evaluation;
     if (!is_open && !are_same(ours, theirs) && listing_begin_item(&comparison->differences)) {
-        const char *named = key ? key : json_string_value(json_object_get(reading, "key"));
+        const char *named = key ? key : json_text_at(reading, "key");
         named = named ? named : json_string_value(json_array_get(keys, 0));
         error_append(&comparison->differences.text, "`%s` is %s there%s and %s in the step",
                      named ? named : "", show(theirs).text, theirs == given ? "" : " by default",
@@ -174,7 +175,7 @@ static bool compare_readings(Comparison *comparison, size_t *count) {
         bool counts = json_array_size(readings) && !is_replaced(comparison, links);
         for (size_t at = 0; counts && at < json_array_size(readings); at++) {
             const json_t *reading = json_array_get(readings, at);
-            const char *file = json_string_value(json_object_get(reading, "file"));
+            const char *file = json_text_at(reading, "file");
             if (file && strcmp(file, config_name(CONFIG_OF_MODEL)) == 0) {
                 *count += !comparison->theirs || compare_reading(comparison, constant, reading);
             }

@@ -228,7 +228,7 @@ json_t *checkpoint_plan(const ampc_exports *exports, const Safetensors *file, Fa
     }
     json_t *plan;
     (void)FILE_CALL(failure, (plan = json_text_parse(text, strlen(text), &failure->error)));
-    const char *refusal = json_string_value(json_object_get(plan, "refusal"));
+    const char *refusal = json_text_at(plan, "refusal");
     if (refusal) {
         (void)REFUSE(failure, "%s", refusal);
         json_decref(plan);

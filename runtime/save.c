@@ -47,7 +47,7 @@ bool trainer_get_note(const ampc_trainer *trainer, const char *name, const char 
     if (!make_note_key(name, &key, failure)) {
         return false;
     }
-    *text = json_string_value(json_object_get(trainer->notes, key.text));
+    *text = json_text_at(trainer->notes, key.text);
     return true;
 }
 

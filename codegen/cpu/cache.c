@@ -19,13 +19,15 @@ enum {
     PREFETCH_DATA = 1,
 };
 
+int64_t odd_lines(int64_t count) {
+    return (ceil_divide(count, LINE_SINGLES) | 1) * LINE_SINGLES;
+}
+
 void cache_prefetch_past(Emitter *emitter, LLVMValueRef address, int64_t bytes) {
     Unit *unit = emitter->unit;
-    LLVMTypeRef byte = register_type(unit, DTYPE_U8, 1);
     LLVMTypeRef word = register_type(unit, DTYPE_I32, 1);
-    LLVMValueRef distance = emit_number(emitter, bytes);
     LLVMValueRef arguments[] = {
-        LLVMBuildGEP2(unit->builder, byte, address, &distance, 1, ""),
+        emit_past(unit, address, emit_number(emitter, bytes)),
         whole_of(word, PREFETCH_FOR_READING),
         whole_of(word, PREFETCH_TO_SECOND_LEVEL),
         whole_of(word, PREFETCH_DATA),

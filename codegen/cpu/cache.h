@@ -1,11 +1,16 @@
-// Hints to the CPU's caches. They change no result.
+// Sizes that suit the CPU's caches, and hints to them. They change no result.
 #pragma once
 
 #include "codegen/emitter.h"
 
 enum {
-    CACHE_LINE_BYTES = 64
+    CACHE_LINE_BYTES = 64,
+    LINE_SINGLES = CACHE_LINE_BYTES / sizeof(float),
 };
+
+// The least number of f32 from `count` on that is an odd number of cache lines. Rows that are so
+// far apart spread over all the sets of a cache.
+int64_t odd_lines(int64_t count);
 
 // Starts fetching the line that lies `bytes` past the address, which need not exist.
 void cache_prefetch_past(Emitter *emitter, LLVMValueRef address, int64_t bytes);

@@ -15,7 +15,6 @@ enum {
     SHORT_COLUMN = 9,
     MOST_UNROLLED = 320, // Operations of short columns, at one point.
     MOST_BLOCK_COLUMNS = 1024,
-    LINE_LANES = CACHE_LINE_BYTES / sizeof(float),
     MOST_PARTS = 4,
     BUSY_OPERATIONS = 24, // Enough to hide the loading and storing of the totals.
 };
@@ -53,7 +52,7 @@ ColumnsKind columns_kind(const Kernel *kernel) {
     if (found.longest <= SHORT_COLUMN && found.longest * found.operations <= MOST_UNROLLED) {
         return COLUMNS_SHORT;
     }
-    return found.are_alike && found.longest > SHORT_COLUMN && kernel->columns >= LINE_LANES
+    return found.are_alike && found.longest > SHORT_COLUMN && kernel->columns >= LINE_SINGLES
                ? COLUMNS_STREAMED
                : COLUMNS_LOOPED;
 }
@@ -99,7 +98,7 @@ typedef struct {
 
 int64_t columns_block(const Kernel *kernel) {
     int64_t blocks = ceil_divide(kernel->columns, MOST_BLOCK_COLUMNS);
-    return round_up(ceil_divide(kernel->columns, blocks), LINE_LANES);
+    return round_up(ceil_divide(kernel->columns, blocks), LINE_SINGLES);
 }
 
 int64_t columns_scratch(const Kernel *kernel) {
@@ -121,20 +120,18 @@ static Span total_span(const Stream *stream, int32_t position) {
         emitter, range_position(emitter, stream->block, emitter->point.at[LOOP_COLUMN]),
         dtype_size(dtype),
         emit_number(emitter, position * stream->width * (int64_t)sizeof(double)));
-    LLVMValueRef address =
-        LLVMBuildGEP2(emitter->unit->builder, register_type(emitter->unit, DTYPE_U8, 1),
-                      stream->scratch, &offset, 1, "");
+    LLVMValueRef address = emit_past(emitter->unit, stream->scratch, offset);
     return (Span){address, dtype, emitter->point.lanes, .alignment = dtype_size(dtype)};
 }
 
 static Walk walk_block(const Stream *stream) {
-    return walk_over(stream->block, stream->emitter->kernel->columns, LINE_LANES);
+    return walk_over(stream->block, stream->emitter->kernel->columns, LINE_SINGLES);
 }
 
 // Also makes the first `known` totals known there.
 static void move_to(const Stream *stream, const Walk *across, int32_t known) {
     Emitter *emitter = stream->emitter;
-    emitter_set_column(emitter, across->at, across->count, LINE_LANES);
+    emitter_set_column(emitter, across->at, across->count, LINE_SINGLES);
     for (int32_t i = 0; i < known; i++) {
         emitter_define(emitter, stream->reductions.items[i],
                        span_load(emitter, total_span(stream, i)));

@@ -9,7 +9,6 @@
 enum {
     TILE_VECTORS = 2,
     MOST_SUMS = 24,
-    LINE_ELEMENTS = CACHE_LINE_BYTES / sizeof(float),
     GRANULE_ELEMENTS = GRANULE_BYTES / sizeof(float),
 };
 
@@ -22,7 +21,7 @@ Scratch scratch_begin(const X86 *x86) {
 
 static int64_t reserve(Scratch *scratch, int64_t elements) {
     int64_t start = scratch->reserved;
-    scratch->reserved += round_up(elements, LINE_ELEMENTS);
+    scratch->reserved += round_up(elements, LINE_SINGLES);
     return start;
 }
 
@@ -33,7 +32,7 @@ Panels scratch_reserve_rows(Scratch *scratch, int64_t rows, int64_t columns, int
 
 Panels scratch_reserve_panels(Scratch *scratch, int64_t rows, int64_t columns) {
     // One line more keeps the same row of all panels out of one set of the cache.
-    int64_t stride = rows * scratch->tile_columns + LINE_ELEMENTS;
+    int64_t stride = rows * scratch->tile_columns + LINE_SINGLES;
     int64_t start = reserve(scratch, stride * ceil_divide(columns, scratch->tile_columns));
     return (Panels){start, scratch->tile_columns, stride, columns};
 }

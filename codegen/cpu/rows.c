@@ -84,9 +84,7 @@ static Span kept_span(const Row *row, int position) {
     LLVMValueRef start = emit_number(emitter, position * kept_bytes(emitter->kernel));
     LLVMValueRef offset =
         emit_multiply_add(emitter, emitter->point.at[LOOP_COLUMN], sizeof(float), start);
-    LLVMValueRef address =
-        LLVMBuildGEP2(emitter->unit->builder, register_type(emitter->unit, DTYPE_U8, 1),
-                      row->scratch, &offset, 1, "");
+    LLVMValueRef address = emit_past(emitter->unit, row->scratch, offset);
     return (Span){address, DTYPE_F32, emitter->point.lanes, .alignment = sizeof(float)};
 }
 

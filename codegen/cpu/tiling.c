@@ -29,7 +29,6 @@ enum {
     DEEPEST_BLOCK = 768,        // So that a strip of the left side stays in the first-level cache.
     NEAREST_ELEMENTS = 3072,    // A slab of so few stays there too, in whatever order it lies.
     WAITING_SUMS = 384 * 1024,  // In memory, for the next block of k.
-    LINE_ELEMENTS = 16,         // Of f32 in a cache line.
     DISTANT_ELEMENTS = 2 << 20, // A matrix of so many is not likely to stay in any cache.
     UNIT_SIZE = 48,             // Rows or columns, where that leaves...
     AMPLE_UNITS = 32,           // ...so many.
@@ -271,10 +270,8 @@ static void choose_cuts(Tiling *tiling, const Kernel *kernel) {
     tiling->units_across = ceil_divide(product->n, tiling->unit_columns);
 }
 
-// A stride is an odd number of cache lines, which spreads a column over all the sets of a cache.
 static ScratchMatrix reserve(Tiling *tiling, int64_t rows, int64_t columns) {
-    int64_t lines = ceil_divide(columns, LINE_ELEMENTS) | 1;
-    ScratchMatrix matrix = {tiling->scratch_elements, lines * LINE_ELEMENTS};
+    ScratchMatrix matrix = {tiling->scratch_elements, odd_lines(columns)};
     tiling->scratch_elements += rows * matrix.stride;
     return matrix;
 }

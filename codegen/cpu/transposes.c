@@ -25,10 +25,8 @@ static bool reads_across(const Kernel *kernel, const Value *value, int64_t *run)
            index_runs_on(&kernel->indices, value->index, LOOP_ROW, run);
 }
 
-// An odd number of cache lines spreads a column over all the sets of a cache.
 static int64_t row_bytes(const Kernel *kernel) {
-    int64_t lines = ceil_divide(kernel->columns * dtype_size(DTYPE_F32), CACHE_LINE_BYTES);
-    return (lines | 1) * CACHE_LINE_BYTES;
+    return odd_lines(kernel->columns) * dtype_size(DTYPE_F32);
 }
 
 int64_t transposes_scratch(const Kernel *kernel) {
@@ -41,11 +39,9 @@ int64_t transposes_scratch(const Kernel *kernel) {
 
 // ---- Copying ----
 
-static LLVMValueRef bytes_past(Emitter *emitter, LLVMValueRef address, LLVMValueRef count,
-                               int64_t size) {
-    LLVMValueRef bytes = emit_multiply_add(emitter, count, size, NULL);
-    return LLVMBuildGEP2(emitter->unit->builder, register_type(emitter->unit, DTYPE_U8, 1), address,
-                         &bytes, 1, "");
+static LLVMValueRef rows_past(Emitter *emitter, LLVMValueRef address, LLVMValueRef rows) {
+    return emit_past(emitter->unit, address,
+                     emit_multiply_add(emitter, rows, row_bytes(emitter->kernel), NULL));
 }
 
 // A granule of rows from the emitter's on, at the walk's columns.
@@ -63,10 +59,9 @@ static void copy_granule(Emitter *emitter, const Value *load, const Walk *across
         vectors[i] = span_load(emitter, span);
     }
     shuffle_transpose(emitter->unit, vectors, lanes);
-    target = bytes_past(emitter, target, across->at, size);
+    target = emit_past(emitter->unit, target, emit_multiply_add(emitter, across->at, size, NULL));
     for (int i = 0; i < granule; i++) {
-        LLVMValueRef address =
-            bytes_past(emitter, target, emit_number(emitter, i), row_bytes(emitter->kernel));
+        LLVMValueRef address = rows_past(emitter, target, emit_number(emitter, i));
         span_store(emitter, (Span){address, load->dtype, lanes, .alignment = size}, vectors[i]);
     }
 }
@@ -78,8 +73,7 @@ static void copy_rows(Emitter *emitter, const Value *load, LLVMValueRef first, L
         CountedLoop down = range_each_step(emitter, range_of(emitter, COPIED_ROWS),
                                            GRANULE_BYTES / dtype_size(load->dtype));
         emitter_set_row(emitter, emit_multiply_add(emitter, down.counter, 1, first));
-        copy_granule(emitter, load, &across,
-                     bytes_past(emitter, copy, down.counter, row_bytes(emitter->kernel)));
+        copy_granule(emitter, load, &across, rows_past(emitter, copy, down.counter));
         loop_end(emitter, &down);
     }
 }
@@ -100,7 +94,7 @@ static void prepare_load(Emitter *emitter, ValueId id, int64_t run, LLVMValueRef
     copy_rows(emitter, &emitter->kernel->values.items[id], binary(unit, LLVMSub, row, in_copy),
               copy);
     branch_end(emitter, &is_stale);
-    emitter->notes[id].copy = bytes_past(emitter, copy, in_copy, row_bytes(emitter->kernel));
+    emitter->notes[id].copy = rows_past(emitter, copy, in_copy);
 }
 
 void transposes_prepare(Emitter *emitter, LLVMValueRef first, int64_t multiple,
@@ -112,7 +106,7 @@ void transposes_prepare(Emitter *emitter, LLVMValueRef first, int64_t multiple,
         if (reads_across(kernel, &kernel->values.items[id], &run) && run >= COPIED_ROWS) {
             int64_t offset = start + count++ * COPIED_ROWS * row_bytes(kernel);
             prepare_load(emitter, id, run, first,
-                         bytes_past(emitter, scratch, emit_number(emitter, offset), 1));
+                         emit_past(emitter->unit, scratch, emit_number(emitter, offset)));
         }
     }
 }

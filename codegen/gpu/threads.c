@@ -81,7 +81,7 @@ Span scratch_span(Emitter *emitter, DType dtype, int64_t count, LLVMValueRef ind
         shared = unit_add_shared(unit, name, LLVMArrayType2(byte, (uint64_t)(count * size)), 64);
     }
     LLVMValueRef offset = emit_multiply_add(emitter, index, size, NULL);
-    return (Span){.address = LLVMBuildGEP2(unit->builder, byte, shared, &offset, 1, ""),
+    return (Span){.address = emit_past(unit, shared, offset),
                   .dtype = dtype,
                   .lanes = lanes,
                   .alignment = size * lanes};

@@ -217,7 +217,7 @@ static bool find_waves(Schedule *schedule, ListKind list) {
     return schedule->waves[list];
 }
 
-// As many as the heaviest wave that runs again and again can keep busy.
+// As many as the heaviest wave can keep busy. Drawing the first values does not count.
 static int count_useful_threads(const Schedule *schedule) {
     double heaviest = 0;
     for (int list = 0; list < LIST_COUNT; list++) {

@@ -1,6 +1,7 @@
 #include "runtime/files/adapter_config.h"
 
 #include "base/integer.h"
+#include "base/json_text.h"
 #include "base/pattern.h"
 #include "runtime/files/names.h"
 
@@ -121,11 +122,11 @@ static bool leaves_the_base(const char *method) {
 }
 
 bool adapter_config_check(json_t *config, Error *error) {
-    const char *type = json_string_value(json_object_get(config, "peft_type"));
+    const char *type = json_text_at(config, "peft_type");
     if (type && strcmp(type, "LORA") != 0) {
         return FAIL(error, "`peft_type` is %s, and ampc implements only LORA", type);
     }
-    const char *method = json_string_value(json_object_get(config, "init_lora_weights"));
+    const char *method = json_text_at(config, "init_lora_weights");
     if (!leaves_the_base(method)) {
         return FAIL(error,
                     "`init_lora_weights` is \"%s\", so the adapter belongs to a changed base. peft "

@@ -110,7 +110,7 @@ static bool read_scales(const Folding *folding, const json_t *state, int64_t ele
 
 static bool fold_weight(const Folding *folding, const json_t *state, StoredScales *scales,
                         Error *error) {
-    const char *kind = json_string_value(json_object_get(state, "quant_type"));
+    const char *kind = json_text_at(state, "quant_type");
     if (!kind || strcmp(kind, "nf4") != 0) {
         return FAIL(error,
                     "its quant_type is %s, and ampc reads only nf4; use the 16-bit model with "

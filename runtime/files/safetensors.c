@@ -24,7 +24,7 @@ enum {
 };
 
 static bool parse_type(const json_t *entry, StoredTensor *tensor, Error *error) {
-    const char *name = json_string_value(json_object_get(entry, "dtype"));
+    const char *name = json_text_at(entry, "dtype");
     if (!name) {
         return FAIL(error, "it has no dtype");
     }
@@ -208,7 +208,7 @@ const StoredTensor *safetensors_find(const Safetensors *file, const char *name) 
 }
 
 const char *safetensors_text(const Safetensors *file, const char *key) {
-    return json_string_value(json_object_get(file->metadata, key));
+    return json_text_at(file->metadata, key);
 }
 
 // Returns NULL where memory runs out.

@@ -23,10 +23,6 @@ Convolver convolver_begin(Emitter *emitter, LLVMValueRef scratch) {
 
 // ---- Scratch memory ----
 
-int64_t odd_lines(int64_t count) {
-    return (ceil_divide(count, LINE_SINGLES) | 1) * LINE_SINGLES;
-}
-
 LLVMValueRef scratch_step(const Convolver *self, LLVMValueRef address, LLVMValueRef count,
                           int64_t stride) {
     LLVMValueRef elements = emit_multiply_add(self->emitter, count, stride, NULL);

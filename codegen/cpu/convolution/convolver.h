@@ -3,12 +3,9 @@
 // passes/plan/kernel/convolve.h says what each tensor's rows and columns are.
 #pragma once
 
+#include "codegen/cpu/cache.h"
 #include "codegen/cpu/convolution/sliding.h"
 #include "codegen/cpu/walk.h"
-
-enum {
-    LINE_SINGLES = 16 // The f32 in a cache line.
-};
 
 typedef struct {
     Emitter *emitter;
@@ -29,9 +26,6 @@ Convolver convolver_begin(Emitter *emitter, LLVMValueRef scratch);
 
 // ---- Scratch memory ----
 
-// The least number of elements from `count` on that is an odd number of cache lines. Rows that are
-// so far apart spread over all the sets of a cache.
-int64_t odd_lines(int64_t count);
 LLVMValueRef scratch_at(const Convolver *self, int64_t start);
 // The address that is `count` strides further.
 LLVMValueRef scratch_step(const Convolver *self, LLVMValueRef address, LLVMValueRef count,

@@ -147,7 +147,7 @@ static void note_touches(Grouper *s, const Call *call, int32_t phase) {
 }
 
 // The calls of one wave never wait for each other, though they may write parts of one buffer.
-static void phase_wave(Grouper *s, const Wave *wave) {
+static void assign_phases(Grouper *s, const Wave *wave) {
     int32_t *phases = NEW(s->arena, int32_t, wave->calls.count);
     for (int32_t i = 0; i < wave->calls.count; i++) {
         phases[i] = join_phase(s, &wave->calls.items[i]);
@@ -163,28 +163,27 @@ static bool is_in_chain(const Plan *plan, const Phase *phase, const Call *call) 
     return phase->has_chain && is_divisible(plan->kernels.items[call->kernel], call);
 }
 
-// What is in no chain goes in reverse. Then the gradients come in the update's order, and each
-// tends to be read by the thread that has made it.
-static void add_phase(Plan *plan, LaunchList *list, const Phase *phase) {
-    Arena *arena = plan->program->arena;
-    Wave chain = {0};
-    Wave rest = {0};
+static void add_chain(Plan *plan, LaunchList *list, const Phase *phase) {
+    Wave *chain = plan_add_wave(plan, list);
     for (int32_t i = 0; i < phase->calls.count; i++) {
         const Call *call = phase->calls.items[i];
         if (is_in_chain(plan, phase, call)) {
-            PUSH(arena, chain.calls, *call);
-            chain.parts = common_divisor(chain.parts, call->rows / BAND_ROWS);
+            PUSH(plan->program->arena, chain->calls, *call);
+            chain->parts = common_divisor(chain->parts, call->rows / BAND_ROWS);
         }
-        call = phase->calls.items[phase->calls.count - 1 - i];
+    }
+}
+
+// What is in no chain goes in reverse. Then the gradients come in the update's order, and each
+// tends to be read by the thread that has made it.
+static void add_rest(Plan *plan, LaunchList *list, const Phase *phase) {
+    Wave *rest = NULL;
+    for (int32_t i = phase->calls.count - 1; i >= 0; i--) {
+        const Call *call = phase->calls.items[i];
         if (!is_in_chain(plan, phase, call)) {
-            PUSH(arena, rest.calls, *call);
+            rest = rest ? rest : plan_add_wave(plan, list);
+            PUSH(plan->program->arena, rest->calls, *call);
         }
-    }
-    if (chain.calls.count) {
-        *plan_add_wave(plan, list) = chain;
-    }
-    if (rest.calls.count) {
-        *plan_add_wave(plan, list) = rest;
     }
 }
 
@@ -228,18 +227,21 @@ void form_chains(Plan *plan, Arena *scratch, LaunchList *list, BufferId first) {
     Grouper s = {plan, scratch, NEW(scratch, History, plan->buffers.count),
                  NEW(scratch, Phase, count + 1)};
     for (int32_t at = 0; at < count; at++) {
-        phase_wave(&s, &list->items[at]);
-    }
-    LaunchList regrouped = {0};
-    for (int32_t phase = 1; phase <= count; phase++) {
-        add_phase(plan, &regrouped, &s.phases[phase]);
+        assign_phases(&s, &list->items[at]);
     }
     bool has_chain = false;
-    for (int32_t at = 0; at < regrouped.count; at++) {
-        has_chain |= regrouped.items[at].parts > 0;
+    for (int32_t phase = 1; phase <= count; phase++) {
+        has_chain |= s.phases[phase].has_chain;
     }
-    if (has_chain) {
-        *list = regrouped;
-        renew_lifetimes(plan, list, first);
+    if (!has_chain) {
+        return;
     }
+    *list = (LaunchList){0};
+    for (const Phase *phase = s.phases + 1; phase <= s.phases + count; phase++) {
+        if (phase->has_chain) {
+            add_chain(plan, list, phase);
+        }
+        add_rest(plan, list, phase);
+    }
+    renew_lifetimes(plan, list, first);
 }

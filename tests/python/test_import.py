@@ -1,6 +1,7 @@
 """from_torch on small models. Its own check compares their loss and gradients with PyTorch's."""
 
 import copy
+import itertools
 import random
 import unittest
 import warnings
@@ -116,6 +117,26 @@ class TestSource(Seeded):
         with start(step, batch=6) as trainer:
             self.assertEqual(trainer.train_window(rows(5, 2, 3, 3)).outcome, "applied")
 
+    def test_hooks_that_a_first_run_adds_are_not_doubled(self) -> None:
+        """As those are with which transformers collects hidden states."""
+
+        def forward(self: Any, x: torch.Tensor) -> Any:
+            if not hasattr(self, "is_hooked"):
+                self.is_hooked = True
+                for layer in (self.first, self.head):
+                    layer.register_forward_hook(lambda *call: self.notes["seen"].append(call[2]))
+            self.notes["seen"].clear()
+            self.head(self.first(x))
+            return self.notes["seen"][1]
+
+        model, example = Custom(forward), rows(2)
+        model.notes = {"seen": []}
+        expected = classify(nn.Sequential(model.first, model.head), example).item()
+        with start(convert(model, example)) as trainer:
+            self.assertAlmostEqual(trainer.train_window(example).loss, expected, places=5)
+        self.assertEqual((model.notes, model.first._forward_hooks), ({"seen": []}, {}))
+        self.assertAlmostEqual(classify(model, example).item(), expected)
+
     def test_tied_frozen_and_padded_parameters(self) -> None:
         table, middle = nn.Embedding(3, 4, padding_idx=0), nn.Linear(4, 4).requires_grad_(False)
         model = nn.Sequential(table, middle, nn.Linear(4, 3, bias=False))
@@ -145,6 +166,38 @@ class TestSource(Seeded):
             return self.head(x - self.average)
 
         self.assertIn("average <- ", convert(Custom(forward), rows(2)).source)
+
+    def test_writes_through_data(self) -> None:
+        def forward(self: Any, x: torch.Tensor) -> Any:
+            h = self.first(x)
+            self.average.data.mul_(0.5)
+            self.average.data = self.average.data + h.data.mean(0)
+            h.data = h.data.sign()
+            return self.head(h - self.average)
+
+        self.assert_trains_alike(Custom(forward))
+
+    def test_a_hidden_state_in_a_buffer_and_a_table_in_python(self) -> None:
+        def forward(self: Any, x: torch.Tensor) -> Any:
+            if not hasattr(self, "table"):
+                self.table = torch.arange(4).to(x).sin()
+            h = torch.tanh(self.first(x) + self.hidden * self.table)
+            self.hidden = h.detach()
+            return self.head(h)
+
+        model = Custom(forward)
+        model.register_buffer("hidden", torch.zeros(3, 4))
+        self.assert_trains_alike(model)
+
+    def assert_trains_alike(self, model: nn.Module) -> None:
+        batches = [rows(3) for _ in range(3)]
+        optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
+        with start(convert(model, batches[0])) as trainer:
+            for batch in batches:
+                optimizer.zero_grad()
+                (loss := classify(model, batch)).backward()
+                optimizer.step()
+                self.assertAlmostEqual(trainer.train_window(batch).loss, loss.item(), places=4)
 
     def test_stochastic_depth_is_off_in_evaluation(self) -> None:
         def forward(self: Any, x: torch.Tensor) -> Any:
@@ -254,6 +307,39 @@ class TestRefusals(Seeded):
 
         with self.assertRaisesRegex(ConversionError, "Python number calls"):
             convert(Custom(forward), rows(2))
+
+    def test_what_python_carries_to_the_next_forward(self) -> None:
+        def hidden(self: Any, x: torch.Tensor) -> Any:
+            h = self.first(x) + getattr(self, "hidden", 0)
+            self.hidden = h.detach()
+            return self.head(h)
+
+        def queue(self: Any, x: torch.Tensor) -> Any:
+            self.seen = [*getattr(self, "seen", []), x.mean(0)]
+            return self.head(x * torch.stack(self.seen).mean(0))
+
+        def first_batch(self: Any, x: torch.Tensor) -> Any:
+            self.scale = getattr(self, "scale", x.abs().mean(0))
+            return self.head(x / self.scale)
+
+        calls = itertools.count(1)
+
+        def warm_up(self: Any, x: torch.Tensor) -> Any:
+            return self.head(x * (next(calls) / 100))
+
+        for forward, count in itertools.product([hidden, queue, first_batch, warm_up], [1, 3]):
+            with self.subTest(forward.__name__, count=count):
+                with self.assertRaisesRegex(ConversionError, r"head \(Linear\) .* forward before"):
+                    convert(Custom(forward), rows(count))
+
+    def test_a_generator_and_an_idle_batch_norm(self) -> None:
+        generator = torch.Generator()
+        with self.assertRaisesRegex(ConversionError, "a Generator"):
+            convert(around(lambda x: x * torch.rand(4, generator=generator)), rows(2))
+        model = Custom(lambda self, x: (self.norm(x), self.head(x))[1])
+        model.norm = nn.BatchNorm1d(4)
+        with self.assertRaisesRegex(ConversionError, "norm.running_.* no result depends on"):
+            convert(model, rows(2))
 
 
 def tokens(count: int) -> Batch:

@@ -174,6 +174,11 @@ class Check(contextlib.AbstractContextManager["Check"]):
         if kind == "loss":
             found = f"the loss in {name} is {float(ours[key]):.7g}, not {float(theirs[key]):.7g}. "
             found += self._forward_culprit(name == "training")
+        elif kind == "state" and key not in ours:
+            found = (
+                f"forward updates {name}, in a layer that no result depends on; remove that "
+                "layer, or put it in eval()"
+            )
         else:
             found = f"the {kind} of {name} differs by {mismatches[key]:.2g} of its size"
             found += self._backward_culprit(name) if kind == "gradient" else ""

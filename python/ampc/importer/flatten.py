@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from . import ConversionError
 from .builder import Builder, building
 from .expression import Expression, call
 from .graph import (
@@ -110,6 +111,11 @@ def _first_slots(
             slots.append(Slot(fake, variables.input(*next(inputs), fake)))
             continue
         data: Any = held[str(spec.target)]
+        if not torch.is_tensor(data):
+            raise ConversionError(
+                f"the model gives an operator a {type(data).__name__}, which a step cannot hold; "
+                "leave that argument out"
+            )
         if id(data) not in tied:
             users = list(placeholder.users)
             origin = _origin(users[0]) if users else Origin()

@@ -10,6 +10,7 @@ from ..step import Step
 from . import ConversionError
 from .borrowing import borrowed, working_copy
 from .builder import Builder
+from .carrying import refuse_memory
 from .check import Check
 from .flatten import flatten
 from .graph import Graph
@@ -62,6 +63,9 @@ def from_torch(
     frozen = set(names.values()) - set(rule.trained)
     trainable = globs(rule.trained, frozen) if frozen else '["*"]'
 
+    if check:
+        with torch.compiler.set_stance("force_eager"):
+            refuse_memory(job, sample)
     must_prove = accumulate > 1 and mean_over is None
     if check or must_prove:
         with Check(job, program, sample, weights, trainable) as checking:

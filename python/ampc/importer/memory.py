@@ -55,6 +55,10 @@ class Slot:
     def _merge(self, builder: Builder, base: Node, value: Node) -> Any:
         """The parent's value once the view holds `value`."""
         name, options = self.operator.overloadpacket.__name__, self._options()
+        if name == "detach" and "gradient" in base.causes:
+            # Autograd does not see the write, so the gradient passes straight through it.
+            zero = builder.compute(aten.sub.Tensor, base, builder.compute(self.operator, base))
+            return builder.compute(aten.add.Tensor, builder.compute(self.operator, value), zero)
         if name in _RESHAPES:
             return builder.compute(aten.reshape.default, value, list(base.fake.shape))
         if name in ("slice", "select", "diagonal"):

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from . import ConversionError
 from .borrowing import borrowed, python_random_state
+from .carrying import numbers_of, refuse_counters
 from .tracing import Batch, Job, without_checkpoints
 
 
@@ -66,39 +66,13 @@ class _Calls(TorchFunctionMode):
         return leaf if isinstance(leaf, int | float) else repr(leaf)
 
 
-def _numbers(model: torch.nn.Module) -> dict[str, Any]:
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, module in model.named_modules()
-        for name, value in vars(module).items()
-        if isinstance(value, int | float) and value == value
-    }
-
-
-def _refuse_pythons_state(job: Job, batch: Batch, numbers: dict[str, Any], draws: Any) -> None:
-    """After one run. A number that changes only the first time is a cache."""
-    if python_random_state() != draws:
-        raise ConversionError(
-            "the model draws from Python's or NumPy's random numbers, which would be fixed at "
-            "import; draw with torch.rand, or switch that part off"
-        )
-    once = _numbers(job.model)
-    if once != numbers:
-        job.run(batch)
-        if moving := [name for name, x in _numbers(job.model).items() if once.get(name) != x]:
-            raise ConversionError(
-                f"each forward changes the Python number {moving[0]}, which would be fixed at "
-                "import; keep it in a buffer"
-            )
-
-
 def survey(job: Job, batch: Batch) -> tuple[bool, set[str]]:
     """Whether evaluation needs a graph of its own, and the modules that are checkpointed."""
-    numbers, draws = _numbers(job.model), python_random_state()
+    numbers, draws = numbers_of(job.model), python_random_state()
     with borrowed(job.model), torch.no_grad(), without_checkpoints(job.model) as checkpointed:
         with _Calls(job, batch, True) as trained:
             job.run(batch)
-        _refuse_pythons_state(job, batch, numbers, draws)
+        refuse_counters(job, batch, numbers, draws)
         with evaluating(job.model), _Calls(job, batch, False) as evaluated:
             job.run(batch)
     return trained.calls != evaluated.calls, checkpointed

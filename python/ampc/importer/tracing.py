@@ -15,8 +15,10 @@ import torch.utils.checkpoint
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.proxy import TracerBase
+from torch.overrides import TorchFunctionMode
 
 from . import ConversionError
+from .borrowing import attributes_restored
 from .branches import CONTROL_FLOW, Branches
 from .graph import Node
 from .problems import origin_of, refusal, users_frame
@@ -56,7 +58,12 @@ class Job(torch.nn.Module):
 
     def forward(self, batch: Batch) -> list[torch.Tensor]:
         self.user.branches = Branches(self.model)
-        with _assignments_as_writes(self.model), _without_autocast(), self.user.branches:
+        with (
+            _assignments_as_writes(self.model),
+            _without_autocast(),
+            _WithoutData() if torch.compiler.is_exporting() else contextlib.nullcontext(),
+            self.user.branches,
+        ):
             named = _checked(self.user.loss_fn(self.model, dict(batch)))
         if self.user.count:
             named[COUNT] = torch.ones(()) * self.user.count(dict(batch))
@@ -74,6 +81,20 @@ def _assignments_as_writes(model: torch.nn.Module) -> Iterator[None]:
         new = table.get(name)
         if old is not None and new is not None and new is not old and new.shape == old.shape:
             table[name] = old.copy_(new.detach())
+
+
+class _WithoutData(TorchFunctionMode):
+    """torch.export loses track of `x.data`. That is x.detach(), and setting it is a write."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__self__", None) is not torch.Tensor.data:
+            return func(*args, **(kwargs or {}))
+        if func.__name__ == "__get__":
+            return args[0].detach()
+        if args[0].shape != args[1].shape:
+            raise ConversionError("forward gives a tensor's .data another shape; keep shapes fixed")
+        args[0].detach().copy_(args[1].detach())
+        return None
 
 
 @contextlib.contextmanager
@@ -173,7 +194,13 @@ def _quiet() -> Iterator[None]:
 def _export(job: Job, example: Batch, has_free_batch: bool) -> ExportedProgram:
     batch = Dim("batch")
     shapes = ({name: {0: batch} for name in example},) if has_free_batch else None
-    with _quiet(), torch.enable_grad(), without_checkpoints(job), _symbolic_len(job):
+    with (
+        _quiet(),
+        torch.enable_grad(),
+        attributes_restored(job.model),
+        without_checkpoints(job),
+        _symbolic_len(job),
+    ):
         # It would keep only the frames of functions that are named forward.
         with mock.patch.object(TracerBase, "_filter_traceback_frames", staticmethod(users_frame)):
             return torch.export.export(job, (dict(example),), dynamic_shapes=shapes)

@@ -64,20 +64,9 @@ Span scatter_span(Emitter *emitter, LLVMValueRef target) {
     return slot_span(emitter, kernel->scatter.slot, index, multiple, point->lanes);
 }
 
-static LLVMValueRef scatter_part(Emitter *emitter) {
-    return emit_remainder(emitter, emitter->point.at[LOOP_ROW], emitter->kernel->scatter.parts);
-}
-
-void scatter_clear(Emitter *emitter) {
-    const Scatter *scatter = &emitter->kernel->scatter;
-    if (!scatter->accumulates) {
-        CountedLoop clearing =
-            loop_begin(emitter, scatter_part(emitter), emit_number(emitter, scatter->size),
-                       scatter->parts, NOTHING_CARRIED);
-        LLVMValueRef zero = LLVMConstNull(register_type(emitter->unit, DTYPE_F32, 1));
-        span_store(emitter, scatter_span(emitter, clearing.counter), zero);
-        loop_end(emitter, &clearing);
-    }
+void scatter_zero(Emitter *emitter, LLVMValueRef target) {
+    LLVMValueRef zero = LLVMConstNull(register_type(emitter->unit, DTYPE_F32, 1));
+    span_store(emitter, scatter_span(emitter, target), zero);
 }
 
 LLVMValueRef scatter_target(Emitter *emitter) {
@@ -85,34 +74,15 @@ LLVMValueRef scatter_target(Emitter *emitter) {
     return LLVMBuildZExtOrBitCast(emitter->unit->builder, target, emitter->index_type, "");
 }
 
-LLVMValueRef scatter_owns(Emitter *emitter, LLVMValueRef target) {
-    LLVMValueRef owner = emit_remainder(emitter, target, emitter->kernel->scatter.parts);
-    return LLVMBuildICmp(emitter->unit->builder, LLVMIntEQ, owner, scatter_part(emitter), "");
-}
-
-static void emit_scatter(Emitter *emitter) {
-    const Scatter *scatter = &emitter->kernel->scatter;
-    scatter_clear(emitter);
-    emit_invariants(emitter);
-    CountedLoop adding = loop_begin(emitter, emit_number(emitter, 0),
-                                    emit_number(emitter, scatter->count), 1, NOTHING_CARRIED);
-    emitter_set_serial(emitter, adding.counter);
-    LLVMValueRef target = scatter_target(emitter);
-    Branch owned = branch_begin(emitter, scatter_owns(emitter, target), NOTHING_CARRIED);
-    LLVMValueRef value = emit_lanes(emitter, scatter->value);
+void scatter_add(Emitter *emitter, LLVMValueRef target) {
+    LLVMValueRef value = emit_lanes(emitter, emitter->kernel->scatter.value);
     Span span = scatter_span(emitter, target);
     span_store(emitter, span,
                LLVMBuildFAdd(emitter->unit->builder, span_load(emitter, span), value, ""));
-    branch_end(emitter, &owned);
-    loop_end(emitter, &adding);
 }
 
 void emit_point(Emitter *emitter) {
-    if (emitter->kernel->kind == KERNEL_SCATTER) {
-        emit_scatter(emitter);
-    } else {
-        emit_writes(emitter, false);
-    }
+    emit_writes(emitter, false);
 }
 
 void emit_row_writes(Emitter *emitter) {

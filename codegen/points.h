@@ -7,17 +7,17 @@
 // As emit_invariants_of, for all that the kernel writes.
 void emit_invariants(Emitter *emitter);
 
-// The whole of a point of a map, a scatter or a product: all its values, and then its writes.
+// The whole of a point of a map or a product: all its values, and then its writes.
 void emit_point(Emitter *emitter);
 // The writes of a row kernel's row, after its last sweep.
 void emit_row_writes(Emitter *emitter);
 
 // The pieces of a scatter's point. A target is an index: that of the current LOOP_SERIAL.
-void scatter_clear(Emitter *emitter);
 LLVMValueRef scatter_target(Emitter *emitter);
-LLVMValueRef scatter_owns(Emitter *emitter, LLVMValueRef target);
 // The point's elements of [outer, target, :] in the output.
 Span scatter_span(Emitter *emitter, LLVMValueRef target);
+void scatter_zero(Emitter *emitter, LLVMValueRef target);
+void scatter_add(Emitter *emitter, LLVMValueRef target);
 
 // One pass over a row's columns.
 typedef struct {

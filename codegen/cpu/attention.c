@@ -581,8 +581,7 @@ static void write_keys(const Attender *self, Heads heads, Panels sums) {
 static void emit_block_of_keys(Attender *self, LLVMValueRef block) {
     Emitter *emitter = self->emitter;
     const Attention *attention = self->attention;
-    self->keys = range_scale(emitter, (Range){block, emit_offset(emitter, block, 1)},
-                             keys_of_unit(attention), attention->keys);
+    self->keys = range_part(emitter, block, keys_of_unit(attention), attention->keys);
     pack_group(self);
     Range padded = {self->keys.begin, rounded_up(self, self->keys.end, self->scratch.tile_rows)};
     panels_clear(&self->scratch, self->k_gradient, padded);

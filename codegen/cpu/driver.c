@@ -4,6 +4,7 @@
 #include "codegen/cpu/choices.h"
 #include "codegen/cpu/map.h"
 #include "codegen/cpu/product.h"
+#include "codegen/cpu/scatter.h"
 #include "codegen/cpu/whole.h"
 #include "codegen/target.h"
 
@@ -45,6 +46,8 @@ static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const 
         cpu_product_emit(emitter, &unit->x86, begin, end, LLVMGetParam(function, 3));
     } else if (kernel->kind == KERNEL_WHOLE) {
         cpu_whole_emit(emitter, begin, end, LLVMGetParam(function, 3));
+    } else if (kernel->kind == KERNEL_SCATTER) {
+        cpu_scatter_emit(emitter, begin, end);
     } else {
         cpu_map_emit(emitter, rows, begin, end, LLVMGetParam(function, 3));
     }
@@ -54,6 +57,9 @@ static void emit_function(Arena *arena, Unit *unit, const Kernel *kernel, const 
 static int64_t count_units(Arena *arena, const Kernel *kernel, const Call *call, const X86 *x86) {
     if (kernel->kind == KERNEL_WHOLE) {
         return cpu_whole_needs(arena, kernel, x86).units;
+    }
+    if (kernel->kind == KERNEL_SCATTER) {
+        return cpu_scatter_units(kernel, call->rows);
     }
     return kernel->kind == KERNEL_PRODUCT ? cpu_product_units(kernel, x86)
                                           : cpu_map_units(kernel, call->rows, x86);
@@ -71,7 +77,7 @@ static int64_t count_scratch(Arena *arena, const Kernel *kernel, const X86 *x86)
 static int64_t count_work(Arena *arena, const Kernel *kernel, const Call *call, const X86 *x86) {
     int64_t turns = kernel->scatter.count;
     int64_t in_turn = 0;
-    int64_t each = kernel->writes.count + kernel->product.k;
+    int64_t each = kernel->writes.count + kernel->product.k + kernel->scatter.size;
     each += kernel->kind == KERNEL_WHOLE ? cpu_whole_needs(arena, kernel, x86).depth : 0;
     for (ValueId id = 0; id < kernel->values.count; id++) {
         const Value *value = &kernel->values.items[id];

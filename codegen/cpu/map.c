@@ -31,7 +31,7 @@ static Cut cut_rows(const Kernel *kernel, const X86 *x86) {
         cut.block_columns = kernel->columns;
     } else if (cut.reduces == COLUMNS_STREAMED) {
         cut.block_columns = columns_block(kernel);
-    } else if (cut.reduces == COLUMNS_LOOPED || kernel->kind == KERNEL_SCATTER) {
+    } else if (cut.reduces == COLUMNS_LOOPED) {
         cut.lanes = x86->lanes * LOOPING_VECTORS;
         cut.block_columns = cut.lanes;
     }
@@ -67,9 +67,8 @@ void cpu_map_emit(Emitter *emitter, CallRows rows, LLVMValueRef begin, LLVMValue
         transposes_prepare(emitter, begin, rows.multiple, scratch, own_scratch(kernel));
     }
     emit_invariants(emitter);
-    LLVMValueRef number = emit_remainder(emitter, units.counter, cut.blocks);
-    Range block = range_scale(emitter, (Range){number, emit_offset(emitter, number, 1)},
-                              cut.block_columns, kernel->columns);
+    Range block = range_part(emitter, emit_remainder(emitter, units.counter, cut.blocks),
+                             cut.block_columns, kernel->columns);
     if (kernel->kind == KERNEL_ROW) {
         rows_emit(emitter, cut.lanes, scratch);
     } else if (cut.reduces == COLUMNS_STREAMED) {

@@ -1,4 +1,4 @@
-// The CPU's kernels for maps, rows and scatters.
+// The CPU's kernels for maps and rows.
 #pragma once
 
 #include "codegen/emitter.h"

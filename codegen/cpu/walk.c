@@ -34,6 +34,10 @@ Range range_scale(Emitter *emitter, Range parts, int64_t size, int64_t extent) {
     return (Range){begin, emit_smaller(emitter, end, axis.end)};
 }
 
+Range range_part(Emitter *emitter, LLVMValueRef part, int64_t size, int64_t extent) {
+    return range_scale(emitter, (Range){part, emit_offset(emitter, part, 1)}, size, extent);
+}
+
 CountedLoop range_each(Emitter *emitter, Range range, Carried carried) {
     return loop_begin(emitter, range.begin, range.end, 1, carried);
 }

@@ -16,6 +16,8 @@ LLVMValueRef range_position(Emitter *emitter, Range range, LLVMValueRef at);
 Range range_clip(Emitter *emitter, Range range, LLVMValueRef first, int64_t size);
 // What a range of parts covers, when an axis is cut into parts of `size`.
 Range range_scale(Emitter *emitter, Range parts, int64_t size, int64_t extent);
+// Likewise of one part.
+Range range_part(Emitter *emitter, LLVMValueRef part, int64_t size, int64_t extent);
 
 // These begin loops, for loop_end to end.
 CountedLoop range_each(Emitter *emitter, Range range, Carried carried);

@@ -32,7 +32,7 @@ static void emit_points(Emitter *emitter, Deal deal, LLVMValueRef first_row) {
         emitter_set_row(emitter, emit_offset(emitter, first_row, i));
         known_restore(emitter, known[i]);
         gpu_keep_columns(emitter);
-        emit_point(emitter);
+        (emitter->kernel->kind == KERNEL_SCATTER ? gpu_emit_scatter_point : emit_point)(emitter);
     }
 }
 

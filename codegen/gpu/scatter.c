@@ -20,6 +20,42 @@ enum {
     LAST_COUNT
 };
 
+static LLVMValueRef scatter_part(Emitter *emitter) {
+    return emit_remainder(emitter, emitter->point.at[LOOP_ROW], emitter->kernel->scatter.parts);
+}
+
+static LLVMValueRef scatter_owns(Emitter *emitter, LLVMValueRef target) {
+    LLVMValueRef owner = emit_remainder(emitter, target, emitter->kernel->scatter.parts);
+    return LLVMBuildICmp(emitter->unit->builder, LLVMIntEQ, owner, scatter_part(emitter), "");
+}
+
+static void scatter_clear(Emitter *emitter) {
+    const Scatter *scatter = &emitter->kernel->scatter;
+    if (!scatter->accumulates) {
+        CountedLoop clearing =
+            loop_begin(emitter, scatter_part(emitter), emit_number(emitter, scatter->size),
+                       scatter->parts, NOTHING_CARRIED);
+        scatter_zero(emitter, clearing.counter);
+        loop_end(emitter, &clearing);
+    }
+}
+
+void gpu_emit_scatter_point(Emitter *emitter) {
+    scatter_clear(emitter);
+    emit_invariants(emitter);
+    CountedLoop adding =
+        loop_begin(emitter, emit_number(emitter, 0),
+                   emit_number(emitter, emitter->kernel->scatter.count), 1, NOTHING_CARRIED);
+    emitter_set_serial(emitter, adding.counter);
+    LLVMValueRef target = scatter_target(emitter);
+    Branch owned = branch_begin(emitter, scatter_owns(emitter, target), NOTHING_CARRIED);
+    scatter_add(emitter, target);
+    branch_end(emitter, &owned);
+    loop_end(emitter, &adding);
+}
+
+// ---- By warps ----
+
 static LLVMValueRef as_index(Emitter *emitter, LLVMValueRef word) {
     return LLVMBuildZExtOrBitCast(emitter->unit->builder, word, emitter->index_type, "");
 }

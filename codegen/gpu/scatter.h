@@ -1,8 +1,11 @@
-// A scatter whose warps first find the indices that are their own.
+// The GPU's scatters.
 #pragma once
 
 #include "codegen/emitter.h"
 #include "codegen/gpu/deal.h"
 
-// The emitter is at the row. `thread` counts within it, which has whole warps.
+// At a point whose thread scans all indices alone.
+void gpu_emit_scatter_point(Emitter *emitter);
+// At a row of whole warps, which first find the indices that are their own. `thread` counts within
+// the row.
 void gpu_emit_scatter(Emitter *emitter, Deal deal, LLVMValueRef thread);

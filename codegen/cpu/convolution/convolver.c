@@ -147,11 +147,6 @@ LLVMValueRef take_digit(const Convolver *self, LLVMValueRef *number, int64_t bas
     return digit;
 }
 
-Range nth_part(const Convolver *self, LLVMValueRef index, int64_t size, int64_t extent) {
-    Range one = {index, emit_offset(self->emitter, index, 1)};
-    return range_scale(self->emitter, one, size, extent);
-}
-
 Range share_of_part(const Convolver *self, LLVMValueRef part, int64_t count) {
     Emitter *emitter = self->emitter;
     LLVMValueRef begin = emit_multiply_add(emitter, part, count, NULL);

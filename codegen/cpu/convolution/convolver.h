@@ -55,8 +55,6 @@ Carried zero_sums(const Convolver *self, LLVMValueRef *sums, int64_t count, int 
 CountedLoop count_to(const Convolver *self, int64_t count, Carried carried);
 // Takes the last digit off a number, which has that base.
 LLVMValueRef take_digit(const Convolver *self, LLVMValueRef *number, int64_t base);
-// Part `index` of an axis that is cut into parts of `size`.
-Range nth_part(const Convolver *self, LLVMValueRef index, int64_t size, int64_t extent);
 // What one part of the weight's gradient sums, out of `count` things.
 Range share_of_part(const Convolver *self, LLVMValueRef part, int64_t count);
 // Whether a loop is in its first turn, or else `digit` is 0.

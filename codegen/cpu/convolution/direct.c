@@ -363,7 +363,7 @@ static void convolve_lines(Slider *self, Range units) {
     CountedLoop loop = range_each(emitter, units, NOTHING_CARRIED);
     LLVMValueRef block = loop.counter;
     LLVMValueRef line = take_digit(self->io, &block, self->lines);
-    self->columns = nth_part(self->io, block, self->block, self->channels);
+    self->columns = range_part(self->emitter, block, self->block, self->channels);
     Branch is_new =
         branch_begin(emitter, starts_anew(self->io, units, loop.counter, line), NOTHING_CARRIED);
     pack_filters(self);
@@ -385,7 +385,7 @@ static void sum_parts(Slider *self, Range units) {
     CountedLoop loop = range_each(emitter, units, NOTHING_CARRIED);
     LLVMValueRef part = loop.counter;
     LLVMValueRef block = take_digit(self->io, &part, self->blocks);
-    self->columns = nth_part(self->io, block, self->block, self->channels);
+    self->columns = range_part(self->emitter, block, self->block, self->channels);
     clear_filters(self);
     Range range = share_of_part(self->io, part, self->lines);
     CountedLoop lines = range_each(emitter, range, NOTHING_CARRIED);

@@ -123,7 +123,7 @@ void enter_line(Slider *self, Range range, LLVMValueRef counter, LLVMValueRef li
     self->height = take_digit(self->io, &line, shape->height.places);
     self->depth = take_digit(self->io, &line, shape->depth.places);
     LLVMValueRef segment = take_digit(self->io, &line, self->segments);
-    self->span = nth_part(self->io, segment, self->segment, shape->width.places);
+    self->span = range_part(self->emitter, segment, self->segment, shape->width.places);
     self->n = line;
 
     int64_t span = axis_span(&shape->height);

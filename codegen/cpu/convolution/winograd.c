@@ -324,7 +324,7 @@ static void multiply_points(const Winograd *self, Products products) {
 
 static Range take_block(const Winograd *self, LLVMValueRef *number, int64_t size, int64_t extent) {
     LLVMValueRef block = take_digit(self->io, number, ceil_divide(extent, size));
-    return nth_part(self->io, block, size, extent);
+    return range_part(self->emitter, block, size, extent);
 }
 
 // Sets the channels, and returns what is left of the number.

@@ -28,6 +28,8 @@ MASK_ADVICE = (
     "a mask selects a number of elements that depends on data; use torch.where(mask, x, 0)"
 )
 
+_MEAN, _MAX = 1, 2  # Modes of a bag.
+
 
 @translates("embedding")
 def embedding(
@@ -60,22 +62,27 @@ def embedding_bag(
     count, width = result[0].shape
     values = embedding(weight, index, -1, by_frequency)
     values = values if factors is None else values * subscript(factors, [":", "none"])
-    places = subscript(call("arange", index.shape[0]), [":", "none"])
-    bag = call("sum", infix(places, ">=", subscript(offsets, ["none"])), 1) - 1
+    starts = call(
+        "index_add",
+        call("zeros", [index.shape[0] + 1]),
+        0,
+        offsets,
+        call("ones", list(offsets.shape)),
+    )
+    bag = call("cumsum", cast(subscript(starts, [":-1"]), "i32"), 0) - 1
     # Padding goes to one more bag, which is dropped.
     if padding >= 0:
         bag = where(infix(index, "==", padding), count, bag)
-    bags = call("expand", subscript(bag, [":", "none"]), [index.shape[0], width])
-    how = ["sum", "mean", "amax"][mode]
-    total = call(
-        "scatter_reduce",
-        call("zeros", [count + 1, width]),
-        0,
-        bags,
-        values,
-        how,
-        include_self=False,
-    )
+    total = call("zeros", [count + 1, width])
+    if mode == _MAX:
+        bags = call("expand", subscript(bag, [":", "none"]), [index.shape[0], width])
+        total = call("scatter_reduce", total, 0, bags, values, "amax", include_self=False)
+    else:
+        total = call("index_add", total, 0, bag, values)
+    if mode == _MEAN:
+        ones = call("ones", [index.shape[0], 1])
+        sizes = call("index_add", call("zeros", [count + 1, 1]), 0, bag, ones)
+        total = total / call("maximum", sizes, 1)
     return subscript(total, [":-1"]), None, None, None
 
 

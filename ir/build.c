@@ -196,6 +196,16 @@ NodeId build_gather(Builder *builder, NodeId table, NodeId index, int axis) {
     return build_node(builder, node);
 }
 
+NodeId build_reverse(Builder *builder, NodeId x, int axis) {
+    int64_t size = type_of(builder, x).sizes[axis];
+    if (size == 1) {
+        return x;
+    }
+    NodeId last = build_scalar(builder, DTYPE_I32, (double)size - 1);
+    NodeId index = build_binary(builder, OP_SUBTRACT, last, build_iota(builder, size));
+    return build_gather(builder, x, index, axis);
+}
+
 NodeId build_load(Builder *builder, VariableId variable) {
     Type type = builder->program->variables.items[variable].type;
     return build_node(builder, (Node){.op = OP_LOAD, .type = type, .variable = variable});

@@ -74,6 +74,7 @@ NodeId build_reduce_all(Builder *builder, Op op, NodeId x);
 // Multiplies in the operands' own type, which autocast will leave alone.
 NodeId build_matmul(Builder *builder, NodeId a, NodeId b, DType result);
 NodeId build_gather(Builder *builder, NodeId table, NodeId index, int axis);
+NodeId build_reverse(Builder *builder, NodeId x, int axis);
 
 NodeId build_load(Builder *builder, VariableId variable);
 // The variable exists.

@@ -138,31 +138,48 @@ static NodeId of_concat(const Site *site) {
     return build_slice(site->builder, site->g, range);
 }
 
-// Cuts the windows into pieces of one step. The pieces at one offset do not overlap, so together
-// they are a reshape of a part of the axis.
+// An unfold, with the axes before and after its own merged.
+typedef struct {
+    int64_t outer, length, inner;
+    int64_t windows, size, step;
+} Unfolding;
+
+// The part of each window from `offset` on, a step long. These do not overlap, so together they are
+// a reshape of a part of the axis. `g` is [outer, windows, size, inner].
+static NodeId take_pieces(Builder *builder, const Unfolding *u, NodeId g, int64_t offset) {
+    g = build_slice(builder, g, (Range){2, offset, 1, min_of(u->step, u->size - offset)});
+    g = pad_with_zeros(builder, g, (Range){2, 0, 1, u->step});
+    g = build_reshape(builder, g, TYPE(DTYPE_F32, u->outer, u->windows * u->step, u->inner));
+    int64_t count = min_of(u->windows * u->step, u->length - offset);
+    return build_slice(builder, g, (Range){1, 0, 1, count});
+}
+
+static NodeId take_window(Builder *builder, const Unfolding *u, NodeId g, int64_t offset) {
+    g = build_slice(builder, g, (Range){1, offset / u->step, 1, 1});
+    return build_reshape(builder, g, TYPE(DTYPE_F32, u->outer, u->size, u->inner));
+}
+
+// A sum of terms that begin a step apart: the windows, or their pieces if those are fewer.
 static NodeId of_unfold(const Site *site) {
     Builder *builder = site->builder;
     Type from = type_of(builder, site->x);
     int axis = (int)site->node.attributes[ATTRIBUTE_AXIS];
-    int64_t length = from.sizes[axis];
-    int64_t step = min_of(site->node.attributes[ATTRIBUTE_UNFOLD_STEP], length);
-    int64_t windows = site->node.type.sizes[axis];
-    int64_t size = site->node.type.sizes[from.rank];
-    int64_t outer = type_span(from, 0, axis);
-    int64_t inner = type_span(from, axis + 1, from.rank);
-
+    Unfolding u = {.outer = type_span(from, 0, axis),
+                   .length = from.sizes[axis],
+                   .inner = type_span(from, axis + 1, from.rank),
+                   .windows = site->node.type.sizes[axis],
+                   .size = site->node.type.sizes[from.rank],
+                   .step = min_of(site->node.attributes[ATTRIBUTE_UNFOLD_STEP], from.sizes[axis])};
     NodeId g = build_widened(builder, site->g);
-    g = build_reshape(builder, g, TYPE(DTYPE_F32, outer, windows, inner, size));
+    g = build_reshape(builder, g, TYPE(DTYPE_F32, u.outer, u.windows, u.inner, u.size));
     g = build_permute(builder, g, (int64_t[]){0, 1, 3, 2});
+    bool takes_windows = u.windows < ceil_divide(u.size, u.step);
+    int64_t end = takes_windows ? u.windows * u.step : u.size;
     NodeId total = NONE;
-    for (int64_t offset = 0; offset < size; offset += step) {
-        NodeId piece = build_slice(builder, g, (Range){2, offset, 1, min_of(step, size - offset)});
-        piece = pad_with_zeros(builder, piece, (Range){2, 0, 1, step});
-        piece = build_reshape(builder, piece, TYPE(DTYPE_F32, outer, windows * step, inner));
-        piece =
-            build_slice(builder, piece, (Range){1, 0, 1, min_of(windows * step, length - offset)});
-        piece = pad_with_zeros(builder, piece, (Range){1, offset, 1, length});
-        total = total == NONE ? piece : build_binary(builder, OP_ADD, total, piece);
+    for (int64_t offset = 0; offset < end; offset += u.step) {
+        NodeId term = (takes_windows ? take_window : take_pieces)(builder, &u, g, offset);
+        term = pad_with_zeros(builder, term, (Range){1, offset, 1, u.length});
+        total = total == NONE ? term : build_binary(builder, OP_ADD, total, term);
     }
     return build_reshape(builder, total, from);
 }

@@ -95,6 +95,10 @@ static const Case compositions[] = {
 
 static const Case lookups[] = {
     {"along_last", "gather(p@a([3, 4, 10]), -1, picks@i([3, 2, 17], 10))"},
+    {"one_of_each", "a = p@a([3, 4, 10])\n"
+                    "gather(a, 1, picks@i([3, 1, 10], 4)) + gather(a, -1, picks@j([3, 4, 1], 10))"},
+    // On a CPU, several shares of the rows and several blocks of the columns, with short last ones.
+    {"wide_table", "take(p@a([101, 531]), picks@i([29], 101))"},
     {"added", "scatter_add(p@a([5, 3]), 0, picks@i([17, 3], 5), p@b([17, 3]))"},
     {"slices_added", "index_add(p@a([3, 5, 10]), 1, picks@i([7], 5), p@b([3, 7, 10]))"},
     {"written", "scatter(p@a([3, 10]), 1, argsort(picks@i([3, 10], 99))[:, :4], p@b([3, 4]))"},
@@ -254,6 +258,11 @@ static const Case convolutions[] = {
     {"gaps", "conv2d(p@x([1, 2, 7, 6]), 3, [1, 2], [2, 3], [0, 1])"},
     {"depthwise", "conv2d(p@x([2, 3, 5, 4]), 3, 3, stride=2, padding=1, groups=3)"},
     {"long_depthwise", "conv1d(p@x([1, 2, 21]), 2, 3, padding=1, dilation=9, groups=2)"},
+    {"full_width", "conv2d(p@x([1, 1, 4, 19]), 2, [2, 19])"},
+    {"few_windows", "conv2d(p@x([1, 2, 6, 8]), 2, 5, [1, 2])"},
+    {"many_windows", "conv2d(p@x([1, 2, 35, 3]), 1, [18, 2], padding=[0, 1])"},
+    {"large_weight", "conv1d(p@x([1, 2, 4]), 33, 3, bias=false)"},
+    {"idle_taps", "conv2d(p@x([2, 2, 1, 4]), 2, [3, 5], [1, 2], [1, 6], [1, 3])"},
     {"multiplied", "conv1d(p@x([1, 2, 7]), 4, 3, groups=2)"},
     {"transposed", "conv_transpose(p@x([2, 4, 3]), tanh(p@k([4, 3, 2])), 1, 0, 1, 2, dilation=2)"},
     {"transposed1d", "conv_transpose1d(p@x([1, 3, 4]), 3, 4, 2, 1, groups=3)"},

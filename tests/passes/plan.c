@@ -235,15 +235,31 @@ Test(plan, no_product_of_a_convolution_stores_its_patches_on_the_cpu) {
     arena_release(&arena);
 }
 
-Test(plan, a_strided_gradient_multiplies_no_inserted_zeros) {
-    const char *model = "const kernel = 3\nconst batch = 1\ninput unused : f32[]\nforward {\n"
-                        "  param x = ones([1, 16, 12, 12])\n"
-                        "  loss = sum(conv2d(x, 24, kernel, 2, kernel // 2, bias=false) ** 2)\n}\n"
-                        "optimizer (p, g, lr) {\n  return sgd(p, g, lr)\n}\ntrain {\n  lr = 1\n}\n";
+static const char one_convolution[] =
+    "const options = [12, 24, 3, 2, 1, 1]\nconst batch = 1\ninput unused : f32[]\nforward {\n"
+    "  side, outs, kernel, stride, padding, dilation = options\n"
+    "  param x = ones([1, 16, side, side])\n"
+    "  loss = sum(conv2d(x, outs, kernel, stride, padding, dilation, bias=false) ** 2)\n}\n"
+    "optimizer (p, g, lr) {\n  return sgd(p, g, lr)\n}\ntrain {\n  lr = 1\n}\n";
+
+Test(plan, a_convolution_and_its_gradients_multiply_few_zeros) {
+    const struct {
+        const char *options;
+        int64_t places, taps;
+    } cases[] = {
+        // Those that a stride would insert.
+        {"options=[12, 24, 1, 2, 0, 1]", 36, 1},
+        {"options=[12, 24, 3, 2, 1, 1]", 36, 9},
+        {"options=[12, 24, 5, 2, 2, 1]", 36, 25},
+        // Those around a small result.
+        {"options=[20, 24, 20, 1, 0, 1]", 1, 400},
+        {"options=[8, 24, 5, 1, 0, 1]", 16, 25},
+        // Those that the outer taps meet.
+        {"options=[12, 24, 3, 1, 12, 12]", 144, 1},
+    };
     Arena arena = {0};
-    for (int64_t size = 1; size <= 5; size += 2) {
-        const char *define = arena_format(&arena, "kernel=%d", (int)size);
-        const Plan *plan = planned(lowered(&arena, model, define), FOR_CPU);
+    for (int at = 0; at < COUNT_OF(cases); at++) {
+        const Plan *plan = planned(lowered(&arena, one_convolution, cases[at].options), FOR_CPU);
         const LaunchList *list = &plan->lists[LIST_FIRST];
         int64_t multiplications = 0;
         for (const Wave *wave = list->items; wave < list->items + list->count; wave++) {
@@ -252,8 +268,24 @@ Test(plan, a_strided_gradient_multiplies_no_inserted_zeros) {
                 multiplications += product.batch * product.m * product.n * product.k;
             }
         }
-        CHECK_INTEGER(multiplications, 3 * size * size * 6 * 6 * 16 * 24);
+        CHECK_INTEGER(multiplications, 3 * cases[at].places * cases[at].taps * 16 * 24);
     }
+    arena_release(&arena);
+}
+
+Test(plan, a_convolution_of_few_places_does_not_copy_its_weight) {
+    Arena arena = {0};
+    const char *options = "options=[7, 256, 7, 1, 0, 1]";
+    const Plan *plan = planned(lowered(&arena, one_convolution, options), FOR_CPU);
+    const LaunchList *list = &plan->lists[LIST_FIRST];
+    int64_t bytes = 0;
+    for (const Wave *wave = list->items; wave < list->items + list->count; wave++) {
+        for (int32_t i = 0; i < wave->calls.count; i++) {
+            bytes += wave->calls.items[i].bytes;
+        }
+    }
+    // It is read twice in 16 bits, and its gradient is written in 32.
+    CHECK(bytes < INT64_C(9) * 256 * 16 * 7 * 7);
     arena_release(&arena);
 }
 

@@ -1,16 +1,25 @@
 // A convolution is the product of the patches of x, which are a view of it, and the filters. The
-// other two ops run that backwards, by the gradient rules of its parts. Only where patches overlap
-// is the transpose a convolution of its own, so that their gradients need not be stored.
+// other two ops run that backwards, by the gradient rules of its parts. Where many patches overlap,
+// the transpose is a convolution of its own, so that their gradients need not be stored.
 #include "base/integer.h"
 #include "ir/convolution.h"
 #include "passes/gradient.h"
 #include "passes/plan/rewrite/stages.h"
+#include "passes/plan/rewrite/thin_groups.h"
+
+#include <math.h>
 
 enum {
     THIN = 16,       // A product over fewer channels spends most of its time on packing.
-    VECTOR = 8,      // One over fewer does not fill a register.
     MOST_PARTED = 3, // The phases along one axis that may each have a product of their own.
-    MOST_FOLDED = 16 // The windows that may meet at one place, where their gradients are added up.
+    FAR_LARGER = 16,
+    // Where the gradients of patches are stored and added up, or *folded*:
+    MOST_FOLDED = 16,     // The windows that may meet at one place of an axis.
+    FEW_FOLDED = 1 << 22, // So many elements are always affordable,
+    MOST_GROWTH = 8,      // and so many for each one of x.
+    // In multiplications, as measured on a CPU: to fold an element, and to copy one of the weight.
+    FOLD_COST = 40,
+    COPY_COST = 100,
 };
 
 #define SHAPE(...) TYPE(DTYPE_F32, __VA_ARGS__)
@@ -49,12 +58,6 @@ static NodeId build_windows(Builder *builder, const Convolution *c, NodeId x) {
     return x;
 }
 
-// With one channel in and one out for each group, no product would use an element twice.
-static bool is_depthwise(const Convolution *c) {
-    return c->weight.sizes[1] == 1 && c->weight.sizes[0] == convolution_groups(c) &&
-           c->weight.sizes[0] > 1;
-}
-
 // Both operands are [_, groups, 1, taps].
 static NodeId sum_taps(Builder *builder, NodeId windows, NodeId filters) {
     Type from = type_of(builder, windows);
@@ -69,11 +72,24 @@ static NodeId sum_taps(Builder *builder, NodeId windows, NodeId filters) {
     return build_reduce(builder, OP_SUM, products, SHAPE(from.sizes[0], 1, from.sizes[1]));
 }
 
-// From [places, groups, ins, taps]. With its channels last, a patch is a few contiguous runs of x.
-static NodeId build_patches(Builder *builder, NodeId windows) {
+// With its channels last, a patch is a few contiguous runs of x, but the weight must be copied to
+// match. Where the weight is far larger than all patches together, they take its order instead.
+static bool follows_weight(const Convolution *c) {
+    return type_span(c->y, 0, 1 + c->rank) * convolution_groups(c) * FAR_LARGER <
+           c->weight.sizes[0];
+}
+
+// Puts the last two axes, which are ins and taps, in a patch's order, or back.
+static NodeId order_taps(Builder *builder, const Convolution *c, NodeId x) {
+    return follows_weight(c) ? x : build_transpose(builder, x);
+}
+
+// From [places, groups, ins, taps].
+static NodeId build_patches(Builder *builder, const Convolution *c, NodeId windows) {
     Type from = type_of(builder, windows);
     int64_t length = from.sizes[2] * from.sizes[3];
-    return build_reshape(builder, build_permute(builder, windows, (int64_t[]){1, 0, 3, 2}),
+    windows = build_permute(builder, order_taps(builder, c, windows), (int64_t[]){1, 0, 2, 3});
+    return build_reshape(builder, windows,
                          from.sizes[1] == 1 ? SHAPE(from.sizes[0], length)
                                             : SHAPE(from.sizes[1], from.sizes[0], length));
 }
@@ -87,16 +103,17 @@ static NodeId convolve(Builder *builder, const Convolution *c, NodeId x, NodeId 
     int64_t taps = type_span(c->weight, 2, c->weight.rank);
     NodeId windows =
         build_reshape(builder, build_windows(builder, c, x), SHAPE(places, groups, ins, taps));
-    if (is_depthwise(c)) {
+    if (convolution_is_depthwise(c)) {
         NodeId sums =
             sum_taps(builder, windows, build_reshape(builder, weight, SHAPE(1, groups, 1, taps)));
         return build_reshape(builder, build_cast(builder, sums, result), c->y);
     }
-    NodeId patches = build_patches(builder, windows);
+    NodeId patches = build_patches(builder, c, windows);
     NodeId filters = build_reshape(builder, weight, SHAPE(groups, outs, ins, taps));
-    filters = build_permute(builder, filters, (int64_t[]){0, 3, 2, 1});
-    filters = build_reshape(
-        builder, filters, groups == 1 ? SHAPE(taps * ins, outs) : SHAPE(groups, taps * ins, outs));
+    filters =
+        build_reshape(builder, order_taps(builder, c, filters),
+                      groups == 1 ? SHAPE(outs, taps * ins) : SHAPE(groups, outs, taps * ins));
+    filters = build_transpose(builder, filters);
     NodeId y = build_matmul(builder, patches, filters, result);
     return build_reshape(builder, groups == 1 ? y : build_permute(builder, y, (int64_t[]){1, 0, 2}),
                          c->y);
@@ -115,16 +132,17 @@ static NodeId sum_filters(Builder *builder, const Convolution *c, const Node *no
     NodeId y = build_reshape(builder, node->operands[1], SHAPE(places, groups * outs));
     y = build_reshape(builder, build_transpose(builder, y),
                       groups == 1 ? SHAPE(outs, places) : SHAPE(groups, outs, places));
-    NodeId sums = build_matmul(builder, y, build_patches(builder, windows), node->type.dtype);
+    NodeId sums = build_matmul(builder, y, build_patches(builder, c, windows), node->type.dtype);
     sums = build_reshape(builder, sums, SHAPE(groups * outs, taps, ins));
-    return build_reshape(builder, build_transpose(builder, sums), node->type);
+    return build_reshape(builder, order_taps(builder, c, sums), node->type);
 }
 
 // The most windows that meet at one place of an axis.
 static int64_t count_overlap(const Convolution *c) {
     int64_t most = 1;
     for (int i = 0; i < c->rank; i++) {
-        most = max_of(most, ceil_divide(convolution_span(c, i), c->stride[i]));
+        int64_t meeting = ceil_divide(convolution_span(c, i), c->stride[i]);
+        most = max_of(most, min_of(meeting, c->y.sizes[1 + i]));
     }
     return most;
 }
@@ -148,7 +166,7 @@ static NodeId run_backwards(Builder *builder, const Convolution *c, const Node *
     NodeId g = node->operands[!makes_x];
     NodeId wanted = build_constant(builder, type_with(node->type, type_of(builder, g).dtype), 0);
     NodeId at = convolve(builder, c, makes_x ? wanted : given, makes_x ? given : wanted, DTYPE_F32);
-    if (is_depthwise(c)) {
+    if (convolution_is_depthwise(c)) {
         g = build_widened(builder, g);
     }
     while (at != wanted) {
@@ -161,16 +179,6 @@ static NodeId run_backwards(Builder *builder, const Convolution *c, const Node *
         at = node_at(builder, at)->operands[position];
     }
     return build_cast(builder, g, node->type.dtype);
-}
-
-static NodeId reverse(Builder *builder, NodeId x, int axis) {
-    int64_t size = size_of(builder, x, axis);
-    if (size == 1) {
-        return x;
-    }
-    NodeId last = build_scalar(builder, DTYPE_I32, (double)size - 1);
-    NodeId index = build_binary(builder, OP_SUBTRACT, last, build_iota(builder, size));
-    return build_gather(builder, x, index, axis);
 }
 
 // The convolution of y that gives the transpose. The elements of x that are a stride apart meet the
@@ -218,7 +226,7 @@ static NodeId build_phase_weight(Builder *builder, const Convolution *c, const C
     split.rank += c->rank;
     weight = build_reshape(builder, weight, split);
     for (int i = 0; i < c->rank; i++) {
-        weight = reverse(builder, weight, 2 + 2 * i);
+        weight = build_reverse(builder, weight, 2 + 2 * i);
     }
     Type apart = SHAPE(phases->weight.sizes[0] / ins, outs, ins,
                        type_span(phases->weight, 2, phases->weight.rank));
@@ -326,6 +334,29 @@ static NodeId transpose(Builder *builder, const Convolution *c, const Operands *
     return build_slice(builder, x, (Range){1 + axis, 0, 1, c->x.sizes[1 + axis]});
 }
 
+// Whether a transpose should store the patches' gradients and add them up. Otherwise it copies the
+// weight, and runs over all places of x, of which those near an edge meet mostly padding.
+static bool is_worth_folding(const Convolution *c) {
+    int64_t overlap = count_overlap(c);
+    if (overlap == 1 || overlap > MOST_FOLDED) {
+        return overlap == 1;
+    }
+    double weight = (double)type_elements(c->weight);
+    double outs = (double)c->weight.sizes[0] / (double)convolution_groups(c);
+    double patches = (double)type_span(c->y, 0, 1 + c->rank) * weight / outs;
+    Convolution phases = describe_phases(c);
+    double places = (double)c->x.sizes[0];
+    for (int i = 0; i < c->rank; i++) {
+        places *= is_worth_parting(c, i) ? (double)c->x.sizes[1 + i] / (double)c->stride[i]
+                                         : (double)phases.y.sizes[1 + i];
+    }
+    bool fits =
+        patches <= fmax(fmax(weight, FEW_FOLDED), MOST_GROWTH * (double)type_elements(c->x));
+    // The patches of one channel are cheap to fold, and a product over them would be thin.
+    return c->weight.sizes[1] == 1 ||
+           (fits && patches * (outs + FOLD_COST) < weight * (places + COPY_COST));
+}
+
 static NodeId lower(Builder *builder, const Node *node) {
     Convolution c = convolution_of(builder->graph, node);
     if (node->op == OP_CONVOLUTION) {
@@ -334,78 +365,16 @@ static NodeId lower(Builder *builder, const Node *node) {
     if (node->op == OP_CONVOLUTION_WEIGHT && c.weight.sizes[1] >= THIN) {
         return sum_filters(builder, &c, node);
     }
-    // The patches of one channel are cheap to fold, and a product over them would be thin.
-    bool folds = count_overlap(&c) <= (c.weight.sizes[1] == 1 ? MOST_FOLDED : 1);
     Operands from = {node->operands[0], node->operands[1], node->type.dtype};
-    return node->op == OP_CONVOLUTION_WEIGHT || folds ? run_backwards(builder, &c, node)
-                                                      : transpose(builder, &c, &from);
-}
-
-// ---- Thin groups ----
-
-// Gives a depthwise convolution a first axis, along which a filter has `taps` taps.
-static Convolution with_first_axis(Convolution c, int64_t taps, bool makes_x) {
-    for (int i = c.rank++; i >= 0; i--) {
-        c.x.sizes[2 + i] = c.x.sizes[1 + i];
-        c.y.sizes[2 + i] = c.y.sizes[1 + i];
-    }
-    for (int i = c.rank - 1; i > 0; i--) {
-        c.weight.sizes[2 + i] = c.weight.sizes[1 + i];
-        c.stride[i] = c.stride[i - 1];
-        c.padding[i] = c.padding[i - 1];
-        c.dilation[i] = c.dilation[i - 1];
-    }
-    c.x.rank = c.y.rank = c.weight.rank = c.rank + 2;
-    c.x.sizes[1] = makes_x ? 1 : taps;
-    c.y.sizes[1] = makes_x ? taps : 1;
-    c.weight.sizes[2] = taps;
-    c.stride[0] = c.dilation[0] = 1;
-    c.padding[0] = makes_x ? taps - 1 : 0;
-    return c;
-}
-
-// From [count, places.., groups, channels] to [count, channels, places.., groups, repeats].
-static NodeId repeat_groups(Builder *builder, NodeId x, int64_t groups, Type shape) {
-    Type from = type_of(builder, x);
-    int64_t channels = from.sizes[from.rank - 1] / groups;
-    Type split = SHAPE(from.sizes[0], type_span(from, 1, from.rank) / channels, channels, 1);
-    x = build_permute(builder, build_reshape(builder, x, split), (int64_t[]){0, 2, 1, 3});
-    split = type_of(builder, x);
-    split.sizes[3] = shape.sizes[shape.rank - 1] / groups;
-    return build_reshape(builder, build_expand(builder, x, split), shape);
-}
-
-// Thin groups make thin products. But they are a depthwise convolution too: each channel of the
-// result reads a copy of its group's channels, which lie along a further axis. NONE if not thin.
-static NodeId build_depthwise(Builder *builder, const Node *node) {
-    Convolution c = convolution_of(builder->graph, node);
-    bool makes_x = node->op == OP_CONVOLUTION_TRANSPOSE;
-    int64_t groups = convolution_groups(&c);
-    int64_t ins = c.weight.sizes[1];
-    int64_t outs = c.weight.sizes[0] / groups;
-    int64_t read = makes_x ? outs : ins;
-    if (groups == 1 || min_of(ins, outs) >= VECTOR || (read > 1 && c.rank == MAX_SPATIAL)) {
-        return NONE;
-    }
-    NodeId other = node->operands[1];
-    if (makes_x) {
-        Type split = SHAPE(groups, outs, ins, type_span(c.weight, 2, c.weight.rank));
-        other = reverse(builder, build_reshape(builder, other, split), 1);
-        other = build_permute(builder, other, (int64_t[]){0, 2, 1, 3});
-    }
-    c.weight.sizes[0] = c.x.sizes[1 + c.rank] = c.y.sizes[1 + c.rank] =
-        groups * (makes_x ? ins : outs);
-    c.weight.sizes[1] = 1;
-    c = read > 1 ? with_first_axis(c, read, makes_x) : c;
-    NodeId source = repeat_groups(builder, node->operands[0], groups, makes_x ? c.y : c.x);
-    other = build_reshape(builder, other, node->op == OP_CONVOLUTION_WEIGHT ? c.y : c.weight);
-    return build_convolution(builder, node->op, &c, source, other, node->type.dtype);
+    return node->op == OP_CONVOLUTION_WEIGHT || is_worth_folding(&c)
+               ? run_backwards(builder, &c, node)
+               : transpose(builder, &c, &from);
 }
 
 // NONE unless the target takes it as a depthwise one, with no need to store the copies.
 static NodeId adapt_as_depthwise(const Draft *draft, Builder *builder, const Node *node) {
     const Taker *taker = draft->target->convolution;
-    NodeId id = taker && taker->fuses ? build_depthwise(builder, node) : NONE;
+    NodeId id = taker && taker->fuses ? build_thin_groups(builder, node) : NONE;
     if (id == NONE || !taker->takes(builder->graph, node_at(builder, id))) {
         return NONE;
     }

@@ -22,6 +22,7 @@ typedef struct {
     X(specialise, 0, false)                          \
     X(join_sums, PREFERS_FUSION, false)              \
     X(join_products, PREFERS_FUSION, false)          \
+    X(trim_taps, 0, false)                           \
     X(lower_convolution, 0, true)                    \
     X(lower_attention, 0, true)                      \
     X(join_slices, 0, true)                          \

@@ -41,6 +41,15 @@ static void store(Storage *storage, NodeId id) {
     storage->stored[id] = storage->graph.items[id].op != OP_LOAD;
 }
 
+// A product takes a factor either way round, so a copy need not turn it.
+static NodeId skip_transpose(const Graph *graph, NodeId id) {
+    const Node *node = &graph->items[id];
+    int last = node->type.rank - 1;
+    bool turns = node->op == OP_PERMUTE && node->attributes[last - 1] == last &&
+                 node->type.sizes[last - 1] > 1;
+    return turns ? node->operands[0] : id;
+}
+
 // A product reads each element of its operands many times, so they are kept, in their 16 bits. Each
 // tile packs them again. One that would be gathered element by element is better gathered once,
 // unless the copy is the larger, as a convolution's patches are.
@@ -54,7 +63,7 @@ static void store_factor(Storage *storage, NodeId operand) {
         type_elements(graph->items[operand].type) <= type_elements(graph->items[base].type) &&
         contiguous_axis(storage->program->arena, graph, storage->stored, operand) == NONE;
     if (copies || graph->items[base].op != OP_DECODE_NF4) { // That is decoded as it is packed.
-        store(storage, copies ? operand : base);
+        store(storage, copies ? skip_transpose(graph, operand) : base);
     }
 }
 

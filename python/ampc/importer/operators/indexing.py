@@ -71,7 +71,7 @@ def embedding_bag(
     )
     bag = call("cumsum", cast(subscript(starts, [":-1"]), "i32"), 0) - 1
     # Padding goes to one more bag, which is dropped.
-    if padding >= 0:
+    if padding != -1:
         bag = where(infix(index, "==", padding), count, bag)
     total = call("zeros", [count + 1, width])
     if mode == _MAX:
@@ -89,8 +89,10 @@ def embedding_bag(
 @translates("embedding_bag")
 def public_embedding_bag(weight: Tensor, *rest: Any, result: Sequence[Tensor]) -> Any:
     """Here a negative padding_idx counts from the end, and None stands for none."""
-    padding = rest[7] % weight.shape[0] if len(rest) > 7 and rest[7] is not None else -1
-    arguments = [*rest[:7], padding]
+    padding = rest[7] if len(rest) > 7 else None
+    if padding is not None and padding < 0:
+        padding = weight.shape[0] + padding
+    arguments = [*rest[:7], -1 if padding is None else padding]
     return embedding_bag(weight, *arguments, result=result)
 
 

@@ -12,7 +12,7 @@ from ampc.importer.operators.refusals import is_refused
 
 # What the table leaves to the importer's core.
 ELSEWHERE = {
-    "a random draw": "rand randn",
+    "a random draw": "rand randn randperm",
     "a size, which export has computed": (
         "sym_is_contiguous sym_numel sym_size sym_storage_offset sym_stride"
     ),

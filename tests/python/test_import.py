@@ -217,6 +217,22 @@ class TestSource(Seeded):
         torch.testing.assert_close(logits, model.eval()(example["x"]))
         self.assertNotAlmostEqual(noisy, classify(model, example).item(), 3)
 
+    def test_gumbel_noise_and_a_permutation(self) -> None:
+        chances = torch.tensor([0.1, 0.2, 0.3, 0.4])
+
+        def loss(model: nn.Module, batch: Batch) -> Any:
+            x, order = batch["x"], torch.randperm(len(batch["x"]))
+            picks = F.gumbel_softmax(chances.log().expand_as(x), hard=True)
+            mixed = model(x * picks + x[order]).square().mean()
+            moved = (order != torch.arange(len(x))).float().mean()
+            return {"loss": mixed, "last": picks[:, 3].mean(), "moved": moved, "all": order.sum()}
+
+        with start(convert(nn.Linear(4, 3), rows(3), loss), batch=2000) as trainer:
+            metrics = trainer.train_window(rows(2000)).metrics
+        self.assertAlmostEqual(metrics["last"], 0.4, delta=0.04)
+        self.assertGreater(metrics["moved"], 0.99)
+        self.assertEqual(metrics["all"], sum(range(2000)))
+
     def test_checkpoints_become_recompute(self) -> None:
         for reentrant in (False, True):
             model = Custom(
@@ -291,6 +307,19 @@ class TestRefusals(Seeded):
         with self.assertRaisesRegex(ConversionError, r"first module that differs is 0 \(Linear\)"):
             convert(around(Reverse.apply), rows(2))
 
+    def test_hooks_that_the_example_does_not_set_off(self) -> None:
+        def clipped(x: torch.Tensor) -> torch.Tensor:
+            if x.requires_grad:
+                x.register_hook(lambda g: g.clamp(-100, 100))
+            return x
+
+        with self.assertRaisesRegex(ConversionError, "gradient of 0.* hook"):
+            convert(around(clipped), rows(2))
+        model = nn.Linear(4, 3)
+        model.bias.register_post_accumulate_grad_hook(lambda p: None)
+        with self.assertRaisesRegex(ConversionError, "bias has a hook"):
+            convert(model, rows(2))
+
     def test_a_wrong_value_names_its_module(self) -> None:
         model = around(torch.tanh, lambda x: x * (2 if torch.compiler.is_exporting() else 3))
         with self.assertRaisesRegex(ConversionError, r"first module that differs is 2 \(Apply\)"):
@@ -299,6 +328,8 @@ class TestRefusals(Seeded):
     def test_pythons_random_numbers(self) -> None:
         with self.assertRaisesRegex(ConversionError, "Python's or NumPy's random"):
             convert(around(lambda x: x * random.random()), rows(2))
+        with self.assertRaisesRegex(ConversionError, "manual_seed"):
+            convert(around(lambda x: torch.manual_seed(0) and x * torch.rand(4)), rows(2))
 
     def test_a_counter_in_python(self) -> None:
         def forward(self: Any, x: torch.Tensor) -> Any:

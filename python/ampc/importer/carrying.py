@@ -3,7 +3,9 @@
 A step keeps only parameters and buffers, and every forward in it is the one that was traced.
 """
 
+import contextlib
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,12 +18,13 @@ from .tracing import Batch, Job, without_checkpoints
 
 TOLERANCE = 1e-4
 SAMPLED = 1024
+UNUSUAL_SEED = 0x616D7063
 
 # Some elements of each tensor that a module gives, by its path and how many it gave before.
 Samples = dict[tuple[str, int], torch.Tensor]
 
 
-def numbers_of(model: torch.nn.Module) -> dict[str, Any]:
+def _numbers(model: torch.nn.Module) -> dict[str, Any]:
     return {
         f"{path}.{name}".lstrip("."): value
         for path, module in model.named_modules()
@@ -30,17 +33,26 @@ def numbers_of(model: torch.nn.Module) -> dict[str, Any]:
     }
 
 
-def refuse_counters(job: Job, batch: Batch, numbers: dict[str, Any], draws: Any) -> None:
-    """After one run. A number that changes only the first time is a cache."""
+@contextlib.contextmanager
+def refusing_counters(job: Job, batch: Batch) -> Iterator[None]:
+    """Around one run of a borrowed model. A number that changes only the first time is a cache."""
+    numbers, draws = _numbers(job.model), python_random_state()
+    torch.default_generator.manual_seed(UNUSUAL_SEED)
+    yield
     if python_random_state() != draws:
         raise ConversionError(
             "the model draws from Python's or NumPy's random numbers, which would be fixed at "
             "import; draw with torch.rand, or switch that part off"
         )
-    once = numbers_of(job.model)
+    if torch.initial_seed() != UNUSUAL_SEED:
+        raise ConversionError(
+            "the model calls torch.manual_seed, but a step would draw anew each time; keep fixed "
+            "noise in a buffer"
+        )
+    once = _numbers(job.model)
     if once != numbers:
         job.run(batch)
-        if moving := [name for name, x in numbers_of(job.model).items() if once.get(name) != x]:
+        if moving := [name for name, x in _numbers(job.model).items() if once.get(name) != x]:
             raise ConversionError(
                 f"each forward changes the Python number {moving[0]}, which would be fixed at "
                 "import; keep it in a buffer"
@@ -84,11 +96,13 @@ def refuse_memory(job: Job, batch: Batch) -> None:
         with borrowed(job.model), Means():
             job.run(earlier)
             kept = {name: working_copy(x) for name, x in job.model.named_buffers()}
+            draws = torch.get_rng_state()
             theirs = _sample(job, batch)
         with borrowed(job.model), Means():
             for name, buffer in job.model.named_buffers():
                 if name in kept and kept[name].shape == buffer.shape:
                     buffer.data = kept[name]
+            torch.set_rng_state(draws)
             ours = _sample(job, batch)
     for key, sample in theirs.items():
         if key in ours and _differ(sample, ours[key]):

@@ -27,6 +27,9 @@ TENSOR_TOLERANCE = 2e-3
 # Beyond those, a difference may be this many times PyTorch's own rounding. That is measured as the
 # change of its results when the parameters move by 4 to 16 units in the last place.
 ROUNDING_FACTOR = 4
+# A scale changes no true gradient, but sets off a hook that clips one, however small the example's.
+# A model that computes in f16 overflows with it.
+LOSS_SCALES = [2.0**20, 1.0]
 NUDGE = 2.0**-21
 # Each seed is run both ways, since a ReLU that rounding tips over is tipped by only one of them.
 NUDGES = [(seed, sign * size * NUDGE) for seed, size in enumerate([1, 4, 4]) for sign in (1, -1)]
@@ -54,8 +57,14 @@ def _theirs(
             ("metric", spelling(k)): v for k, v in named.items() if k != COUNT and v.numel() == 1
         }
         parameters = [model.get_parameter(name) for name in trained]
-        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        results |= {("gradient", k): v.to_dense() for k, v in zip(trained, gradients, strict=True)}
+        for scale in LOSS_SCALES:
+            scaled = torch.autograd.grad(
+                loss * scale, parameters, retain_graph=True, materialize_grads=True
+            )
+            gradients = [each.to_dense() / scale for each in scaled]
+            if all(each.isfinite().all() for each in gradients):
+                break
+        results |= {("gradient", k): v for k, v in zip(trained, gradients, strict=True)}
         results |= {("state", name): working_copy(value) for name, value in model.named_buffers()}
     return {key: value.detach().float() for key, value in results.items()}
 
@@ -216,5 +225,6 @@ class Check(contextlib.AbstractContextManager["Check"]):
         return (
             f". Going backward, the first module that differs is {path or 'the model'} "
             f"({type(self.job.model.get_submodule(path)).__name__}). torch.export does not keep "
-            "the backward of an autograd.Function or a hook; write such a gradient with detach()"
+            "the backward of an autograd.Function or a hook; write such a gradient with detach(), "
+            "and clip with clip="
         )

@@ -165,6 +165,9 @@ def _validate_tensors(
     rows = {name: len(tensor) for name, tensor in example.items()}
     if len(set(rows.values())) > 1:
         raise ValueError(f"the first axis is the batch, but the example's differ: {rows}")
+    for name, parameter in model.named_parameters():
+        if parameter._post_accumulate_grad_hooks:
+            raise ConversionError(f"{name} has a hook on its accumulated gradient; remove it")
     own = set(model.parameters())
     if any(p not in own for group in optimizer.param_groups for p in group["params"]):
         raise ValueError(

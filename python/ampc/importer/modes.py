@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from .borrowing import borrowed, python_random_state
-from .carrying import numbers_of, refuse_counters
+from .borrowing import borrowed
+from .carrying import refusing_counters
 from .tracing import Batch, Job, without_checkpoints
 
 
@@ -68,11 +68,9 @@ class _Calls(TorchFunctionMode):
 
 def survey(job: Job, batch: Batch) -> tuple[bool, set[str]]:
     """Whether evaluation needs a graph of its own, and the modules that are checkpointed."""
-    numbers, draws = numbers_of(job.model), python_random_state()
     with borrowed(job.model), torch.no_grad(), without_checkpoints(job.model) as checkpointed:
-        with _Calls(job, batch, True) as trained:
+        with refusing_counters(job, batch), _Calls(job, batch, True) as trained:
             job.run(batch)
-        refuse_counters(job, batch, numbers, draws)
         with evaluating(job.model), _Calls(job, batch, False) as evaluated:
             job.run(batch)
     return trained.calls != evaluated.calls, checkpointed

@@ -45,11 +45,6 @@ def arange_from(start: Value, end: Value, step: Value = 1, *, result: Tensor) ->
     return value if start == 0 else value + typed(start, result.dtype)
 
 
-@translates("randperm")
-def randperm(_: object, *, result: Tensor) -> Expression:
-    return cast(call("argsort", call("uniform", list(result.shape))), result.dtype)
-
-
 @translates("dropout")
 def dropout(x: Tensor, p: float, train: bool) -> Expression:
     return call("dropout", x, p) if train and p else x

@@ -259,6 +259,13 @@ class TestSource(Seeded):
         example = rows(2, 3, 16, 16)
         example["x"][:, :, 8, 8] = 100  # Far from the mean, where ampc measures from.
         self.assertIn("2.running_mean", convert(model, example).weights)
+        nn.init.constant_(model[0].bias.requires_grad_(False), 1e-4)  # Or nearly all.
+        self.assertIn("2.running_mean", convert(model, example).weights)
+
+    def test_a_wide_max_pool_picks_the_first_of_equal_elements(self) -> None:
+        model = Custom(lambda self, x: x + F.max_pool2d(self.table, 5, 1, 2).flatten(1)[:, ::23])
+        model.table = nn.Parameter(torch.randint(4, (1, 1, 9, 9)) // 3.0)
+        self.assert_trains_alike(model)
 
     def test_recurrent_layers_are_loops_that_keep_their_dropout(self) -> None:
         options: Any = {"num_layers": 2, "dropout": 0.25, "batch_first": True}

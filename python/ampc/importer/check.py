@@ -82,17 +82,16 @@ def _size(tensor: torch.Tensor) -> float:
     return size if math.isfinite(size) else float(tensor.nan_to_num(0, 0, 0).double().norm())
 
 
-def _zero(key: tuple[str, str], sizes: dict[tuple[str, str], float]) -> float:
-    """What is 0 in exact arithmetic is the rounding of the other gradients, or of its module's
-    other states. So is the running mean of a batch norm whose input another has centred."""
-    module = key[1].rpartition(".")[0]
-    others = [
-        size
-        for (kind, name), size in sizes.items()
-        if kind == key[0] == "gradient"
-        or (kind == key[0] == "state" and name.rpartition(".")[0] == module)
-    ]
-    return NUDGE * math.hypot(*others)
+def _is_rounding(key: tuple[str, str], distance: float, theirs: Results, whole: float) -> bool:
+    """Of what is 0, or nearly, in exact arithmetic. A gradient may be the rounding of the others,
+    whose norm is `whole`. A running mean has the rounding of values that spread far wider."""
+    kind, name = key
+    if kind == "gradient":
+        return max(distance, _size(theirs[key])) <= NUDGE * whole
+    variance = theirs.get((kind, name.replace("running_mean", "running_var")))
+    if not name.endswith("running_mean") or variance is None:
+        return False
+    return distance <= NUDGE * _size(variance.sqrt())
 
 
 def _mismatches(
@@ -100,7 +99,7 @@ def _mismatches(
 ) -> dict[tuple[str, str], float]:
     """Each with its distance, relative to PyTorch's result."""
     distances = {}
-    sizes = {key: _size(value) for key, value in theirs.items()}
+    whole = math.hypot(*(_size(x) for (kind, _), x in theirs.items() if kind == "gradient"))
     for key, expected in theirs.items():
         # A state is judged by how far it moves. What ampc lacks stays where it starts.
         start = (
@@ -110,7 +109,7 @@ def _mismatches(
         )
         distance = _distance(ours.get(key, start), expected)
         tolerance = LOSS_TOLERANCE if key[0] == "loss" else TENSOR_TOLERANCE
-        if max(distance, sizes[key]) <= _zero(key, sizes):
+        if _is_rounding(key, distance, theirs, whole):
             continue
         if distance > tolerance * _size(expected - start) + NUDGE * _size(expected):
             distances[key] = distance

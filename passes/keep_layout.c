@@ -247,6 +247,11 @@ static NodeId sink(Sinker *sinker, Node node) {
         return NONE;
     }
     Axes axes = axes_of(sinker, node.operands[first]);
+    if (node.op == OP_OBJECTIVE) { // A sum may take its terms in any order.
+        NodeId values = hold(sinker->builder, node.operands[0], axes);
+        node.operands = (NodeId[]){values, hold(sinker->builder, node.operands[1], axes)};
+        return build_node(sinker->builder, node);
+    }
     if (node.op == OP_RESHAPE || node.op == OP_UNFOLD) {
         return node.op == OP_UNFOLD ? sink_past_unfold(sinker, node, axes)
                                     : sink_past_reshape(sinker, &node, axes);

@@ -284,6 +284,7 @@ static const Case blocks[] = {
     {"recurrent", "lstm@b(gru@a(p@x([2, 2, 3]), 3)[0], 2)[0]"},
     {"pools", "x = p@x([1, 3, 7, 6])\n"
               "max_pool2d(x, 3, stride=2, padding=1) * avg_pool2d(x, 3, stride=2, padding=1)"},
+    {"wide_pool", "max_pool2d(p@x([1, 2, 6, 9]), [5, 7], [1, 2], [2, 3], ceil_mode=true)"},
     {"attention", "k = p@k([1, 2, 5, 6])\n"
                   "attention(rope(p@q([1, 4, 5, 6])), k, k, causal=true, bias=p@b([5, 5]))"},
     {"lora", "lora(p@x([3, 10]), 7, 2, 4)"},

@@ -262,6 +262,7 @@ static const Case convolutions[] = {
     {"few_windows", "conv2d(p@x([1, 2, 6, 8]), 2, 5, [1, 2])"},
     {"many_windows", "conv2d(p@x([1, 2, 35, 3]), 1, [18, 2], padding=[0, 1])"},
     {"large_weight", "conv1d(p@x([1, 2, 4]), 33, 3, bias=false)"},
+    {"one_out", "conv1d(p@x([1, 16, 37]), 1, 3, 2, 1)"},
     {"idle_taps", "conv2d(p@x([2, 2, 1, 4]), 2, [3, 5], [1, 2], [1, 6], [1, 3])"},
     {"multiplied", "conv1d(p@x([1, 2, 7]), 4, 3, groups=2)"},
     {"transposed", "conv_transpose(p@x([2, 4, 3]), tanh(p@k([4, 3, 2])), 1, 0, 1, 2, dilation=2)"},

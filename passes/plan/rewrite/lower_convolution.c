@@ -40,20 +40,24 @@ static NodeId cover(Builder *builder, NodeId x, int axis, int64_t begin, int64_t
     return build_slice(builder, x, (Range){axis, begin + before, 1, end - begin});
 }
 
+static NodeId unfold(Builder *builder, NodeId x, Range places, int64_t size) {
+    Node node = {.op = OP_UNFOLD, .type = type_of(builder, x), OPERANDS(x)};
+    node.attributes[ATTRIBUTE_AXIS] = places.axis;
+    node.attributes[ATTRIBUTE_UNFOLD_STEP] = places.step;
+    node.type.sizes[places.axis] = places.count;
+    node.type.sizes[node.type.rank++] = size;
+    return build_node(builder, node);
+}
+
 // [count, places.., channels, kernel..]
 static NodeId build_windows(Builder *builder, const Convolution *c, NodeId x) {
     for (int i = 0; i < c->rank; i++) {
         x = cover(builder, x, 1 + i, -c->padding[i], c->x.sizes[1 + i] + c->padding[i]);
     }
     for (int i = 0; i < c->rank; i++) {
-        Node unfold = {.op = OP_UNFOLD, .type = type_of(builder, x), OPERANDS(x)};
-        unfold.attributes[ATTRIBUTE_AXIS] = 1 + i;
-        unfold.attributes[ATTRIBUTE_UNFOLD_STEP] = c->stride[i];
-        int last = unfold.type.rank++;
-        unfold.type.sizes[1 + i] = c->y.sizes[1 + i];
-        unfold.type.sizes[last] = convolution_span(c, i);
-        x = build_slice(builder, build_node(builder, unfold),
-                        (Range){last, 0, c->dilation[i], c->weight.sizes[2 + i]});
+        Range places = {1 + i, 0, c->stride[i], c->y.sizes[1 + i]};
+        Range taps = {c->x.rank + i, 0, c->dilation[i], c->weight.sizes[2 + i]};
+        x = build_slice(builder, unfold(builder, x, places, convolution_span(c, i)), taps);
     }
     return x;
 }
@@ -94,8 +98,8 @@ static NodeId build_patches(Builder *builder, const Convolution *c, NodeId windo
                                             : SHAPE(from.sizes[1], from.sizes[0], length));
 }
 
-static NodeId convolve(Builder *builder, const Convolution *c, NodeId x, NodeId weight,
-                       DType result) {
+static NodeId multiply_patches(Builder *builder, const Convolution *c, NodeId x, NodeId weight,
+                               DType result) {
     int64_t groups = convolution_groups(c);
     int64_t places = type_span(c->y, 0, 1 + c->rank);
     int64_t outs = c->weight.sizes[0] / groups;
@@ -117,6 +121,50 @@ static NodeId convolve(Builder *builder, const Convolution *c, NodeId x, NodeId 
     NodeId y = build_matmul(builder, patches, filters, result);
     return build_reshape(builder, groups == 1 ? y : build_permute(builder, y, (int64_t[]){1, 0, 2}),
                          c->y);
+}
+
+// With few outs, so many neighbouring places share one longer patch, as further outs.
+static int64_t count_neighbours(const Convolution *c) {
+    int last = c->rank - 1;
+    bool overlaps = c->dilation[last] == 1 && c->weight.sizes[2 + last] > c->stride[last];
+    int64_t count = min_of(THIN / c->weight.sizes[0], c->y.sizes[1 + last]);
+    return overlaps && convolution_groups(c) == 1 && 2 * c->weight.sizes[0] < THIN ? count : 1;
+}
+
+// The filters for each neighbour in turn, a stride further along.
+static NodeId shift_filters(Builder *builder, NodeId weight, int64_t stride, Type shifted) {
+    Type from = type_of(builder, weight);
+    int64_t taps = from.sizes[from.rank - 1];
+    int64_t count = shifted.sizes[0] / from.sizes[0];
+    int64_t reach = (count - 1) * stride;
+    weight = build_reshape(builder, weight, SHAPE(type_elements(from) / taps, taps));
+    weight = cover(builder, weight, 1, -reach, taps + reach);
+    weight = unfold(builder, weight, (Range){1, 0, stride, count}, taps + reach);
+    weight = build_permute(builder, build_reverse(builder, weight, 1), (int64_t[]){1, 0, 2});
+    return build_reshape(builder, weight, shifted);
+}
+
+static NodeId convolve(Builder *builder, const Convolution *c, NodeId x, NodeId weight,
+                       DType result) {
+    int64_t count = count_neighbours(c);
+    if (count == 1) {
+        return multiply_patches(builder, c, x, weight, result);
+    }
+    int last = c->rank - 1;
+    int64_t places = ceil_divide(c->y.sizes[1 + last], count);
+    Convolution wide = *c;
+    wide.weight.sizes[0] = wide.y.sizes[2 + last] *= count;
+    wide.weight.sizes[2 + last] += (count - 1) * c->stride[last];
+    wide.stride[last] *= count;
+    wide.padding[last] = 0;
+    wide.y.sizes[1 + last] = places;
+    wide.x.sizes[1 + last] = (places - 1) * wide.stride[last] + wide.weight.sizes[2 + last];
+    x = cover(builder, x, 1 + last, -c->padding[last], wide.x.sizes[1 + last] - c->padding[last]);
+    weight = shift_filters(builder, weight, c->stride[last], wide.weight);
+    Type whole = c->y;
+    whole.sizes[1 + last] = places * count;
+    NodeId y = build_reshape(builder, multiply_patches(builder, &wide, x, weight, result), whole);
+    return build_slice(builder, y, (Range){1 + last, 0, 1, c->y.sizes[1 + last]});
 }
 
 // The weight's gradient. Its product has a row for each out, as the weight has, so that only the
@@ -173,7 +221,8 @@ static NodeId run_backwards(Builder *builder, const Convolution *c, const Node *
         int position = find_way(builder, at, wanted);
         g = build_gradient(builder, at, position, g);
         // Where nothing more will be added to its sums, the product can round them.
-        if (node_at(builder, at)->op == OP_MATMUL && (!makes_x || count_overlap(c) == 1)) {
+        if (node_at(builder, at)->op == OP_MATMUL &&
+            (makes_x ? count_overlap(c) : count_neighbours(c)) == 1) {
             g = build_cast(builder, g, node->type.dtype);
         }
         at = node_at(builder, at)->operands[position];
@@ -362,7 +411,8 @@ static NodeId lower(Builder *builder, const Node *node) {
     if (node->op == OP_CONVOLUTION) {
         return convolve(builder, &c, node->operands[0], node->operands[1], node->type.dtype);
     }
-    if (node->op == OP_CONVOLUTION_WEIGHT && c.weight.sizes[1] >= THIN) {
+    if (node->op == OP_CONVOLUTION_WEIGHT && c.weight.sizes[1] >= THIN &&
+        count_neighbours(&c) == 1) {
         return sum_filters(builder, &c, node);
     }
     Operands from = {node->operands[0], node->operands[1], node->type.dtype};

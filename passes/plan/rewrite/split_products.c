@@ -32,8 +32,14 @@ static int64_t count_parts(int64_t m, int64_t n, int64_t k) {
 }
 
 // Any other operand is copied first, and its parts could not share the copy with other products.
+// Patches never are, being larger than their source.
 static bool is_read_in_place(const Builder *builder, NodeId operand) {
-    return contiguous_axis(builder->program->arena, builder->graph, NULL, operand) != NONE;
+    const Node *source = node_at(builder, operand);
+    while (op_is_view(source->op)) {
+        source = node_at(builder, source->operands[0]);
+    }
+    return type_elements(type_of(builder, operand)) > type_elements(source->type) ||
+           contiguous_axis(builder->program->arena, builder->graph, NULL, operand) != NONE;
 }
 
 static NodeId multiply_in_parts(Builder *builder, const Node *node, int64_t parts) {

@@ -51,19 +51,24 @@ static NodeId skip_transpose(const Graph *graph, NodeId id) {
 }
 
 // A product reads each element of its operands many times, so they are kept, in their 16 bits. Each
-// tile packs them again. One that would be gathered element by element is better gathered once,
-// unless the copy is the larger, as a convolution's patches are.
+// tile packs them again. One that would be gathered element by element is better gathered once.
+// But a convolution's patches are larger than their source, so only what they are cut from is
+// copied.
 static void store_factor(Storage *storage, NodeId operand) {
     const Graph *graph = &storage->graph;
     NodeId base = operand;
     while (op_is_view(graph->items[base].op) && !storage->stored[base]) {
         base = graph->items[base].operands[0];
     }
-    bool copies =
-        type_elements(graph->items[operand].type) <= type_elements(graph->items[base].type) &&
-        contiguous_axis(storage->program->arena, graph, storage->stored, operand) == NONE;
-    if (copies || graph->items[base].op != OP_DECODE_NF4) { // That is decoded as it is packed.
-        store(storage, copies ? skip_transpose(graph, operand) : base);
+    NodeId copy = operand;
+    while (type_elements(graph->items[copy].type) > type_elements(graph->items[base].type)) {
+        copy = graph->items[copy].operands[0];
+    }
+    if (copy != base &&
+        contiguous_axis(storage->program->arena, graph, storage->stored, operand) == NONE) {
+        store(storage, copy == operand ? skip_transpose(graph, copy) : copy);
+    } else if (graph->items[base].op != OP_DECODE_NF4) { // That is decoded as it is packed.
+        store(storage, base);
     }
 }
 

@@ -370,6 +370,15 @@ class TestRefusals(Seeded):
                 with self.assertRaisesRegex(ConversionError, r"head \(Linear\) .* forward before"):
                     convert(Custom(forward), rows(count))
 
+    def test_a_hash_that_outgrows_32_bits_after_the_example(self) -> None:
+        model = nn.Sequential(Apply(lambda x: x * 1000003 % 7), nn.Embedding(7, 3))
+        small = {"x": torch.tensor([0, 2147]), "y": torch.tensor([1, 2])}
+        with start(convert(model, small)) as trainer:
+            expected = classify(model, small).item()
+            self.assertAlmostEqual(trainer.train_window(small).loss, expected, places=5)
+            with self.assertRaisesRegex(ampc.Error, "out of range"):
+                trainer.train_window({**small, "x": torch.tensor([0, 2148])})
+
     def test_a_generator_and_an_idle_batch_norm(self) -> None:
         generator = torch.Generator()
         with self.assertRaisesRegex(ConversionError, "a Generator"):

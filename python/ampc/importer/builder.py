@@ -24,6 +24,7 @@ from .graph import Layer, Node, Origin, cast, size_of, type_name
 from .layers import as_layer
 from .memory import Slot, out_of_place, shares_memory
 from .operators import is_translated, translate
+from .operators.elementwise import wide_product
 from .randomness import draw
 from .variables import Variables, evaluate
 
@@ -166,6 +167,8 @@ class Builder:
             if drawn := draw(name, given, result.shape, result.dtype):
                 self.means[drawn[0]] = drawn[1]
                 return drawn[0]
+        if name == "mul" and fake.dtype == torch.int64 and (wide := wide_product(*given.values())):
+            return wide
         rate = _RATES.get(name)
         is_random = bool(rate and given[rate] and given.get("train", True))
         # The library's dropout is off in evaluation, so there it is spelt out.

@@ -47,6 +47,11 @@ fn ratio(above, below, scale) {
   below = maximum(detach(below), 1e-12)
   return above / below, below * scale
 }""",
+    "product_in_32_bits": """\
+fn product_in_32_bits(a, b) {
+  overflows = cast(abs(cast(a, f32) * cast(b, f32)) >= 2.0 ** 31, i32)
+  return a * b + check_index(overflows, 1)  # An error here: PyTorch's product needs 64 bits.
+}""",
     "lstm_steps": """\
 # `inputs` is what each step's input and the biases add to its gates: [time, batch, 4 * width].
 fn lstm_steps(inputs, h, c, weight, projection) {

@@ -104,6 +104,17 @@ def mul(a: Value, b: Value, *, result: Tensor) -> Expression:
     return arithmetic(a, "*", b, result)
 
 
+def wide_product(a: Value, b: Value) -> Expression | None:
+    """In int64, of an input and a constant. A hash may outgrow 32 bits only after the example."""
+    is_input = [isinstance(each, Tensor) and each.has_rows for each in (a, b)]
+    is_small = [
+        each.dtype == "bool" if isinstance(each, Tensor) else each in (-1, 0, 1) for each in (a, b)
+    ]
+    if sum(is_input) != 1 or any(is_small):
+        return None
+    return call("product_in_32_bits", *aligned(typed(a, "i32"), typed(b, "i32")))
+
+
 @translates("div")
 def div(a: Value, b: Value, *, rounding_mode: str | None = None, result: Tensor) -> Expression:
     if rounding_mode is None:

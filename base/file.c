@@ -228,3 +228,10 @@ bool folder_make(const char *path, bool *is_new, Error *error) {
     return *is_new || (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) ||
            FAIL(error, "cannot make the folder %s: %s", path, strerror(cause));
 }
+
+bool is_same_entry(const char *a, const char *b, mode_t kind) {
+    struct stat first;
+    struct stat second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && (first.st_mode & S_IFMT) == kind &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 // Reads a file of at most `limit` bytes into memory that the caller frees. A NUL follows the data.
 bool file_read(const char *path, size_t limit, char **data, size_t *size, Error *error);
@@ -39,3 +40,5 @@ typedef struct {
 Path path_in(const char *folder, const char *name);
 // Makes the folder, unless it is there, and tells which.
 bool folder_make(const char *path, bool *is_new, Error *error);
+// Whether both paths lead to one entry of that kind, such as S_IFREG.
+bool is_same_entry(const char *a, const char *b, mode_t kind);

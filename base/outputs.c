@@ -16,13 +16,6 @@ void outputs_add(Outputs *outputs, const char *option, const char *path) {
     }
 }
 
-static bool is_same_entry(const char *a, const char *b, mode_t kind) {
-    struct stat first;
-    struct stat second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && (first.st_mode & S_IFMT) == kind &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 static const char *folder_of(Arena *arena, const char *path) {
     return arena_format(arena, "%.*s.", (int)(basename(path) - path), path);
 }

@@ -1,5 +1,6 @@
 #include "runtime/export.h"
 
+#include "base/file.h"
 #include "base/integer.h"
 #include "base/json_text.h"
 #include "runtime/files/adapter_plan.h"
@@ -238,11 +239,8 @@ json_t *checkpoint_plan(const ampc_exports *exports, const Safetensors *file, Fa
 }
 
 static bool are_one_file(const char *first, const char *second) {
-    struct stat a;
-    struct stat b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0
-               ? S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino
-               : strcmp(first, second) == 0;
+    return access(first, F_OK) == 0 ? is_same_entry(first, second, S_IFREG)
+                                    : strcmp(first, second) == 0;
 }
 
 static bool check_paths(const ampc_exports *exports, Failure *failure) {

@@ -3,6 +3,7 @@
 #include "runtime/merge.h"
 
 #include "base/config.h"
+#include "base/file.h"
 #include "base/spelling.h"
 #include "runtime/export.h"
 #include "runtime/files/adapter_config.h"
@@ -284,10 +285,7 @@ static bool check_types(const Merger *merger) {
 // Over the base it would lose that, and beside an adapter transformers would add that again.
 static bool check_folder(const Merger *merger) {
     const char *folder = merger->exports->merged;
-    struct stat ours;
-    struct stat base;
-    if (stat(folder, &ours) == 0 && stat(merger->bases->path, &base) == 0 &&
-        ours.st_dev == base.st_dev && ours.st_ino == base.st_ino) {
+    if (is_same_entry(folder, merger->bases->path, S_IFDIR)) {
         return REFUSE(merger->failure, "%s would overwrite the base; choose another name", folder);
     }
     return access(path_in(folder, ADAPTER_CONFIG).text, F_OK) != 0 ||

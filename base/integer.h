@@ -36,6 +36,11 @@ static inline int64_t round_up(int64_t a, int64_t multiple) {
     return ceil_divide(a, multiple) * multiple;
 }
 
+// The size of equal parts of `extent`, which is a multiple of `multiple` and about `most` or less.
+static inline int64_t even_share(int64_t extent, int64_t most, int64_t multiple) {
+    return round_up(ceil_divide(extent, ceil_divide(extent, most)), multiple);
+}
+
 static inline int64_t common_divisor(int64_t a, int64_t b) {
     while (b) {
         int64_t rest = a % b;

@@ -151,6 +151,10 @@ NodeId build_pad(Builder *builder, NodeId x, NodeId fill, Range range) {
     return build_ranged(builder, (Node){.op = OP_PAD, OPERANDS(x, fill)}, range);
 }
 
+NodeId build_zero_pad(Builder *builder, NodeId x, Range range) {
+    return build_pad(builder, x, build_scalar(builder, type_of(builder, x).dtype, 0), range);
+}
+
 NodeId build_concat(Builder *builder, const NodeId *parts, int32_t count, int axis) {
     Node node = {OP_CONCAT, type_of(builder, parts[0]), count, .operands = parts};
     node.attributes[ATTRIBUTE_AXIS] = axis;

@@ -62,6 +62,7 @@ typedef struct {
 NodeId build_slice(Builder *builder, NodeId x, Range range);
 // Here `range.count` is the size of the result along the axis.
 NodeId build_pad(Builder *builder, NodeId x, NodeId fill, Range range);
+NodeId build_zero_pad(Builder *builder, NodeId x, Range range);
 
 NodeId build_concat(Builder *builder, const NodeId *parts, int32_t count, int axis);
 // A vector of scalars, of which there is at least one.

@@ -106,10 +106,6 @@ static NodeId of_permute(const Site *site) {
     return build_permute(site->builder, site->g, inverse);
 }
 
-static NodeId pad_with_zeros(Builder *builder, NodeId x, Range range) {
-    return build_pad(builder, x, build_scalar(builder, type_of(builder, x).dtype, 0), range);
-}
-
 // The range of a slice or a pad, with the size of its operand.
 static Range operand_range(const Site *site) {
     const int64_t *attributes = site->node.attributes;
@@ -126,7 +122,7 @@ static NodeId of_pad(const Site *site) {
     }
     Type inside = type_with(type_of(builder, site->node.operands[0]), DTYPE_BOOL);
     range.count = site->node.type.sizes[range.axis];
-    return only_if(site, pad_with_zeros(builder, build_constant(builder, inside, 1), range), false);
+    return only_if(site, build_zero_pad(builder, build_constant(builder, inside, 1), range), false);
 }
 
 static NodeId of_concat(const Site *site) {
@@ -148,7 +144,7 @@ typedef struct {
 // a reshape of a part of the axis. `g` is [outer, windows, size, inner].
 static NodeId take_pieces(Builder *builder, const Unfolding *u, NodeId g, int64_t offset) {
     g = build_slice(builder, g, (Range){2, offset, 1, min_of(u->step, u->size - offset)});
-    g = pad_with_zeros(builder, g, (Range){2, 0, 1, u->step});
+    g = build_zero_pad(builder, g, (Range){2, 0, 1, u->step});
     g = build_reshape(builder, g, TYPE(DTYPE_F32, u->outer, u->windows * u->step, u->inner));
     int64_t count = min_of(u->windows * u->step, u->length - offset);
     return build_slice(builder, g, (Range){1, 0, 1, count});
@@ -178,7 +174,7 @@ static NodeId of_unfold(const Site *site) {
     NodeId total = NONE;
     for (int64_t offset = 0; offset < end; offset += u.step) {
         NodeId term = (takes_windows ? take_window : take_pieces)(builder, &u, g, offset);
-        term = pad_with_zeros(builder, term, (Range){1, offset, 1, u.length});
+        term = build_zero_pad(builder, term, (Range){1, offset, 1, u.length});
         total = total == NONE ? term : build_binary(builder, OP_ADD, total, term);
     }
     return build_reshape(builder, total, from);
@@ -308,7 +304,7 @@ static NodeId apply_rule(const Site *site) {
         return build_reduce(builder, OP_SUM, build_widened(builder, site->g),
                             type_of(builder, site->x));
     case OP_SLICE:
-        return pad_with_zeros(builder, site->g, operand_range(site));
+        return build_zero_pad(builder, site->g, operand_range(site));
     case OP_PAD:
         return of_pad(site);
     case OP_CONCAT:

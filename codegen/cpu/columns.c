@@ -97,8 +97,7 @@ typedef struct {
 } Stream;
 
 int64_t columns_block(const Kernel *kernel) {
-    int64_t blocks = ceil_divide(kernel->columns, MOST_BLOCK_COLUMNS);
-    return round_up(ceil_divide(kernel->columns, blocks), LINE_SINGLES);
+    return even_share(kernel->columns, MOST_BLOCK_COLUMNS, LINE_SINGLES);
 }
 
 int64_t columns_scratch(const Kernel *kernel) {

@@ -22,7 +22,7 @@ typedef struct {
 
 static Cut cut_up(const Kernel *kernel) {
     const Scatter *scatter = &kernel->scatter;
-    int64_t width = ceil_divide(kernel->columns, ceil_divide(kernel->columns, WIDEST_BLOCK));
+    int64_t width = even_share(kernel->columns, WIDEST_BLOCK, 1);
     int64_t work = (scatter->count + scatter->size) * width;
     int64_t most = work / max_of(scatter->count * LEAST_PER_INDEX, LEAST_PER_UNIT);
     int64_t shares = 1;

@@ -35,11 +35,6 @@ enum {
     FEWEST_UNITS = 8,
 };
 
-// The size of equal parts of `extent`, which is a multiple of `multiple` and about `most` or less.
-static int64_t share(int64_t extent, int64_t most, int64_t multiple) {
-    return round_up(ceil_divide(extent, ceil_divide(extent, most)), multiple);
-}
-
 // Whether it is a load of panels as wide as a cache line, each of which lies row after row.
 static bool lies_in_panels(const Kernel *kernel, const Factor *factor) {
     const Value *value = &kernel->values.items[factor->value];
@@ -188,9 +183,9 @@ static void choose_block(Tiling *tiling, const Product *product) {
         int64_t narrowest = (is_copied ? COPIED_VECTORS : PANEL_VECTORS) * (int64_t)tiling->lanes;
         widest = min_of(widest, max_of(elements / product->k, narrowest));
     }
-    tiling->block_columns = share(product->n, widest, tiling->tile_columns);
+    tiling->block_columns = even_share(product->n, widest, tiling->tile_columns);
     int64_t deepest = min_of(max_of(elements / tiling->block_columns, LONGEST_STEP), DEEPEST_BLOCK);
-    tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
+    tiling->block_depth = even_share(product->k, deepest, depth_multiple(tiling, product));
 }
 
 static int64_t choose_unit(int64_t total, int64_t step) {
@@ -222,7 +217,7 @@ static void cut_packed(Tiling *tiling, const Product *product) {
     choose_block(tiling, product);
     int64_t tallest =
         product->k > tiling->block_depth ? WAITING_SUMS / tiling->block_columns : product->m;
-    tiling->block_rows = share(product->m, tallest, tiling->slab_rows);
+    tiling->block_rows = even_share(product->m, tallest, tiling->slab_rows);
     choose_units(tiling, product);
 }
 
@@ -230,24 +225,24 @@ static void cut_in_bands(Tiling *tiling, const Product *product) {
     tiling->runs_down = true;
     tiling->strip_rows = tiling->slab_rows = tiling->unit_rows = BAND_ROWS;
     tiling->unit_columns = tiling->block_columns = round_up(product->n, tiling->tile_columns);
-    tiling->block_depth = share(product->k, DEEPEST_BLOCK, depth_multiple(tiling, product));
+    tiling->block_depth = even_share(product->k, DEEPEST_BLOCK, depth_multiple(tiling, product));
 }
 
 // Memory is fastest in long runs, so blocks are wide and shallow. Long rows may all fall in one set
 // of the first-level cache, which has 8 ways or more.
 static void cut_streamed(Tiling *tiling, const Product *product) {
     tiling->unit_columns = 512;
-    tiling->block_columns = share(product->n, 2048, tiling->unit_columns);
+    tiling->block_columns = even_share(product->n, 2048, tiling->unit_columns);
     bool is_wide = product->n >= tiling->unit_columns;
     int64_t deepest = is_wide ? 8 : 8192 / max_of(product->n, 32);
-    tiling->block_depth = share(product->k, deepest, depth_multiple(tiling, product));
+    tiling->block_depth = even_share(product->k, deepest, depth_multiple(tiling, product));
 }
 
 // The left side is read again for each tile, and so must stay in the first-level cache.
 static void cut_dotted(Tiling *tiling, const Product *product) {
     tiling->unit_columns = tiling->tile_columns * tiling->lanes;
-    tiling->block_columns = share(product->n, 256, tiling->unit_columns);
-    tiling->block_depth = share(product->k, 8192 / round_up(product->m, 8), tiling->lanes);
+    tiling->block_columns = even_share(product->n, 256, tiling->unit_columns);
+    tiling->block_depth = even_share(product->k, 8192 / round_up(product->m, 8), tiling->lanes);
 }
 
 static void choose_cuts(Tiling *tiling, const Kernel *kernel) {

@@ -141,12 +141,6 @@ CountedLoop count_to(const Convolver *self, int64_t count, Carried carried) {
     return range_each(self->emitter, range_of(self->emitter, count), carried);
 }
 
-LLVMValueRef take_digit(const Convolver *self, LLVMValueRef *number, int64_t base) {
-    LLVMValueRef digit = emit_remainder(self->emitter, *number, base);
-    *number = emit_quotient(self->emitter, *number, base);
-    return digit;
-}
-
 Range share_of_part(const Convolver *self, LLVMValueRef part, int64_t count) {
     Emitter *emitter = self->emitter;
     LLVMValueRef begin = emit_multiply_add(emitter, part, count, NULL);

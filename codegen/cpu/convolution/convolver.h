@@ -53,8 +53,6 @@ LLVMValueRef axis_reach(const Convolver *self, const Axis *axis, LLVMValueRef pl
 // Fills `sums` with vectors of zeros, for a loop to carry.
 Carried zero_sums(const Convolver *self, LLVMValueRef *sums, int64_t count, int lanes);
 CountedLoop count_to(const Convolver *self, int64_t count, Carried carried);
-// Takes the last digit off a number, which has that base.
-LLVMValueRef take_digit(const Convolver *self, LLVMValueRef *number, int64_t base);
 // What one part of the weight's gradient sums, out of `count` things.
 Range share_of_part(const Convolver *self, LLVMValueRef part, int64_t count);
 // Whether a loop is in its first turn, or else `digit` is 0.

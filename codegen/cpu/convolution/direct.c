@@ -117,7 +117,7 @@ static WholeNeeds needs(const Sliding *shape, const X86 *x86) {
 // ---- Filters ----
 
 static LLVMValueRef filters_of(const Slider *self, LLVMValueRef column) {
-    LLVMValueRef lane = take_digit(self->io, &column, LANES);
+    LLVMValueRef lane = emit_digit(self->emitter, &column, LANES);
     LLVMValueRef address = scratch_step(self->io, scratch_at(self->io, self->filters), lane, 1);
     return scratch_step(self->io, address, column, self->shape->taps * self->shape->ins * LANES);
 }
@@ -138,7 +138,7 @@ static LLVMValueRef filter_at(const Slider *self, LLVMValueRef out, LLVMValueRef
     const Convolver *io = self->io;
     int64_t ins = self->shape->ins;
     LLVMValueRef vector = range_position(emitter, self->columns, out);
-    LLVMValueRef lane = take_digit(io, &vector, LANES);
+    LLVMValueRef lane = emit_digit(io->emitter, &vector, LANES);
     LLVMValueRef turn = in;
     if (!self->shares) {
         turn = emit_multiply_add(emitter, in, -1, emit_offset(emitter, lane, ins - 1));
@@ -362,7 +362,7 @@ static void convolve_lines(Slider *self, Range units) {
     Emitter *emitter = self->emitter;
     CountedLoop loop = range_each(emitter, units, NOTHING_CARRIED);
     LLVMValueRef block = loop.counter;
-    LLVMValueRef line = take_digit(self->io, &block, self->lines);
+    LLVMValueRef line = emit_digit(self->emitter, &block, self->lines);
     self->columns = range_part(self->emitter, block, self->block, self->channels);
     Branch is_new =
         branch_begin(emitter, starts_anew(self->io, units, loop.counter, line), NOTHING_CARRIED);
@@ -384,7 +384,7 @@ static void sum_parts(Slider *self, Range units) {
     Emitter *emitter = self->emitter;
     CountedLoop loop = range_each(emitter, units, NOTHING_CARRIED);
     LLVMValueRef part = loop.counter;
-    LLVMValueRef block = take_digit(self->io, &part, self->blocks);
+    LLVMValueRef block = emit_digit(self->emitter, &part, self->blocks);
     self->columns = range_part(self->emitter, block, self->block, self->channels);
     clear_filters(self);
     Range range = share_of_part(self->io, part, self->lines);

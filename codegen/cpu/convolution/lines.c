@@ -19,7 +19,7 @@ Taps taps_begin(const Slider *self, const Axis *axis, LLVMValueRef place, Carrie
     taps.tap = taps.loop.counter;
     taps.element = axis_reach(self->io, axis, place, taps.tap);
     LLVMValueRef meets =
-        emit_equals(self->emitter, take_digit(self->io, &taps.element, axis->spread), 0);
+        emit_equals(self->emitter, emit_digit(self->emitter, &taps.element, axis->spread), 0);
     meets = binary(self->io->unit, LLVMAnd, meets, is_inside(self, axis, taps.element));
     taps.meets = branch_begin(self->emitter, meets, carried);
     return taps;
@@ -120,9 +120,9 @@ static LLVMValueRef row_from(const Slider *self, int64_t distance) {
 void enter_line(Slider *self, Range range, LLVMValueRef counter, LLVMValueRef line) {
     Emitter *emitter = self->emitter;
     const Sliding *shape = self->shape;
-    self->height = take_digit(self->io, &line, shape->height.places);
-    self->depth = take_digit(self->io, &line, shape->depth.places);
-    LLVMValueRef segment = take_digit(self->io, &line, self->segments);
+    self->height = emit_digit(self->emitter, &line, shape->height.places);
+    self->depth = emit_digit(self->emitter, &line, shape->depth.places);
+    LLVMValueRef segment = emit_digit(self->emitter, &line, self->segments);
     self->span = range_part(self->emitter, segment, self->segment, shape->width.places);
     self->n = line;
 

@@ -23,7 +23,7 @@ static LLVMValueRef line_at(const Convolver *io, Lines lines, LLVMValueRef line,
     LLVMValueRef address = scratch_step(io, lines.address, line, lines.between);
     if (lines.panel_stride != lines.panel) {
         LLVMValueRef panel = column;
-        column = take_digit(io, &panel, lines.panel);
+        column = emit_digit(io->emitter, &panel, lines.panel);
         address = scratch_step(io, address, panel, lines.panel_stride);
     }
     return scratch_step(io, address, column, 1);
@@ -146,7 +146,7 @@ static void write_places(const Convolver *io, const Patch *patch, Range piece, L
     Emitter *emitter = io->emitter;
     CountedLoop places = count_to(io, (int64_t)RESULTS * RESULTS, NOTHING_CARRIED);
     LLVMValueRef down = places.counter;
-    LLVMValueRef across = take_digit(io, &down, RESULTS);
+    LLVMValueRef across = emit_digit(io->emitter, &down, RESULTS);
     Pixel pixel = find_pixel(io, patch, down, across);
     Branch inside = branch_begin(emitter, pixel.exists, NOTHING_CARRIED);
     sums = scratch_step(io, sums, places.counter, PIECE);

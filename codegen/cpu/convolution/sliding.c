@@ -50,7 +50,3 @@ Sliding sliding_of_kernel(const Kernel *kernel) {
 int64_t axis_span(const Axis *axis) {
     return (axis->taps - 1) * axis->dilation + 1;
 }
-
-int64_t even_share(int64_t extent, int64_t most, int64_t multiple) {
-    return round_up(ceil_divide(extent, ceil_divide(extent, most)), multiple);
-}

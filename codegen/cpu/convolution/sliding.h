@@ -24,5 +24,3 @@ Sliding sliding_of_node(const Graph *graph, const Node *node);
 Sliding sliding_of_kernel(const Kernel *kernel);
 // How far the last tap is from the first, plus one.
 int64_t axis_span(const Axis *axis);
-// The size of equal parts of `extent`, which is a multiple of `multiple` and about `most` or less.
-int64_t even_share(int64_t extent, int64_t most, int64_t multiple);

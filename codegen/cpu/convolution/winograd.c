@@ -163,7 +163,7 @@ static WholeNeeds needs(const Sliding *shape, const X86 *x86) {
 // ---- Tiles and filters ----
 
 static Edge tile_edge(const Winograd *self, const Axis *axis, LLVMValueRef tile) {
-    LLVMValueRef phase = take_digit(self->io, &tile, axis->dilation);
+    LLVMValueRef phase = emit_digit(self->emitter, &tile, axis->dilation);
     return (Edge){emit_multiply_add(self->emitter, tile, RESULTS * axis->dilation, phase),
                   axis->dilation, axis->places};
 }
@@ -172,9 +172,10 @@ static Patch find_tile(const Winograd *self, LLVMValueRef number) {
     const Sliding *shape = self->shape;
     Patch tile = {shape->made == CONVOLVED_X ? CONVOLVED_X : CONVOLVED_Y, RESULTS,
                   .group = self->group, .channels = self->outs, .extent = shape->outs};
-    tile.across = tile_edge(self, &shape->width, take_digit(self->io, &number, self->across));
-    tile.down = tile_edge(self, &shape->height, take_digit(self->io, &number, self->down));
-    tile.depth = (Edge){take_digit(self->io, &number, shape->depth.places), 0, shape->depth.places};
+    tile.across = tile_edge(self, &shape->width, emit_digit(self->emitter, &number, self->across));
+    tile.down = tile_edge(self, &shape->height, emit_digit(self->emitter, &number, self->down));
+    tile.depth =
+        (Edge){emit_digit(self->emitter, &number, shape->depth.places), 0, shape->depth.places};
     tile.volume = number;
     return tile;
 }
@@ -323,7 +324,7 @@ static void multiply_points(const Winograd *self, Products products) {
 // ---- The result, and the gradient of x ----
 
 static Range take_block(const Winograd *self, LLVMValueRef *number, int64_t size, int64_t extent) {
-    LLVMValueRef block = take_digit(self->io, number, ceil_divide(extent, size));
+    LLVMValueRef block = emit_digit(self->emitter, number, ceil_divide(extent, size));
     return range_part(self->emitter, block, size, extent);
 }
 
@@ -331,14 +332,14 @@ static Range take_block(const Winograd *self, LLVMValueRef *number, int64_t size
 static LLVMValueRef enter_block(Winograd *self, LLVMValueRef number) {
     self->ins = take_block(self, &number, self->block_ins, self->shape->ins);
     self->outs = take_block(self, &number, self->block_outs, self->shape->outs);
-    self->group = take_digit(self->io, &number, self->shape->groups);
+    self->group = emit_digit(self->emitter, &number, self->shape->groups);
     return number;
 }
 
 static void transform_filters(const Winograd *self) {
     CountedLoop terms = count_to(self->io, count_terms(self->shape), NOTHING_CARRIED);
     LLVMValueRef depth_tap = terms.counter;
-    LLVMValueRef in = take_digit(self->io, &depth_tap, self->shape->ins);
+    LLVMValueRef in = emit_digit(self->emitter, &depth_tap, self->shape->ins);
     Patch filters = find_filters(self, in, depth_tap);
     patch_transform(self->io, &filters, self->filters, terms.counter,
                     emit_number(self->emitter, 0));
@@ -403,7 +404,7 @@ static void sum_block(Winograd *self, LLVMValueRef unit) {
     Emitter *emitter = self->emitter;
     const Sliding *shape = self->shape;
     LLVMValueRef part = enter_block(self, unit);
-    self->depth_tap = take_digit(self->io, &part, shape->depth.taps);
+    self->depth_tap = emit_digit(self->emitter, &part, shape->depth.taps);
     Range tiles = share_of_part(self->io, part, self->tiles);
     CountedLoop strips = range_each_part(emitter, tiles, ceil_divide(self->tiles, shape->parts),
                                          self->strip, &self->rows);

@@ -57,8 +57,7 @@ static NodeId build_phase_weight(Builder *builder, const Convolution *c, const C
     for (int i = 0; i < c->rank; i++) {
         Range spread = {2 + i, 0, c->dilation[i] / phases->dilation[i],
                         phases->weight.sizes[2 + i] * c->stride[i]};
-        NodeId zero = build_scalar(builder, type_of(builder, weight).dtype, 0);
-        weight = build_pad(builder, weight, zero, spread);
+        weight = build_zero_pad(builder, weight, spread);
         split.sizes[2 + 2 * i] = phases->weight.sizes[2 + i];
         split.sizes[3 + 2 * i] = c->stride[i];
         axes[1 + i] = 3 + 2 * i;

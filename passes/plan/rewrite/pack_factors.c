@@ -47,8 +47,7 @@ static NodeId build_panels(Builder *builder, NodeId factor) {
     int64_t n = type.sizes[1];
     int64_t width = panel_width(type);
     int64_t padded = round_up(n, width);
-    NodeId zero = build_scalar(builder, type.dtype, 0);
-    NodeId x = build_pad(builder, factor, zero, (Range){1, 0, 1, padded});
+    NodeId x = build_zero_pad(builder, factor, (Range){1, 0, 1, padded});
     x = build_reshape(builder, x, TYPE(type.dtype, k, padded / width, width));
     x = build_unary(builder, OP_DETACH, build_permute(builder, x, swap));
     x = build_reshape(builder, build_permute(builder, x, swap), TYPE(type.dtype, k, padded));

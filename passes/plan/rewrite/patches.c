@@ -16,8 +16,7 @@ static int64_t size_of(const Builder *builder, NodeId x, int axis) {
 NodeId cover_axis(Builder *builder, NodeId x, int axis, int64_t begin, int64_t end) {
     int64_t before = max_of(-begin, 0);
     int64_t size = before + max_of(end, size_of(builder, x, axis));
-    NodeId zero = build_scalar(builder, type_of(builder, x).dtype, 0);
-    x = build_pad(builder, x, zero, (Range){axis, before, 1, size});
+    x = build_zero_pad(builder, x, (Range){axis, before, 1, size});
     return build_slice(builder, x, (Range){axis, begin + before, 1, end - begin});
 }
 

@@ -3,6 +3,7 @@
 // sum. The parts depend on the shape alone.
 #include "base/integer.h"
 #include "passes/plan/rewrite/stages.h"
+#include "passes/view_chains.h"
 
 enum {
     LEAST_MULTIPLICATIONS = 1 << 20, // Fewer are not worth many threads.
@@ -34,11 +35,8 @@ static int64_t count_parts(int64_t m, int64_t n, int64_t k) {
 // Any other operand is copied first, and its parts could not share the copy with other products.
 // Patches never are, being larger than their source.
 static bool is_read_in_place(const Builder *builder, NodeId operand) {
-    const Node *source = node_at(builder, operand);
-    while (op_is_view(source->op)) {
-        source = node_at(builder, source->operands[0]);
-    }
-    return type_elements(type_of(builder, operand)) > type_elements(source->type) ||
+    Type source = type_of(builder, skip_views(builder->graph, operand));
+    return type_elements(type_of(builder, operand)) > type_elements(source) ||
            contiguous_axis(builder->program->arena, builder->graph, NULL, operand) != NONE;
 }
 

@@ -34,8 +34,7 @@ static NodeId trim(Builder *builder, const Node *node) {
     NodeId id =
         build_convolution(builder, node->op, &c, node->operands[0], second, node->type.dtype);
     for (int i = 0; makes_weight && i < c.rank; i++) {
-        NodeId zero = build_scalar(builder, node->type.dtype, 0);
-        id = build_pad(builder, id, zero, (Range){2 + i, idle[i], 1, whole.weight.sizes[2 + i]});
+        id = build_zero_pad(builder, id, (Range){2 + i, idle[i], 1, whole.weight.sizes[2 + i]});
     }
     return id;
 }
